@@ -1,0 +1,96 @@
+//! Where batches come from and go. Connectors know neither the runtime nor SQL.
+
+mod sink;
+mod source;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use chrono_tz::Tz;
+pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
+pub use source::{Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};
+
+use crate::error::{Result, bail};
+use crate::options::Options;
+
+/// What a connector is told about its table.
+#[derive(Clone, Debug)]
+pub struct TableSpec {
+    pub name: String,
+    /// The physical columns.
+    pub columns: SchemaRef,
+    /// Positions in `columns`.
+    pub primary_key: Vec<usize>,
+    pub partition_keys: Vec<usize>,
+    /// The session's time zone.
+    pub zone: Tz,
+}
+
+/// The part of a table that a query reads. A source's batches have these columns and then these metadata.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    /// Some of the physical columns, in their order. A ROW holds only the fields that are read, and may hold none.
+    pub columns: SchemaRef,
+    pub metadata: Vec<String>,
+}
+
+/// What a sink is asked to write. Its batches have all physical columns and then these metadata.
+#[derive(Clone, Debug)]
+pub struct Insert {
+    pub metadata: Vec<String>,
+    /// Whether the job takes checkpoints.
+    pub checkpointed: bool,
+}
+
+/// A key that a METADATA column can name.
+#[derive(Clone, Debug)]
+pub struct Metadata {
+    pub key: String,
+    pub data_type: DataType,
+    pub writable: bool,
+}
+
+/// A table's options, checked. Making a connector, its source or its sink contacts nothing.
+pub trait Connector: Send + Sync {
+    fn metadata(&self) -> Vec<Metadata> {
+        Vec::new()
+    }
+
+    fn source(&self, _scan: &Scan) -> Result<Arc<dyn Source>> {
+        bail!(Invalid, "its connector only writes")
+    }
+
+    fn sink(&self, _insert: &Insert) -> Result<Arc<dyn Sink>> {
+        bail!(Invalid, "its connector only reads")
+    }
+}
+
+/// Reads every option that the connector knows, for sources and sinks alike. One that only a source or
+/// only a sink requires is missed when that is made.
+type Factory = fn(&TableSpec, &Options) -> Result<Box<dyn Connector>>;
+
+const CONNECTORS: &[(&str, Factory)] = &[];
+
+/// The connector that a table's options describe.
+pub fn create(table: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
+    let factory = options.choice("connector", CONNECTORS)?.ok_or_else(|| options.missing("connector"))?;
+    let connector = factory(table, options)?;
+    options.finish()?;
+    Ok(connector)
+}
+
+/// Which job a source or sink belongs to.
+#[derive(Clone, Debug, Default)]
+pub struct JobIdentity {
+    /// The same whenever this job is started. It has only letters, digits, `-` and `_`.
+    pub job: String,
+    /// New for a start without state or from a savepoint, and kept while the job resumes. A UUID.
+    pub run: String,
+    /// Rises with each start of the job.
+    pub generation: u64,
+    /// The job takes checkpoints, and its state folder has never seen it. If the outside system holds
+    /// progress that this job wrote, the state was lost: fail with a `State` error that says what was found.
+    pub expects_no_progress: bool,
+    /// The user has asked to ignore the progress that this job wrote before.
+    pub fresh: bool,
+}

@@ -1,0 +1,77 @@
+//! The contract for sinks.
+//!
+//! Exactly-once output has two phases. At a checkpoint each writer prepares what it has been given,
+//! and the result is stored in the checkpoint. Once that is durable, the sink's one committer makes
+//! the output visible. After a crash it is given the same parts again.
+
+use std::task::{Poll, Waker};
+
+use bytes::Bytes;
+
+use super::JobIdentity;
+use crate::data::Batch;
+use crate::error::Result;
+
+/// Where a stream ends.
+pub trait Sink: Send + Sync {
+    /// Where durable output really goes, whatever the table is called. It holds no secret.
+    /// A job whose sinks all return `None` needs no checkpoints.
+    fn location(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether the sink takes retractions.
+    fn accepts_updates(&self) -> bool;
+
+    /// Checks that the output can be written. It runs once for each start of the job, before any
+    /// writer, and may block. A sink with two phases returns its committer.
+    fn start(&self, _job: &JobIdentity) -> Result<Option<Box<dyn Committer>>> {
+        Ok(None)
+    }
+
+    /// Makes one subtask's writer.
+    fn writer(&self, context: WriterContext<'_>) -> Result<Box<dyn SinkWriter>>;
+}
+
+pub struct WriterContext<'a> {
+    pub job: &'a JobIdentity,
+    pub subtask: usize,
+    pub parallelism: usize,
+    /// Has the writer polled again. Without it, a writer is polled every 100 ms.
+    pub waker: Waker,
+}
+
+/// What a writer hands to the committer through a checkpoint, in the sink's own stable encoding.
+pub type Prepared = Vec<Bytes>;
+
+/// Writes on a worker's thread, where it never waits for the network.
+pub trait SinkWriter {
+    /// Whether the writer can take a batch. While it cannot, the job's sources slow down.
+    /// It is also polled while no rows come, so that it can report failures and keep time.
+    fn poll_ready(&mut self) -> Result<Poll<()>> {
+        Ok(Poll::Ready(()))
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<()>;
+
+    /// Is ready once all rows so far are either delivered or in the result. No batch comes while it is
+    /// pending. `last` says that the job ends or stops here, so that nothing may stay unfinished.
+    fn poll_prepare(&mut self, _last: bool) -> Result<Poll<Prepared>> {
+        Ok(Poll::Ready(Vec::new()))
+    }
+
+    /// The bytes of memory that wait for the next checkpoint. Many of them bring it forward.
+    fn pending_bytes(&self) -> usize {
+        0
+    }
+}
+
+/// Makes prepared output visible, on a thread that may block. Checkpoint numbers rise within a run.
+pub trait Committer: Send {
+    /// Shuts out earlier processes, commits whatever part of the restored checkpoint is not yet visible, and
+    /// discards what they wrote after it. Called once, before any writer is made. A new run has checkpoint 0.
+    fn recover(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()>;
+
+    /// Commits all writers' parts of a durable checkpoint, in subtask order.
+    fn commit(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()>;
+}

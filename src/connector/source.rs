@@ -1,0 +1,97 @@
+//! The contract for sources.
+
+use std::collections::BTreeMap;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::JobIdentity;
+use crate::data::Batch;
+use crate::error::Result;
+
+/// How far each split has been read, by the split's name, in the source's own stable encoding.
+pub type Positions = BTreeMap<String, Vec<u8>>;
+
+/// A reader's own small number for one of its splits.
+pub type SplitId = usize;
+
+/// Input that is divided into splits, such as partitions or files, each in its own order.
+pub trait Source: Send + Sync {
+    /// Where the data really is, whatever the table is called. It holds no secret.
+    fn location(&self) -> String;
+
+    fn is_bounded(&self) -> bool;
+
+    /// Whether batches can hold retractions.
+    fn is_updating(&self) -> bool {
+        false
+    }
+
+    /// Checks that the input is there, and settles where reading begins. It runs once for each start of
+    /// the job, before any reader, and may block. The result is saved before the first row is read.
+    fn start(&self, start: &Start<'_>) -> Result<Positions> {
+        Ok(start.restored.cloned().unwrap_or_default())
+    }
+
+    /// Makes one subtask's reader. Together the readers must cover each split once.
+    fn reader(&self, context: ReaderContext<'_>) -> Result<Box<dyn SourceReader>>;
+
+    /// A checkpoint with these positions is complete, and its output is committed. It may block briefly.
+    fn on_checkpoint(&self, _job: &JobIdentity, _positions: &Positions) {}
+}
+
+pub struct Start<'a> {
+    pub job: &'a JobIdentity,
+    /// The positions of the checkpoint that the job resumes from.
+    pub restored: Option<&'a Positions>,
+}
+
+pub struct ReaderContext<'a> {
+    pub subtask: usize,
+    pub parallelism: usize,
+    /// What [`Source::start`] returned, for all subtasks.
+    pub positions: &'a Positions,
+    /// The most rows that a batch may have. Its bytes should stay within a few MiB too.
+    pub batch_rows: usize,
+    /// The `table.exec.source.idle-timeout` setting, if it is set.
+    pub idle_timeout: Option<Duration>,
+    /// Has the reader polled again. Without it, a pending reader is polled every 100 ms.
+    pub waker: Waker,
+}
+
+/// Reads some of a source's splits on a worker's thread, where it never waits for the network.
+pub trait SourceReader {
+    /// The next thing that has happened. All splits known at the start are added before anything else.
+    fn poll(&mut self) -> Result<SourceEvent>;
+
+    /// Where a row of the latest batch came from, for errors: a file and line, or a partition and offset.
+    fn locate(&self, row: usize) -> String;
+
+    /// Stops or resumes the rows of a split that has run far ahead of the others in event time.
+    fn set_paused(&mut self, split: SplitId, paused: bool);
+
+    /// The positions just after the rows returned so far, of all this reader's splits, finished ones too.
+    fn positions(&self) -> Positions;
+
+    /// How much bad input has been passed over because the table's options say so.
+    fn ignored(&self) -> crate::format::Ignored {
+        crate::format::Ignored::default()
+    }
+}
+
+#[derive(Debug)]
+pub enum SourceEvent {
+    /// A split exists, and holds the watermark back until it has rows, is idle or finishes.
+    /// Messages show its name, which is also its key in [`Positions`].
+    Added(SplitId, String),
+    /// The next rows of one split, at least one. They end its idleness, and show it to have a backlog.
+    Rows(SplitId, Batch),
+    /// For now the split has no more rows, so no other split should be paused to wait for it.
+    CaughtUp(SplitId),
+    /// The split has been quiet for so long that the watermark should not wait for it.
+    Idle(SplitId),
+    Finished(SplitId),
+    /// Nothing has happened. A reader that has only idle splits, or none, is now idle itself.
+    Pending,
+    /// All splits have finished and no more will be added.
+    End,
+}

@@ -1,0 +1,191 @@
+//! The unit of data: Arrow columns, with what each row does to the table.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{concat_batches, filter_record_batch, take_arrays};
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::time::{self, Millis};
+use crate::error::Result;
+
+/// What a row does to the table that its stream describes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum RowKind {
+    /// `+I`: adds the row.
+    #[default]
+    Insert,
+    /// `-U`: takes back the old version of an updated row.
+    UpdateBefore,
+    /// `+U`: adds the new version of an updated row.
+    UpdateAfter,
+    /// `-D`: takes the row back.
+    Delete,
+}
+
+impl RowKind {
+    /// Whether the row takes an earlier row back.
+    pub fn is_retraction(self) -> bool {
+        matches!(self, Self::UpdateBefore | Self::Delete)
+    }
+
+    /// How the row changes the number of its copies in the table: 1 or -1.
+    pub fn weight(self) -> i64 {
+        if self.is_retraction() { -1 } else { 1 }
+    }
+
+    /// Flink's spelling: `+I`, `-U`, `+U` or `-D`.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Insert => "+I",
+            Self::UpdateBefore => "-U",
+            Self::UpdateAfter => "+U",
+            Self::Delete => "-D",
+        }
+    }
+}
+
+impl fmt::Display for RowKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.symbol())
+    }
+}
+
+/// Some rows of a stream. Cloning shares the data.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    records: RecordBatch,
+    kinds: Option<Arc<[RowKind]>>,
+    watermarks: Option<Arc<[Millis]>>,
+}
+
+impl From<RecordBatch> for Batch {
+    fn from(records: RecordBatch) -> Self {
+        Self { records, kinds: None, watermarks: None }
+    }
+}
+
+impl Batch {
+    /// A batch of inserts. The number of rows is given because a batch may have no columns.
+    pub(crate) fn new(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<Self> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?.into())
+    }
+
+    /// The same rows with one kind each.
+    pub(crate) fn with_kinds(mut self, kinds: Vec<RowKind>) -> Self {
+        assert_eq!(kinds.len(), self.num_rows());
+        self.kinds = kinds.iter().any(|&kind| kind != RowKind::Insert).then(|| kinds.into());
+        self
+    }
+
+    /// The same rows, each with the watermark that the rows before it had made in its split.
+    pub(crate) fn with_watermarks(mut self, watermarks: Vec<Millis>) -> Self {
+        assert_eq!(watermarks.len(), self.num_rows());
+        self.watermarks = Some(watermarks.into());
+        self
+    }
+
+    /// Other columns for the same rows, which keep their kinds and watermarks.
+    pub(crate) fn with_columns(&self, schema: &SchemaRef, columns: Vec<ArrayRef>) -> Result<Self> {
+        let records = Self::new(schema, columns, self.num_rows())?.records;
+        Ok(Self { records, kinds: self.kinds.clone(), watermarks: self.watermarks.clone() })
+    }
+
+    /// The rows' values.
+    pub fn records(&self) -> &RecordBatch {
+        &self.records
+    }
+
+    /// The number of rows.
+    pub fn num_rows(&self) -> usize {
+        self.records.num_rows()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.num_rows() == 0
+    }
+
+    /// All columns.
+    pub fn columns(&self) -> &[ArrayRef] {
+        self.records.columns()
+    }
+
+    /// One column.
+    pub fn column(&self, index: usize) -> &ArrayRef {
+        self.records.column(index)
+    }
+
+    /// The columns at these positions.
+    pub(crate) fn select(&self, indices: &[usize]) -> Vec<ArrayRef> {
+        indices.iter().map(|&index| Arc::clone(self.column(index))).collect()
+    }
+
+    /// The kind of each row, or `None` if all are inserts.
+    pub fn kinds(&self) -> Option<&[RowKind]> {
+        self.kinds.as_deref()
+    }
+
+    /// The kind of one row.
+    pub fn kind(&self, row: usize) -> RowKind {
+        self.kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row])
+    }
+
+    /// Each row's split watermark. `None` promises that every row is over a millisecond ahead of its own.
+    pub(crate) fn watermarks(&self) -> Option<&[Millis]> {
+        self.watermarks.as_deref()
+    }
+
+    /// The watermark that a row is judged against: the later of its split's and the operator's.
+    pub(crate) fn watermark_at(&self, row: usize, operator: Millis) -> Millis {
+        self.watermarks.as_ref().map_or(operator, |watermarks| watermarks[row].max(operator))
+    }
+
+    /// The rows where the mask is true.
+    pub(crate) fn filter(&self, mask: &BooleanArray) -> Result<Self> {
+        if mask.true_count() == self.num_rows() {
+            return Ok(self.clone());
+        }
+        let kept = || mask.iter().enumerate().filter_map(|(row, keep)| (keep == Some(true)).then_some(row));
+        Ok(self.rearranged(filter_record_batch(&self.records, mask)?, kept))
+    }
+
+    /// The rows at these positions, which may repeat.
+    pub(crate) fn take(&self, rows: &UInt32Array) -> Result<Self> {
+        let taken = Self::new(self.records.schema_ref(), take_arrays(self.columns(), rows, None)?, rows.len())?;
+        Ok(self.rearranged(taken.records, || rows.values().iter().map(|&row| row as usize)))
+    }
+
+    /// A run of rows, without copying their values.
+    pub(crate) fn slice(&self, start: usize, length: usize) -> Self {
+        self.rearranged(self.records.slice(start, length), || start..start + length)
+    }
+
+    /// The rows of one or more batches of one schema, in order.
+    pub(crate) fn concat(batches: &[Self]) -> Result<Self> {
+        if let [only] = batches {
+            return Ok(only.clone());
+        }
+        let records = concat_batches(batches[0].records.schema_ref(), batches.iter().map(Self::records))?;
+        let rows = || batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
+        let any_kinds = batches.iter().any(|batch| batch.kinds.is_some());
+        let any_watermarks = batches.iter().any(|batch| batch.watermarks.is_some());
+        Ok(Self {
+            records,
+            kinds: any_kinds.then(|| rows().map(|(batch, row)| batch.kind(row)).collect()),
+            watermarks: any_watermarks
+                .then(|| rows().map(|(batch, row)| batch.watermark_at(row, time::START)).collect()),
+        })
+    }
+
+    fn rearranged<I: Iterator<Item = usize>>(&self, records: RecordBatch, rows: impl Fn() -> I) -> Self {
+        Self {
+            records,
+            kinds: self.kinds.as_ref().map(|kinds| rows().map(|row| kinds[row]).collect()),
+            watermarks: self.watermarks.as_ref().map(|watermarks| rows().map(|row| watermarks[row]).collect()),
+        }
+    }
+}

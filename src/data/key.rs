@@ -1,0 +1,93 @@
+//! Keys, their hash, and which worker owns them.
+
+use std::ops::Range;
+
+use arrow::array::ArrayRef;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Batch, Rows};
+
+/// An encoded key with its hash. The hash is XXH3, whose output is frozen, as checkpoints need.
+#[derive(Clone, Copy, Debug)]
+pub struct Key<'a> {
+    pub bytes: &'a [u8],
+    pub hash: u64,
+}
+
+impl<'a> Key<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, hash: xxh3_64(bytes) }
+    }
+}
+
+/// The keys of a batch's rows.
+pub struct Keys {
+    rows: Rows,
+    hashes: Vec<u64>,
+}
+
+impl Keys {
+    /// The keys that these columns of a batch make. With no columns, all rows have the same key.
+    pub fn of(batch: &Batch, columns: &[usize]) -> Self {
+        Self::new(&batch.select(columns), batch.num_rows())
+    }
+
+    pub fn new(columns: &[ArrayRef], rows: usize) -> Self {
+        let rows = Rows::encode(columns, rows);
+        Self { hashes: rows.iter().map(|bytes| Key::new(bytes).hash).collect(), rows }
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Key<'_> {
+        Key { bytes: self.rows.get(row), hash: self.hashes[row] }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Key<'_>> {
+        self.rows.iter().zip(&self.hashes).map(|(bytes, &hash)| Key { bytes, hash })
+    }
+}
+
+/// A job's fixed number of key groups. Each subtask owns a run of them, so state moves in whole groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyGroups(pub usize);
+
+impl Default for KeyGroups {
+    fn default() -> Self {
+        Self(1024)
+    }
+}
+
+impl KeyGroups {
+    /// Uses the hash's middle bits, as hash tables use the lowest and the highest.
+    #[inline]
+    pub fn group_of(self, key: Key<'_>) -> usize {
+        ((((key.hash >> 32) & 0xff_ffff) * self.0 as u64) >> 24) as usize
+    }
+
+    /// The groups that one subtask owns.
+    pub fn owned_by(self, subtask: usize, parallelism: usize) -> Range<usize> {
+        let first = |subtask: usize| (subtask * self.0).div_ceil(parallelism);
+        first(subtask)..first(subtask + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_is_fixed() {
+        assert_eq!(Key::new(b"").hash, 0x2d06_8005_38d3_94c2);
+        assert_eq!(KeyGroups::default().group_of(Key::new(b"")), 26);
+    }
+
+    #[test]
+    fn every_group_has_one_owner() {
+        for parallelism in 1..=10 {
+            let owned: Vec<_> = (0..parallelism).flat_map(|n| KeyGroups(10).owned_by(n, parallelism)).collect();
+            assert_eq!(owned, Vec::from_iter(0..10));
+        }
+    }
+}

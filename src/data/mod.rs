@@ -1,0 +1,15 @@
+//! What flows through a job: batches, their types, event time, and the byte forms of rows and keys.
+
+mod batch;
+mod key;
+mod rows;
+mod sort_key;
+#[cfg(test)]
+pub mod testing;
+pub mod time;
+pub mod types;
+
+pub use batch::{Batch, RowKind};
+pub use key::{Key, KeyGroups, Keys};
+pub use rows::{Row, Rows, decode_rows};
+pub use sort_key::{SortOrder, sort_keys};

@@ -1,0 +1,438 @@
+//! Rows as bytes, for keys and state.
+//!
+//! Checkpoints hold this encoding, so it never changes. A row is its values one after another. NULL
+//! is the byte 0. Any other value is the byte 1 and then its little-endian form or, if it varies in
+//! size, a four-byte length and its bytes. Equal rows have equal bytes, and two rows put end to end
+//! are the row of all their columns.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, ListArray, MapArray, NullArray, NullBufferBuilder,
+    StringArray, StructArray, make_array,
+};
+use arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::error::{Result, bail, error};
+
+const NULL: u8 = 0;
+const PRESENT: u8 = 1;
+const LENGTH_BYTES: usize = 4;
+
+/// The bytes of many rows in one buffer.
+#[derive(Clone, Debug)]
+pub struct Rows {
+    bytes: Vec<u8>,
+    bounds: Vec<usize>,
+}
+
+impl Default for Rows {
+    fn default() -> Self {
+        Self { bytes: Vec::new(), bounds: vec![0] }
+    }
+}
+
+impl Rows {
+    /// Encodes `rows` rows; there may be no columns.
+    pub fn encode(columns: &[ArrayRef], rows: usize) -> Self {
+        let columns: Vec<Column> = columns.iter().map(|column| Column::new(column)).collect();
+        // Entry n + 1 holds row n's size, then its write position, and so finally its end.
+        let mut bounds = vec![0; rows + 1];
+        for column in &columns {
+            column.add_sizes(&mut bounds[1..]);
+        }
+        let mut total = 0;
+        for bound in &mut bounds[1..] {
+            total += std::mem::replace(bound, total);
+        }
+        let mut bytes = vec![NULL; total];
+        for column in &columns {
+            column.write(&mut bytes, &mut bounds[1..]);
+        }
+        Self { bytes, bounds }
+    }
+
+    /// The row in which each of `columns` columns is NULL.
+    pub fn all_null(columns: usize) -> Row {
+        Row::from(&vec![NULL; columns][..])
+    }
+
+    pub fn len(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> &[u8] {
+        &self.bytes[self.bounds[row]..self.bounds[row + 1]]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.bounds.windows(2).map(|bounds| &self.bytes[bounds[0]..bounds[1]])
+    }
+
+    /// Adds the row that these parts make when put end to end.
+    #[inline]
+    pub fn push(&mut self, parts: &[&[u8]]) {
+        self.push_with(|bytes| parts.iter().for_each(|part| bytes.extend_from_slice(part)));
+    }
+
+    /// Adds the row that `write` appends to the buffer.
+    #[inline]
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.bytes);
+        self.bounds.push(self.bytes.len());
+    }
+
+    /// Removes all rows, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bounds.truncate(1);
+    }
+}
+
+/// A column, reduced to what the encoding tells apart.
+struct Column {
+    values: Values,
+    nulls: Option<NullBuffer>,
+}
+
+enum Values {
+    Fixed { data: ArrayData, width: usize },
+    Bytes(BinaryArray),
+    Nested(Rows),
+}
+
+impl Column {
+    fn new(column: &dyn Array) -> Self {
+        let values = match column.data_type() {
+            DataType::Null => Values::Bytes(BinaryArray::new_null(column.len())),
+            DataType::Boolean => {
+                let bytes: arrow::array::UInt8Array = column.as_boolean().values().iter().map(u8::from).collect();
+                Values::Fixed { data: bytes.into_data(), width: 1 }
+            }
+            DataType::Utf8 => Values::Bytes(column.as_string::<i32>().clone().into()),
+            DataType::Binary => Values::Bytes(column.as_binary::<i32>().clone()),
+            DataType::Struct(_) => Values::Nested(Rows::encode(column.as_struct().columns(), column.len())),
+            DataType::List(_) => {
+                let list = column.as_list::<i32>();
+                Values::Nested(encode_lists(list.values(), list.value_offsets()))
+            }
+            DataType::Map(..) => {
+                let map = column.as_map();
+                Values::Nested(encode_lists(map.entries(), map.value_offsets()))
+            }
+            other => {
+                let width = other.primitive_width().expect("all other SQL types have a fixed width");
+                Values::Fixed { data: column.to_data(), width }
+            }
+        };
+        Self { values, nulls: column.logical_nulls().filter(|nulls| nulls.null_count() > 0) }
+    }
+
+    /// Calls `visit` with each row's entry of `positions`, and whether the row has a value.
+    #[inline(always)]
+    fn for_each(&self, positions: &mut [usize], mut visit: impl FnMut(usize, &mut usize, bool)) {
+        let rows = positions.iter_mut().enumerate();
+        match &self.nulls {
+            None => rows.for_each(|(row, at)| visit(row, at, true)),
+            Some(nulls) => rows.zip(nulls).for_each(|((row, at), present)| visit(row, at, present)),
+        }
+    }
+
+    fn add_sizes(&self, sizes: &mut [usize]) {
+        match &self.values {
+            Values::Fixed { width, .. } => self.add(sizes, |_| *width),
+            Values::Bytes(values) => self.add(sizes, |row| LENGTH_BYTES + values.value_length(row) as usize),
+            Values::Nested(values) => self.add(sizes, |row| LENGTH_BYTES + values.get(row).len()),
+        }
+    }
+
+    fn add(&self, sizes: &mut [usize], size_of: impl Fn(usize) -> usize) {
+        self.for_each(sizes, |row, size, present| *size += 1 + if present { size_of(row) } else { 0 });
+    }
+
+    fn write(&self, out: &mut [u8], positions: &mut [usize]) {
+        match &self.values {
+            Values::Fixed { data, width } => {
+                let values = &data.buffers()[0][data.offset() * width..];
+                match width {
+                    1 => self.write_fixed::<1>(values, out, positions),
+                    2 => self.write_fixed::<2>(values, out, positions),
+                    4 => self.write_fixed::<4>(values, out, positions),
+                    8 => self.write_fixed::<8>(values, out, positions),
+                    _ => self.write_fixed::<16>(values, out, positions),
+                }
+            }
+            Values::Bytes(values) => self.write_sized(|row| values.value(row), out, positions),
+            Values::Nested(values) => self.write_sized(|row| values.get(row), out, positions),
+        }
+    }
+
+    fn write_fixed<const WIDTH: usize>(&self, values: &[u8], out: &mut [u8], positions: &mut [usize]) {
+        let (values, _) = values.as_chunks::<WIDTH>();
+        self.for_each(positions, |row, at, present| {
+            if present {
+                let place = &mut out[*at..*at + 1 + WIDTH];
+                place[0] = PRESENT;
+                place[1..].copy_from_slice(&values[row]);
+                *at += WIDTH;
+            }
+            *at += 1;
+        });
+    }
+
+    fn write_sized<'a>(&self, value_of: impl Fn(usize) -> &'a [u8], out: &mut [u8], positions: &mut [usize]) {
+        self.for_each(positions, |row, at, present| {
+            if present {
+                let value = value_of(row);
+                let place = &mut out[*at..*at + 1 + LENGTH_BYTES + value.len()];
+                place[0] = PRESENT;
+                place[1..=LENGTH_BYTES].copy_from_slice(&(value.len() as u32).to_le_bytes());
+                place[1 + LENGTH_BYTES..].copy_from_slice(value);
+                *at += LENGTH_BYTES + value.len();
+            }
+            *at += 1;
+        });
+    }
+}
+
+/// A list is its elements, each after its length.
+fn encode_lists(elements: &dyn Array, offsets: &[i32]) -> Rows {
+    let first = offsets[0] as usize;
+    let count = offsets[offsets.len() - 1] as usize - first;
+    let elements = Rows::encode(&[elements.slice(first, count)], count);
+    let mut lists = Rows::default();
+    for list in offsets.windows(2) {
+        lists.push_with(|bytes| {
+            for element in (list[0]..list[1]).map(|index| elements.get(index as usize - first)) {
+                bytes.extend_from_slice(&(element.len() as u32).to_le_bytes());
+                bytes.extend_from_slice(element);
+            }
+        });
+    }
+    lists
+}
+
+/// Turns encoded rows back into columns. `types` may name only the rows' first columns.
+pub fn decode_rows<'a, 't>(
+    types: impl IntoIterator<Item = &'t DataType>,
+    rows: impl IntoIterator<Item = &'a [u8]>,
+) -> Result<Vec<ArrayRef>> {
+    let mut unread: Vec<&[u8]> = rows.into_iter().collect();
+    types.into_iter().map(|data_type| decode_column(data_type, &mut unread)).collect()
+}
+
+/// Takes one value off the front of each row.
+fn decode_column(data_type: &DataType, rows: &mut [&[u8]]) -> Result<ArrayRef> {
+    Ok(match data_type {
+        DataType::Null => {
+            take_sized(rows);
+            Arc::new(NullArray::new(rows.len()))
+        }
+        DataType::Boolean => {
+            let (bytes, nulls) = take_fixed::<1>(rows);
+            Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), nulls))
+        }
+        DataType::Utf8 => Arc::new(StringArray::try_from_binary(decode_bytes(rows)?)?),
+        DataType::Binary => Arc::new(decode_bytes(rows)?),
+        DataType::Struct(fields) => {
+            let (values, nulls) = take_sized(rows);
+            let all_null = Rows::all_null(fields.len());
+            let values = values.into_iter().map(|value| if value.is_empty() { &all_null } else { value });
+            let columns = decode_rows(fields.iter().map(|field| field.data_type()), values)?;
+            Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, rows.len())?)
+        }
+        DataType::List(element) => {
+            let (offsets, elements, nulls) = decode_lists(element.data_type(), rows)?;
+            Arc::new(ListArray::try_new(Arc::clone(element), offsets, elements, nulls)?)
+        }
+        DataType::Map(entry, sorted) => {
+            let (offsets, entries, nulls) = decode_lists(entry.data_type(), rows)?;
+            Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries.as_struct().clone(), nulls, *sorted)?)
+        }
+        fixed => {
+            let (values, nulls) = match fixed.primitive_width() {
+                Some(1) => take_fixed::<1>(rows),
+                Some(2) => take_fixed::<2>(rows),
+                Some(4) => take_fixed::<4>(rows),
+                Some(8) => take_fixed::<8>(rows),
+                Some(16) => take_fixed::<16>(rows),
+                _ => bail!(Internal, "{fixed} is not a SQL type"),
+            };
+            make_array(
+                ArrayData::builder(fixed.clone()).len(rows.len()).add_buffer(values.into()).nulls(nulls).build()?,
+            )
+        }
+    })
+}
+
+fn take_fixed<const WIDTH: usize>(rows: &mut [&[u8]]) -> (MutableBuffer, Option<NullBuffer>) {
+    let mut values = MutableBuffer::from_len_zeroed(rows.len() * WIDTH);
+    let mut nulls = NullBufferBuilder::new(rows.len());
+    for (row, value) in rows.iter_mut().zip(values.as_slice_mut().as_chunks_mut::<WIDTH>().0) {
+        let present = row[0] == PRESENT;
+        nulls.append(present);
+        if present {
+            value.copy_from_slice(&row[1..=WIDTH]);
+        }
+        *row = &row[1 + usize::from(present) * WIDTH..];
+    }
+    (values, nulls.finish())
+}
+
+/// NULLs come out as empty values.
+fn take_sized<'a>(rows: &mut [&'a [u8]]) -> (Vec<&'a [u8]>, Option<NullBuffer>) {
+    let mut nulls = NullBufferBuilder::new(rows.len());
+    let values = rows.iter_mut().map(|row| {
+        let present = row[0] == PRESENT;
+        nulls.append(present);
+        *row = &row[1..];
+        if present { take_with_length(row) } else { &[] }
+    });
+    (values.collect(), nulls.finish())
+}
+
+#[inline]
+fn take_with_length<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+    let (length, rest) = bytes.split_first_chunk().expect("an encoded value is whole");
+    let value;
+    (value, *bytes) = rest.split_at(u32::from_le_bytes(*length) as usize);
+    value
+}
+
+fn decode_bytes(rows: &mut [&[u8]]) -> Result<BinaryArray> {
+    let (values, nulls) = take_sized(rows);
+    if values.iter().map(|value| value.len()).sum::<usize>() > i32::MAX as usize {
+        return Err(error!(Data, "one column of a batch holds more than 2 GiB of text"));
+    }
+    let offsets = OffsetBuffer::from_lengths(values.iter().map(|value| value.len()));
+    Ok(BinaryArray::try_new(offsets, values.concat().into(), nulls)?)
+}
+
+fn decode_lists(element: &DataType, rows: &mut [&[u8]]) -> Result<(OffsetBuffer<i32>, ArrayRef, Option<NullBuffer>)> {
+    let (lists, nulls) = take_sized(rows);
+    let mut elements = Vec::new();
+    let offsets = OffsetBuffer::from_lengths(lists.into_iter().map(|mut list| {
+        let before = elements.len();
+        while !list.is_empty() {
+            elements.push(take_with_length(&mut list));
+        }
+        elements.len() - before
+    }));
+    Ok((offsets, decode_column(element, &mut elements)?, nulls))
+}
+
+/// One encoded row or key that owns its bytes. Short ones need no allocation.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Row(smallvec::SmallVec<[u8; 24]>);
+
+impl Row {
+    /// Replaces the bytes, in the memory that the row has if they fit.
+    pub fn set(&mut self, bytes: &[u8]) {
+        self.0.clear();
+        self.0.reserve_exact(bytes.len());
+        self.0.extend_from_slice(bytes);
+    }
+}
+
+impl From<&[u8]> for Row {
+    #[inline]
+    fn from(bytes: &[u8]) -> Self {
+        Self(smallvec::SmallVec::from_slice(bytes))
+    }
+}
+
+impl Deref for Row {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Borrow<[u8]> for Row {
+    fn borrow(&self) -> &[u8] {
+        self
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(&self.0))
+    }
+}
+
+impl Serialize for Row {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Row {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(Self::from)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Decimal128Array, Int32Array, Int32Builder, MapBuilder, MapFieldNames, StringBuilder};
+    use arrow::datatypes::Int32Type;
+
+    use super::*;
+    use crate::data::types;
+
+    fn sample() -> Vec<ArrayRef> {
+        let numbers: ArrayRef = Arc::new(Int32Array::from(vec![Some(1), None, Some(-3)]));
+        let names = MapFieldNames { entry: "entries".into(), key: "key".into(), value: "value".into() };
+        let mut maps = MapBuilder::new(Some(names), StringBuilder::new(), Int32Builder::new());
+        for present in [true, true, false] {
+            if present {
+                maps.keys().append_value("k");
+                maps.values().append_null();
+            }
+            maps.append(present).unwrap();
+        }
+        let inner = vec![types::field("n", DataType::Int32)].into();
+        vec![
+            Arc::clone(&numbers),
+            Arc::new(StringArray::from(vec![Some("é"), Some(""), None])),
+            Arc::new(BooleanArray::from(vec![None, Some(true), Some(false)])),
+            Arc::new(Decimal128Array::from(vec![1, i128::from(i64::MAX) * 9, -1])),
+            Arc::new(NullArray::new(3)),
+            Arc::new(StructArray::new(inner, vec![numbers], Some(vec![true, true, false].into()))),
+            Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>([
+                Some(vec![Some(1), None]),
+                Some(vec![]),
+                None,
+            ])),
+            Arc::new(maps.finish()),
+        ]
+    }
+
+    #[test]
+    fn every_slice_of_every_type_comes_back() {
+        for (start, rows) in [(0, 3), (1, 2), (2, 0)] {
+            let columns: Vec<_> = sample().iter().map(|column| column.slice(start, rows)).collect();
+            let encoded = Rows::encode(&columns, rows);
+            assert_eq!(decode_rows(columns.iter().map(|column| column.data_type()), encoded.iter()).unwrap(), columns);
+        }
+    }
+
+    #[test]
+    fn the_encoding_is_fixed() {
+        let rows = Rows::encode(&sample()[..3], 3);
+        assert_eq!(rows.get(0), [1, 1, 0, 0, 0, 1, 2, 0, 0, 0, 0xc3, 0xa9, 0]);
+        assert_eq!(rows.get(1), [0, 1, 0, 0, 0, 0, 1, 1]);
+    }
+}

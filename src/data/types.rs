@@ -1,0 +1,111 @@
+//! Flink's types as Arrow types.
+//!
+//! Every field is nullable, except a map's keys. Two values of one SQL type always have equal
+//! Arrow types, as long as nested and temporal types are made here.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit};
+
+/// `INTERVAL DAY TO SECOND`, in milliseconds.
+pub const DAY_TIME_INTERVAL: DataType = DataType::Duration(TimeUnit::Millisecond);
+/// `INTERVAL YEAR TO MONTH`, in months.
+pub const YEAR_MONTH_INTERVAL: DataType = DataType::Interval(IntervalUnit::YearMonth);
+
+/// `TIMESTAMP(precision)`.
+pub fn timestamp(precision: u8) -> DataType {
+    DataType::Timestamp(unit_for(precision), None)
+}
+
+/// `TIMESTAMP_LTZ(precision)`: an instant. The session's zone is not part of the type.
+pub fn timestamp_ltz(precision: u8) -> DataType {
+    DataType::Timestamp(unit_for(precision), Some("UTC".into()))
+}
+
+/// `TIME(precision)`. Like Flink, weir keeps milliseconds at most.
+pub fn time(precision: u8) -> DataType {
+    DataType::Time32(unit_for(precision.min(3)))
+}
+
+fn unit_for(precision: u8) -> TimeUnit {
+    match precision {
+        0 => TimeUnit::Second,
+        1..=3 => TimeUnit::Millisecond,
+        4..=6 => TimeUnit::Microsecond,
+        _ => TimeUnit::Nanosecond,
+    }
+}
+
+/// The number of fraction digits that a unit holds.
+pub fn precision(unit: TimeUnit) -> u8 {
+    super::time::ticks_per_second(unit).ilog10() as u8
+}
+
+/// A nullable field.
+pub fn field(name: impl Into<String>, data_type: DataType) -> FieldRef {
+    Arc::new(Field::new(name, data_type, true))
+}
+
+/// A schema of nullable columns.
+pub fn schema(columns: impl IntoIterator<Item = (impl Into<String>, DataType)>) -> SchemaRef {
+    Arc::new(Schema::new(fields(columns)))
+}
+
+fn fields(columns: impl IntoIterator<Item = (impl Into<String>, DataType)>) -> Fields {
+    columns.into_iter().map(|(name, data_type)| field(name, data_type)).collect()
+}
+
+/// `ROW<name type, …>`.
+pub fn row(columns: impl IntoIterator<Item = (impl Into<String>, DataType)>) -> DataType {
+    DataType::Struct(fields(columns))
+}
+
+/// `ARRAY<element>`.
+pub fn array(element: DataType) -> DataType {
+    DataType::List(field("item", element))
+}
+
+/// `MAP<key, value>`. `MULTISET<t>` is `MAP<t, INT>`.
+pub fn map(key: DataType, value: DataType) -> DataType {
+    let entry = Fields::from(vec![Field::new("key", key, false), Field::new("value", value, true)]);
+    DataType::Map(Arc::new(Field::new("entries", DataType::Struct(entry), false)), false)
+}
+
+/// The key and value types of a map.
+pub fn map_parts(data_type: &DataType) -> Option<(&DataType, &DataType)> {
+    let DataType::Map(entries, _) = data_type else { return None };
+    let DataType::Struct(parts) = entries.data_type() else { return None };
+    Some((parts[0].data_type(), parts[1].data_type()))
+}
+
+/// The type's name in SQL.
+pub fn name(data_type: &DataType) -> String {
+    if let Some((key, value)) = map_parts(data_type) {
+        return format!("MAP<{}, {}>", name(key), name(value));
+    }
+    match data_type {
+        DataType::Null => "NULL".into(),
+        DataType::Boolean => "BOOLEAN".into(),
+        DataType::Int8 => "TINYINT".into(),
+        DataType::Int16 => "SMALLINT".into(),
+        DataType::Int32 => "INT".into(),
+        DataType::Int64 => "BIGINT".into(),
+        DataType::Float32 => "FLOAT".into(),
+        DataType::Float64 => "DOUBLE".into(),
+        DataType::Decimal128(precision, scale) => format!("DECIMAL({precision}, {scale})"),
+        DataType::Utf8 => "STRING".into(),
+        DataType::Binary => "BYTES".into(),
+        DataType::Date32 => "DATE".into(),
+        DataType::Time32(unit) => format!("TIME({})", precision(*unit)),
+        DataType::Timestamp(unit, None) => format!("TIMESTAMP({})", precision(*unit)),
+        DataType::Timestamp(unit, Some(_)) => format!("TIMESTAMP_LTZ({})", precision(*unit)),
+        DataType::Duration(_) => "INTERVAL DAY TO SECOND".into(),
+        DataType::Interval(_) => "INTERVAL YEAR TO MONTH".into(),
+        DataType::List(element) => format!("ARRAY<{}>", name(element.data_type())),
+        DataType::Struct(fields) => {
+            let fields: Vec<_> = fields.iter().map(|f| format!("`{}` {}", f.name(), name(f.data_type()))).collect();
+            format!("ROW<{}>", fields.join(", "))
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,97 @@
+//! The crate's one error type.
+
+use std::fmt::{self, Display};
+
+use arrow::error::ArrowError;
+
+/// A result whose error is weir's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, as far as it decides what to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A statement, option or setting is wrong.
+    Invalid,
+    /// Flink has this feature and weir does not.
+    Unsupported,
+    /// A record cannot be read or computed on.
+    Data,
+    /// An outside system refused, and would refuse again.
+    External,
+    /// An outside system failed in a way that may pass. A job with checkpoints restarts after it.
+    Transient,
+    /// Saved state is damaged, does not fit the job, or belongs to another process.
+    State,
+    /// A fault in weir itself.
+    Internal,
+}
+
+/// A failure, with a message that names its place and its cause.
+#[derive(Clone, Debug)]
+pub struct Error(Box<(ErrorKind, String)>);
+
+impl Error {
+    /// An error of the given kind.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new((kind, message.into())))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// Puts the place where the error arose before its message.
+    #[must_use]
+    pub fn at(self, place: impl Display) -> Self {
+        Self::new(self.kind(), format!("{place}: {self}"))
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::DivideByZero => Self::new(ErrorKind::Data, "division by zero"),
+            ArrowError::ArithmeticOverflow(message) => Self::new(ErrorKind::Data, message),
+            other => Self::new(ErrorKind::Internal, other.to_string()),
+        }
+    }
+}
+
+/// `error!(Kind, "format", arguments…)` makes an [`Error`].
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// `bail!(Kind, "format", arguments…)` returns an [`Error`].
+macro_rules! bail {
+    ($($error:tt)+) => {
+        return Err($crate::error::error!($($error)+))
+    };
+}
+
+pub(crate) use {bail, error};
+
+/// "; did you mean …?" with the known name nearest to a misspelt one, or nothing if none is near.
+pub(crate) fn suggestion(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let wanted = name.to_lowercase();
+    let distance = |candidate: &str| strsim::osa_distance(&wanted, &candidate.to_lowercase());
+    known
+        .into_iter()
+        .map(|candidate| (distance(candidate.as_ref()), candidate.as_ref().to_owned()))
+        .min()
+        .filter(|(edits, _)| *edits <= (name.len() / 3).max(2))
+        .map_or_else(String::new, |(_, nearest)| format!("; did you mean '{nearest}'?"))
+}

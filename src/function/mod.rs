@@ -1,0 +1,1 @@
+//! Flink's expressions and functions, on Arrow arrays.

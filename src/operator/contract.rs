@@ -1,0 +1,109 @@
+//! The contract between an operator and whatever runs it.
+
+use std::collections::VecDeque;
+
+use crate::data::Batch;
+use crate::data::time::Millis;
+use crate::error::Result;
+use crate::state::Store;
+
+/// One subtask's instance of a step in a job. It runs on one thread and never blocks.
+///
+/// A watermark `w` says that rows at or before `w` are late. With several inputs, the operator
+/// sees the lowest of their watermarks. When all inputs have ended it sees
+/// [`END`](crate::data::time::END), and must then emit all that it still owes, in processing time too.
+pub trait Operator {
+    /// Called once, after the stores are restored. The context's watermark is the one that the
+    /// operator had fully handled when they were saved.
+    fn open(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes a batch, which is never empty, from one of the inputs.
+    fn on_batch(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()>;
+
+    /// The context's watermark has risen.
+    fn on_watermark(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The watermark for the operator's output, once it has handled `input` and is not busy.
+    /// It is lower than `input` if rows at or before that may still be emitted.
+    fn output_watermark(&self, input: Millis) -> Millis {
+        input
+    }
+
+    /// The clock time at which [`on_clock`](Self::on_clock) is wanted.
+    fn next_alarm(&self) -> Option<Millis> {
+        None
+    }
+
+    /// The clock has reached the alarm.
+    fn on_clock(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the last call left work undone, because it had already emitted a batch's worth.
+    /// While it is true the operator gets only [`resume`](Self::resume), and no snapshot begins.
+    fn is_busy(&self) -> bool {
+        false
+    }
+
+    /// Does some more of the work that was left.
+    fn resume(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The stores that hold all that must survive a restart, always in the same order.
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        Vec::new()
+    }
+}
+
+/// What travels along a stream.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Batch(Batch),
+    Watermark(Millis),
+    /// Whether the sender has stopped counting for the watermark, until its next watermark or batch.
+    Idle(bool),
+    End,
+}
+
+/// What an operator has produced and the runtime has not yet taken.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// Batches with their port. Port 0 is the main output and the others are side outputs.
+    pub batches: VecDeque<(usize, Batch)>,
+    pub late_rows: u64,
+}
+
+/// An operator's view of the job during one call.
+pub struct Context<'a> {
+    /// The watermark of the operator's inputs.
+    pub watermark: Millis,
+    /// The clock, which never runs backwards.
+    pub now: Millis,
+    /// How many rows an emitted batch should have at most, where the operator has the choice.
+    pub batch_rows: usize,
+    pub output: &'a mut Output,
+}
+
+impl Context<'_> {
+    /// Sends a batch downstream.
+    pub fn emit(&mut self, batch: Batch) {
+        self.emit_to(0, batch);
+    }
+
+    /// Sends a batch to one of the outputs.
+    pub fn emit_to(&mut self, port: usize, batch: Batch) {
+        if !batch.is_empty() {
+            self.output.batches.push_back((port, batch));
+        }
+    }
+
+    /// Counts rows that were dropped because they came too late.
+    pub fn count_late(&mut self, rows: usize) {
+        self.output.late_rows += rows as u64;
+    }
+}

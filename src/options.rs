@@ -1,0 +1,145 @@
+//! The `'key' = 'value'` pairs of a WITH clause, read so that none can be ignored.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::error::{Error, Result, bail, error, suggestion};
+
+/// Remembers which keys were asked for. [`Options::finish`] refuses all others.
+#[derive(Debug, Default)]
+pub struct Options {
+    values: BTreeMap<String, String>,
+    asked: RefCell<BTreeSet<String>>,
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Options {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let values = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        Self { values, asked: RefCell::default() }
+    }
+}
+
+impl Options {
+    /// An option's text.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.asked.borrow_mut().insert(key.to_owned());
+        self.values.get(key).map(String::as_str)
+    }
+
+    /// An option that `parse` reads. `expected` completes "it must be …".
+    pub fn parsed<T>(&self, key: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let read = |text: &str| {
+            parse(text.trim()).ok_or_else(|| error!(Invalid, "option '{key}' is '{text}', but it must be {expected}"))
+        };
+        self.text(key).map(read).transpose()
+    }
+
+    pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+        self.parsed(key, "a number in its range", |text| text.parse().ok())
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.parsed(key, "'true' or 'false'", |text| text.to_lowercase().parse().ok())
+    }
+
+    /// A duration as Flink writes it: `500` (milliseconds), `10 s`, `2min`.
+    pub fn duration(&self, key: &str) -> Result<Option<Duration>> {
+        const SECOND: u64 = 1_000_000_000;
+        const UNITS: Units = &[
+            (&["ns", "nano", "nanos", "nanosecond", "nanoseconds"], 1),
+            (&["µs", "us", "micro", "micros", "microsecond", "microseconds"], 1_000),
+            (&["", "ms", "milli", "millis", "millisecond", "milliseconds"], 1_000_000),
+            (&["s", "sec", "secs", "second", "seconds"], SECOND),
+            (&["m", "min", "mins", "minute", "minutes"], 60 * SECOND),
+            (&["h", "hour", "hours"], 3_600 * SECOND),
+            (&["d", "day", "days"], 86_400 * SECOND),
+        ];
+        self.parsed(key, "a duration such as '10 s'", |text| with_unit(text, UNITS).map(Duration::from_nanos))
+    }
+
+    /// A number of bytes as Flink writes it: `1024`, `128MB`, `1 g`.
+    pub fn size(&self, key: &str) -> Result<Option<u64>> {
+        const UNITS: Units = &[
+            (&["", "b", "bytes"], 1),
+            (&["k", "kb", "kibibytes"], 1 << 10),
+            (&["m", "mb", "mebibytes"], 1 << 20),
+            (&["g", "gb", "gibibytes"], 1 << 30),
+            (&["t", "tb", "tebibytes"], 1 << 40),
+        ];
+        self.parsed(key, "a size such as '128 MB'", |text| with_unit(text, UNITS))
+    }
+
+    /// One of a few names, in any case.
+    pub fn choice<T: Clone>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(text) = self.text(key) else { return Ok(None) };
+        if let Some((_, value)) = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
+            return Ok(Some(value.clone()));
+        }
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        let hint = suggestion(text, &names);
+        bail!(Invalid, "option '{key}' is '{text}', but it must be one of '{}'{hint}", names.join("', '"))
+    }
+
+    /// All options whose keys start with `prefix`, which is cut off.
+    pub fn with_prefix(&self, prefix: &str) -> Vec<(&str, &str)> {
+        self.values.keys().filter_map(|key| Some((key.strip_prefix(prefix)?, self.text(key)?))).collect()
+    }
+
+    /// Refuses by name the options that Flink has and weir does not.
+    pub fn refuse(&self, keys: &[&str]) -> Result<()> {
+        match keys.iter().find(|key| self.text(key).is_some()) {
+            Some(key) => bail!(Unsupported, "option '{key}' is not supported"),
+            None => Ok(()),
+        }
+    }
+
+    /// The error for a required option that is not there, which names a misspelling of it.
+    pub fn missing(&self, key: &str) -> Error {
+        let asked = self.asked.borrow();
+        match self.values.keys().find(|given| !asked.contains(*given) && !suggestion(given, [key]).is_empty()) {
+            Some(given) => error!(Invalid, "unknown option '{given}'; did you mean '{key}'?"),
+            None => error!(Invalid, "option '{key}' is required"),
+        }
+    }
+
+    /// Refuses the first option that nothing asked for.
+    pub fn finish(&self) -> Result<()> {
+        let asked = self.asked.borrow();
+        match self.values.keys().find(|key| !asked.contains(*key)) {
+            Some(key) => bail!(Invalid, "unknown option '{key}'{}", suggestion(key, &*asked)),
+            None => Ok(()),
+        }
+    }
+}
+
+type Units = &'static [(&'static [&'static str], u64)];
+
+fn with_unit(text: &str, units: Units) -> Option<u64> {
+    let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let (_, factor) = units.iter().find(|(names, _)| names.contains(&unit.trim().to_lowercase().as_str()))?;
+    count.parse::<u64>().ok()?.checked_mul(*factor)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_and_sizes_take_flinks_units() {
+        let options = Options::from_iter([("a", "2min"), ("b", "250"), ("c", "3 MB"), ("d", "soon")]);
+        assert_eq!(options.duration("a").unwrap(), Some(Duration::from_secs(120)));
+        assert_eq!(options.duration("b").unwrap(), Some(Duration::from_millis(250)));
+        assert_eq!(options.size("c").unwrap(), Some(3 << 20));
+        assert!(options.duration("d").unwrap_err().to_string().contains("'d' is 'soon'"));
+    }
+
+    #[test]
+    fn a_misspelt_option_gets_the_nearest_name() {
+        let options = Options::from_iter([("topc", "orders")]);
+        assert_eq!(options.text("topic"), None);
+        assert_eq!(options.finish().unwrap_err().to_string(), "unknown option 'topc'; did you mean 'topic'?");
+        assert_eq!(options.missing("topic").to_string(), "unknown option 'topc'; did you mean 'topic'?");
+    }
+}

@@ -1,0 +1,422 @@
+//! State by key, with one timer per key.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use hashbrown::HashTable;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::record::{self, Record};
+use super::{Share, Store};
+use crate::data::time::Millis;
+use crate::data::{Key, Keys, Row};
+use crate::error::{Result, bail};
+
+/// Where a key's value lives, until the key is removed. Slots are dense and reused.
+pub type Slot = u32;
+
+/// The values of a store, by slot: a `Vec` of any serde type, or columns that an operator lays out itself.
+pub trait Slots {
+    /// Makes room for this many slots. New ones are empty.
+    fn grow(&mut self, slots: usize);
+    /// Makes a slot empty again.
+    fn reset(&mut self, slot: Slot);
+    /// Appends a slot's value to a snapshot.
+    fn save(&self, slot: Slot, out: &mut Vec<u8>);
+    /// Replaces a slot's value with the one at the front of `bytes`, which it takes off.
+    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()>;
+}
+
+impl<V: Default + Serialize + DeserializeOwned> Slots for Vec<V> {
+    fn grow(&mut self, slots: usize) {
+        self.resize_with(slots, V::default);
+    }
+
+    fn reset(&mut self, slot: Slot) {
+        self[slot as usize] = V::default();
+    }
+
+    fn save(&self, slot: Slot, out: &mut Vec<u8>) {
+        record::save(&self[slot as usize], out);
+    }
+
+    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
+        self[slot as usize] = record::load(bytes)?;
+        Ok(())
+    }
+}
+
+/// The slot holds a key.
+const LIVE: u8 = 1;
+/// The entry was written since the last snapshot began.
+const CHANGED: u8 = 2;
+/// The running snapshot has yet to save the entry.
+const OWED: u8 = 4;
+/// A snapshot holds the key, so its removal must be recorded.
+const SAVED: u8 = 8;
+
+/// A map from keys to values. The key must be the one that the stream is partitioned by.
+///
+/// A slot may be changed only after [`entry`](Self::entry), [`entries_for`](Self::entries_for), [`touch`](Self::touch) or
+/// [`pop_due`](Self::pop_due) has announced it, in the same call of the operator. That is how snapshots stay
+/// incremental and run beside the operator.
+#[derive(Default)]
+pub struct KeyedStore<S> {
+    /// Slots with the low half of their key's hash, so that growing and most misses read no key.
+    table: HashTable<(Slot, u32)>,
+    keys: Vec<Row>,
+    flags: Vec<u8>,
+    values: S,
+    /// How many slots `values` has.
+    room: usize,
+    free: Vec<Slot>,
+    /// Empty until a timer is set.
+    timers: Vec<Option<Millis>>,
+    /// Holds outdated timers too; `timers` tells which count.
+    due: BinaryHeap<Reverse<(Millis, Slot)>>,
+    /// When each entry was last written. Empty unless entries expire.
+    written: Vec<Millis>,
+    clock: Option<Millis>,
+    /// The window that this store is in a [`WindowedStore`](super::WindowedStore).
+    window: Millis,
+    /// Removals since the last snapshot began.
+    removals: Vec<u8>,
+    /// The running snapshot's records, and the first slot that it has not looked at.
+    snapshot: Vec<u8>,
+    cursor: usize,
+}
+
+/// Spreads half a hash over the bits that the table uses.
+#[inline]
+fn table_hash(half: u32) -> u64 {
+    u64::from(half) << 32 | u64::from(half)
+}
+
+impl<S: Slots> KeyedStore<S> {
+    pub fn new(values: S) -> Self {
+        Self::in_window(values, 0)
+    }
+
+    pub(super) fn in_window(values: S, window: Millis) -> Self {
+        Self {
+            table: HashTable::new(),
+            keys: Vec::new(),
+            flags: Vec::new(),
+            values,
+            room: 0,
+            free: Vec::new(),
+            timers: Vec::new(),
+            due: BinaryHeap::new(),
+            written: Vec::new(),
+            clock: None,
+            window,
+            removals: Vec::new(),
+            snapshot: Vec::new(),
+            cursor: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    /// A key's slot, for reading.
+    #[inline]
+    pub fn find(&self, key: Key<'_>) -> Option<Slot> {
+        let half = key.hash as u32;
+        let is_key = |&(slot, other): &(Slot, u32)| other == half && *self.keys[slot as usize] == *key.bytes;
+        self.table.find(table_hash(half), is_key).map(|&(slot, _)| slot)
+    }
+
+    /// A key's slot, for writing. A new key gets an empty one.
+    #[inline]
+    pub fn entry(&mut self, key: Key<'_>) -> Slot {
+        let slot = self.find(key).unwrap_or_else(|| self.insert(key));
+        self.touch(slot);
+        slot
+    }
+
+    /// [`entry`](Self::entry) for each row of a batch.
+    pub fn entries_for(&mut self, keys: &Keys) -> Vec<Slot> {
+        keys.iter().map(|key| self.entry(key)).collect()
+    }
+
+    fn insert(&mut self, key: Key<'_>) -> Slot {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.keys.push(Row::default());
+            self.flags.push(0);
+            if self.keys.len() > self.room {
+                self.room += (self.room / 4).clamp(4, 1024);
+                self.values.grow(self.room);
+            }
+            Slot::try_from(self.keys.len() - 1).expect("a worker holds under 2^32 keys")
+        });
+        self.keys[slot as usize] = key.bytes.into();
+        self.flags[slot as usize] = LIVE;
+        let half = key.hash as u32;
+        self.table.insert_unique(table_hash(half), (slot, half), |&(_, half)| table_hash(half));
+        slot
+    }
+
+    /// Announces a change to a slot.
+    #[inline]
+    pub fn touch(&mut self, slot: Slot) {
+        if self.flags[slot as usize] & OWED != 0 {
+            self.save(slot);
+        }
+        self.flags[slot as usize] |= CHANGED;
+        if let Some(now) = self.clock {
+            *grown(&mut self.written, slot, now) = now;
+        }
+    }
+
+    /// Removes a key with its value and timer.
+    pub fn remove(&mut self, slot: Slot) {
+        self.touch(slot);
+        let key = std::mem::take(&mut self.keys[slot as usize]);
+        if std::mem::take(&mut self.flags[slot as usize]) & SAVED != 0 {
+            record::save(&Record::Remove { window: self.window, key: &key }, &mut self.removals);
+        }
+        let hash = table_hash(Key::new(&key).hash as u32);
+        self.table.find_entry(hash, |&(other, _)| other == slot).expect("the slot is in use").remove();
+        self.values.reset(slot);
+        if let Some(timer) = self.timers.get_mut(slot as usize) {
+            *timer = None;
+        }
+        self.free.push(slot);
+    }
+
+    /// A slot's encoded key.
+    #[inline]
+    pub fn key(&self, slot: Slot) -> &[u8] {
+        &self.keys[slot as usize]
+    }
+
+    /// All slots in use. Until a key is removed, that is in order of arrival.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        (0..).zip(&self.flags).filter(|(_, flags)| *flags & LIVE != 0).map(|(slot, _)| slot)
+    }
+
+    #[inline]
+    pub fn values(&self) -> &S {
+        &self.values
+    }
+
+    /// The values, of which only announced slots may be changed.
+    #[inline]
+    pub fn values_mut(&mut self) -> &mut S {
+        &mut self.values
+    }
+
+    /// Makes an announced slot due at `time`, unless it is due earlier.
+    #[inline]
+    pub fn wake_at(&mut self, slot: Slot, time: Millis) {
+        let timer = grown(&mut self.timers, slot, None);
+        if timer.is_none_or(|earlier| time < earlier) {
+            *timer = Some(time);
+            self.due.push(Reverse((time, slot)));
+        }
+    }
+
+    /// A time before which no timer is due.
+    pub fn next_due(&self) -> Option<Millis> {
+        self.due.peek().map(|Reverse((time, _))| *time)
+    }
+
+    /// Clears the earliest timer at or before `time`, and announces its slot.
+    pub fn pop_due(&mut self, time: Millis) -> Option<Slot> {
+        while self.next_due()? <= time {
+            let Reverse((due, slot)) = self.due.pop()?;
+            if self.timers[slot as usize] == Some(due) {
+                self.touch(slot);
+                self.timers[slot as usize] = None;
+                return Some(slot);
+            }
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn save(&mut self, slot: Slot) {
+        let index = slot as usize;
+        self.flags[index] &= !OWED;
+        let (timer, written) = (self.timers.get(index).copied().flatten(), self.written.get(index).copied());
+        record::save(&Record::Put { window: self.window, key: &self.keys[index], timer, written }, &mut self.snapshot);
+        record::save_sized(&mut self.snapshot, |out| self.values.save(slot, out));
+    }
+
+    /// Applies one record of a snapshot.
+    pub(super) fn apply(&mut self, record: &Record<'_>, mut value: &[u8], share: &Share) -> Result<()> {
+        match *record {
+            Record::Put { key, timer, written, .. } => {
+                let key = Key::new(key);
+                if share.holds(key) {
+                    let slot = self.entry(key);
+                    self.values.load(slot, &mut value)?;
+                    if !value.is_empty() {
+                        bail!(State, "unreadable state: a value is longer than its type");
+                    }
+                    if let Some(earlier) = self.timers.get_mut(slot as usize) {
+                        *earlier = None;
+                    }
+                    if let Some(time) = timer {
+                        self.wake_at(slot, time);
+                    }
+                    if let Some(time) = written {
+                        *grown(&mut self.written, slot, time) = time;
+                    }
+                }
+            }
+            Record::Remove { key, .. } => {
+                if let Some(slot) = self.find(Key::new(key)) {
+                    self.remove(slot);
+                }
+            }
+            Record::DropWindow { .. } => bail!(State, "unreadable state: it has windows"),
+        }
+        Ok(())
+    }
+}
+
+/// A slot's place in a column that grows only when it is used.
+#[inline]
+fn grown<T: Copy>(column: &mut Vec<T>, slot: Slot, fill: T) -> &mut T {
+    if column.len() <= slot as usize {
+        column.resize(slot as usize + 1, fill);
+    }
+    &mut column[slot as usize]
+}
+
+impl<V: Default + Serialize + DeserializeOwned> KeyedStore<Vec<V>> {
+    #[inline]
+    pub fn get(&self, slot: Slot) -> &V {
+        &self.values[slot as usize]
+    }
+
+    /// Announces the change itself.
+    #[inline]
+    pub fn get_mut(&mut self, slot: Slot) -> &mut V {
+        self.touch(slot);
+        &mut self.values[slot as usize]
+    }
+}
+
+impl<S: Slots> Store for KeyedStore<S> {
+    fn begin_snapshot(&mut self, full: bool) {
+        self.snapshot = std::mem::take(&mut self.removals);
+        if full {
+            self.snapshot.clear();
+        }
+        let wanted = if full { LIVE } else { CHANGED };
+        for flags in &mut self.flags {
+            *flags = if *flags & wanted != 0 { LIVE | OWED | SAVED } else { *flags };
+        }
+        self.cursor = 0;
+    }
+
+    fn continue_snapshot(&mut self, budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool {
+        let limit = self.snapshot.len().saturating_add(budget);
+        while self.cursor < self.flags.len() && self.snapshot.len() < limit {
+            if self.flags[self.cursor] & OWED != 0 {
+                self.save(self.cursor as Slot);
+            }
+            self.cursor += 1;
+        }
+        if !self.snapshot.is_empty() {
+            chunks.push(std::mem::take(&mut self.snapshot));
+        }
+        self.cursor == self.flags.len()
+    }
+
+    fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()> {
+        record::replay(chunk, |record, value| self.apply(&record, value, share))
+    }
+
+    fn expire(&mut self, now: Millis, cutoff: Millis) {
+        self.clock = Some(now);
+        self.written.resize(self.flags.len(), now);
+        let expired: Vec<_> = self.slots().filter(|&slot| self.written[slot as usize] < cutoff).collect();
+        expired.into_iter().for_each(|slot| self.remove(slot));
+    }
+
+    fn entries(&self) -> usize {
+        self.table.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::data::KeyGroups;
+
+    type Counts = KeyedStore<Vec<u64>>;
+
+    fn contents(store: &Counts) -> impl Iterator<Item = (u8, (u64, Option<Millis>))> {
+        let timer = |slot: Slot| store.timers.get(slot as usize).copied().flatten();
+        store.slots().map(move |slot| (store.key(slot)[0], (*store.get(slot), timer(slot))))
+    }
+
+    fn change(store: &mut Counts, rng: &mut StdRng) {
+        let slot = store.entry(Key::new(&[rng.random_range(0..40)]));
+        match rng.random_range(0..5) {
+            0 => store.remove(slot),
+            1 => store.wake_at(slot, rng.random_range(0..100)),
+            2 => drop(store.pop_due(30)),
+            _ => *store.get_mut(slot) += 1,
+        }
+    }
+
+    #[test]
+    fn a_snapshot_holds_the_moment_that_it_began_at_any_parallelism() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let (mut store, mut log) = (Counts::default(), Vec::new());
+        for round in 0..60 {
+            (0..rng.random_range(0..50)).for_each(|_| change(&mut store, &mut rng));
+            let expected: BTreeMap<_, _> = contents(&store).collect();
+            let full = round % 7 == 0;
+            if full {
+                log.clear();
+            }
+            store.begin_snapshot(full);
+            while !store.continue_snapshot(10, &mut log) {
+                change(&mut store, &mut rng);
+            }
+            let (parallelism, mut restored) = (round % 3 + 1, Vec::new());
+            for subtask in 0..parallelism {
+                let (mut part, share) = (Counts::default(), Share::new(KeyGroups::default(), subtask, parallelism));
+                log.iter().for_each(|chunk| part.restore(chunk, &share).unwrap());
+                restored.extend(contents(&part));
+            }
+            restored.sort();
+            assert_eq!(restored, Vec::from_iter(expected));
+        }
+    }
+
+    #[test]
+    fn an_unchanged_store_adds_nothing_to_a_snapshot() {
+        let (mut store, mut chunks) = (Counts::default(), Vec::new());
+        store.entry(Key::new(b"a"));
+        for _ in 0..2 {
+            store.begin_snapshot(false);
+            assert!(store.continue_snapshot(usize::MAX, &mut chunks));
+        }
+        assert_eq!(chunks.len(), 1);
+    }
+
+    #[test]
+    fn entries_expire_after_their_last_write() {
+        let mut store = Counts::default();
+        store.expire(0, 0);
+        store.entry(Key::new(b"a"));
+        store.entry(Key::new(b"b"));
+        store.expire(10, 0);
+        store.entry(Key::new(b"b"));
+        store.expire(20, 10);
+        assert_eq!(contents(&store).map(|(key, _)| key).collect::<Vec<_>>(), b"b");
+    }
+}

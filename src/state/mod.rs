@@ -1,0 +1,63 @@
+//! The stores in which operators keep state.
+//!
+//! Operators only read and write entries. The stores take snapshots, restore them at another
+//! parallelism, expire entries and count them.
+
+mod cell;
+mod keyed;
+mod record;
+mod windowed;
+
+use std::ops::Range;
+
+pub use cell::Cell;
+pub use keyed::{KeyedStore, Slot, Slots};
+pub use record::{load, save};
+pub use windowed::WindowedStore;
+
+use crate::data::KeyGroups;
+use crate::data::time::Millis;
+use crate::error::Result;
+
+/// What the runtime needs from every store.
+pub trait Store {
+    /// Fixes the contents of a snapshot: everything if `full`, else what changed since the last one.
+    ///
+    /// The operator may go on at once. An entry that it changes is written out first.
+    fn begin_snapshot(&mut self, full: bool);
+
+    /// Writes about `budget` more bytes of the snapshot, and hands over all that is written so far.
+    /// Returns whether the snapshot is complete.
+    fn continue_snapshot(&mut self, budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool;
+
+    /// Applies one chunk of a snapshot. Chunks come in the order in which they were written.
+    fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()>;
+
+    /// Drops the entries that were last written before `cutoff`, and dates later writes `now`.
+    fn expire(&mut self, _now: Millis, _cutoff: Millis) {}
+
+    /// The number of keys held.
+    fn entries(&self) -> usize;
+}
+
+/// The key groups that a subtask takes from one earlier subtask's snapshot.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub key_groups: KeyGroups,
+    pub owned: Range<usize>,
+}
+
+impl Share {
+    pub fn new(key_groups: KeyGroups, subtask: usize, parallelism: usize) -> Self {
+        Self { key_groups, owned: key_groups.owned_by(subtask, parallelism) }
+    }
+
+    /// The groups in both shares.
+    pub fn common(&self, other: &Self) -> Self {
+        Self { owned: self.owned.start.max(other.owned.start)..self.owned.end.min(other.owned.end), ..*self }
+    }
+
+    fn holds(&self, key: crate::data::Key<'_>) -> bool {
+        self.owned.contains(&self.key_groups.group_of(key))
+    }
+}

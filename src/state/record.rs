@@ -1,0 +1,67 @@
+//! The records that a snapshot consists of: a log that is replayed in order.
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::time::Millis;
+use crate::error::{Result, error};
+
+/// `window` is 0 in a store that has no windows.
+#[derive(Serialize, Deserialize)]
+pub enum Record<'a> {
+    /// The entry's value follows, after a four-byte length.
+    Put {
+        window: Millis,
+        #[serde(serialize_with = "as_bytes")]
+        key: &'a [u8],
+        timer: Option<Millis>,
+        written: Option<Millis>,
+    },
+    Remove {
+        window: Millis,
+        #[serde(serialize_with = "as_bytes")]
+        key: &'a [u8],
+    },
+    /// Removes a window with all its keys.
+    DropWindow { window: Millis },
+}
+
+fn as_bytes<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+/// Appends a value in postcard's format, which is specified and stable.
+#[inline]
+pub fn save<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("state serializes, and a vector takes any bytes");
+}
+
+/// Takes a value off the front of `bytes`.
+#[inline]
+pub fn load<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
+    let value;
+    (value, *bytes) = postcard::take_from_bytes(bytes).map_err(|cause| error!(State, "unreadable state: {cause}"))?;
+    Ok(value)
+}
+
+/// Appends what `write` writes, after its length.
+#[inline]
+pub fn save_sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    out.extend_from_slice(&[0; 4]);
+    let start = out.len();
+    write(out);
+    let length = u32::try_from(out.len() - start).expect("one key's state is under 4 GiB");
+    out[start - 4..start].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Calls `apply` with each record of a chunk and its value, which is empty unless it is a `Put`.
+pub fn replay<'a>(mut chunk: &'a [u8], mut apply: impl FnMut(Record<'a>, &'a [u8]) -> Result<()>) -> Result<()> {
+    while !chunk.is_empty() {
+        let record = load(&mut chunk)?;
+        let length = match record {
+            Record::Put { .. } => u32::from_le_bytes(load(&mut chunk)?) as usize,
+            _ => 0,
+        };
+        apply(record, chunk.split_off(..length).ok_or_else(|| error!(State, "unreadable state: a value is cut off"))?)?;
+    }
+    Ok(())
+}
