@@ -1,11 +1,13 @@
 //! What flows through a job: batches, their types, event time, and the byte forms of rows and keys.
 
 mod batch;
+pub mod json;
 mod key;
 mod rows;
 mod sort_key;
 #[cfg(test)]
 pub mod testing;
+pub mod text;
 pub mod time;
 pub mod types;
 

@@ -1,0 +1,179 @@
+//! A column's values as JSON, for the format and the functions alike.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Decimal128Type, Fields, TimeUnit};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use chrono_tz::Tz;
+
+use super::text::{self, Fraction, TextWriter, WriteValue, entries, write_joined};
+use super::time;
+use crate::error::Result;
+
+/// The choices in how values are spelt. The default is that of the `json` format.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JsonStyle {
+    /// Timestamps have a `T` in place of the space.
+    pub iso_timestamps: bool,
+    /// Decimals keep the zeros at their end and never have an exponent.
+    pub plain_decimals: bool,
+    /// A ROW's NULL fields are left out.
+    pub omit_nulls: bool,
+}
+
+/// Writes the values of one column.
+pub struct JsonWriter<'a>(TextWriter<'a>);
+
+impl<'a> JsonWriter<'a> {
+    pub fn new(column: &'a dyn Array, style: JsonStyle) -> Result<Self> {
+        Ok(Self(TextWriter::custom(column, value_writer(column, style)?)))
+    }
+
+    /// Appends a row's value, or `null`.
+    #[inline]
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) {
+        self.0.write_or(b"null", row, out);
+    }
+
+    pub fn is_null(&self, row: usize) -> bool {
+        self.0.is_null(row)
+    }
+}
+
+/// Appends UTF-8 text as a JSON string, with its quotes.
+pub fn write_string(mut text: &[u8], out: &mut Vec<u8>) {
+    let is_special = |byte: &u8| (*byte < 0x20) | (*byte == b'"') | (*byte == b'\\');
+    out.push(b'"');
+    // A pass without an early exit is vectorized, and most text needs nothing more.
+    if text.iter().fold(false, |any, byte| any | is_special(byte)) {
+        while let Some(at) = text.iter().position(is_special) {
+            out.extend_from_slice(&text[..at]);
+            out.push(b'\\');
+            match text[at] {
+                byte @ (b'"' | b'\\') => out.push(byte),
+                byte @ (8..=10 | 12 | 13) => out.push(b"btn fr"[usize::from(byte - 8)]),
+                byte => out.extend([b'u', b'0', b'0', b'0' + byte / 16, b"0123456789ABCDEF"[usize::from(byte % 16)]]),
+            }
+            text = &text[at + 1..];
+        }
+    }
+    out.extend_from_slice(text);
+    out.push(b'"');
+}
+
+/// Writes each row of some columns as an object.
+pub fn object_writer<'a>(fields: &Fields, columns: &'a [ArrayRef], style: JsonStyle) -> Result<WriteValue<'a>> {
+    let members = fields.iter().zip(columns).map(|(field, column)| {
+        let mut key = Vec::new();
+        write_string(field.name().as_bytes(), &mut key);
+        key.push(b':');
+        Ok((key, JsonWriter::new(column, style)?))
+    });
+    let members = members.collect::<Result<Vec<_>>>()?;
+    Ok(Box::new(move |row, out| {
+        let members = members.iter().filter(|(_, value)| !(style.omit_nulls && value.is_null(row)));
+        write_joined(b"{}", b",", members, out, |(key, value), out| {
+            out.extend_from_slice(key);
+            value.write(row, out);
+        });
+    }))
+}
+
+/// Writes numbers, bytes and times as Flink's text formats spell them, with no quotes.
+pub fn scalar_writer(column: &dyn Array, style: JsonStyle) -> Result<WriteValue<'_>> {
+    Ok(match *column.data_type() {
+        DataType::Boolean => {
+            let values = column.as_boolean();
+            Box::new(|row, out| out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }))
+        }
+        DataType::Decimal128(_, scale) if !style.plain_decimals => {
+            let values = column.as_primitive::<Decimal128Type>();
+            Box::new(move |row, out| write_stripped_decimal(values.value(row), scale, out))
+        }
+        DataType::Binary => {
+            let values = column.as_binary::<i32>();
+            Box::new(|row, out| out.extend_from_slice(BASE64_STANDARD.encode(values.value(row)).as_bytes()))
+        }
+        DataType::Time32(_) => {
+            let millis = cast(&cast(column, &DataType::Time32(TimeUnit::Millisecond))?, &DataType::Int64)?;
+            let millis = time::ticks(&millis);
+            Box::new(move |row, out| text::write_time(millis.value(row), TimeUnit::Millisecond, Fraction::Trimmed, out))
+        }
+        DataType::Timestamp(unit, ref zone) => {
+            let (ticks, separator) = (time::ticks(column), if style.iso_timestamps { b'T' } else { b' ' });
+            Box::new(move |row, out| {
+                text::write_timestamp(ticks.value(row), unit, separator, Fraction::Trimmed, out);
+                out.extend(zone.as_ref().map(|_| b'Z'));
+            })
+        }
+        _ => text::value_writer(column, Tz::UTC)?,
+    })
+}
+
+fn value_writer(column: &dyn Array, style: JsonStyle) -> Result<WriteValue<'_>> {
+    Ok(match column.data_type() {
+        DataType::Utf8 => {
+            let values = column.as_string::<i32>();
+            Box::new(|row, out| write_string(values.value(row).as_bytes(), out))
+        }
+        DataType::Struct(fields) => object_writer(fields, column.as_struct().columns(), style)?,
+        DataType::List(_) => {
+            let lists = column.as_list::<i32>();
+            let elements = JsonWriter::new(lists.values(), style)?;
+            Box::new(move |row, out| {
+                write_joined(b"[]", b",", entries(lists.offsets(), row), out, |at, out| elements.write(at, out));
+            })
+        }
+        DataType::Map(..) => {
+            let maps = column.as_map();
+            let (keys, values) = (text::cast_to_text(maps.keys(), Tz::UTC)?, JsonWriter::new(maps.values(), style)?);
+            Box::new(move |row, out| {
+                write_joined(b"{}", b",", entries(maps.offsets(), row), out, |at, out| {
+                    write_string(keys.value(at).as_bytes(), out);
+                    out.push(b':');
+                    values.write(at, out);
+                });
+            })
+        }
+        DataType::Float32 | DataType::Float64 => {
+            let write = scalar_writer(column, style)?;
+            Box::new(move |row, out| {
+                let start = out.len();
+                write(row, out);
+                // JSON has no number for NaN or Infinity.
+                if out.last().is_some_and(u8::is_ascii_alphabetic) {
+                    out.insert(start, b'"');
+                    out.push(b'"');
+                }
+            })
+        }
+        other if other.is_numeric() || *other == DataType::Boolean => scalar_writer(column, style)?,
+        _ => {
+            let write = scalar_writer(column, style)?;
+            Box::new(move |row, out| {
+                out.push(b'"');
+                write(row, out);
+                out.push(b'"');
+            })
+        }
+    })
+}
+
+/// Java's `stripTrailingZeros().toString()`: `1.5`, `1E+2`, `1.2E-7`.
+fn write_stripped_decimal(mut value: i128, mut scale: i8, out: &mut Vec<u8>) {
+    if value == 0 {
+        return out.push(b'0');
+    }
+    while value % 10 == 0 {
+        (value, scale) = (value / 10, scale - 1);
+    }
+    let later_digits = value.unsigned_abs().ilog10() as i8;
+    let exponent = later_digits - scale;
+    if scale >= 0 && exponent >= -6 {
+        return text::write_decimal(value, scale, out);
+    }
+    text::write_decimal(value, later_digits, out);
+    out.extend_from_slice(if exponent > 0 { b"E+" } else { b"E" });
+    text::write_integer(exponent, out);
+}

@@ -1,0 +1,13 @@
+//! Values from text and as text, for casts and formats alike.
+//!
+//! The parsers allocate nothing and trim nothing. They return `None` for text that is no value of the type.
+
+mod number;
+mod temporal;
+mod writer;
+
+pub use number::{parse_boolean, parse_decimal, parse_float, parse_integer, write_decimal, write_float, write_integer};
+pub use temporal::{
+    DateTime, Fraction, parse_date, parse_time, parse_timestamp, write_date, write_time, write_timestamp,
+};
+pub use writer::{TextWriter, WriteValue, cast_to_text, entries, value_writer, write_joined};

@@ -1,0 +1,240 @@
+//! Dates, times and timestamps.
+
+use arrow::datatypes::TimeUnit;
+use chrono::{Datelike, NaiveDate, Offset, TimeZone};
+use chrono_tz::Tz;
+
+use super::number::{digit, split_digits, write_integer};
+use crate::data::time::ticks_per_second;
+use crate::data::types::precision;
+
+const DAY: i64 = 86_400;
+const NANOS: u32 = 1_000_000_000;
+
+/// A timestamp as it was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DateTime {
+    /// The reading of the clock, since 1970.
+    pub seconds: i64,
+    pub nanos: u32,
+    /// How many seconds that clock is ahead of UTC, if the text says.
+    pub offset: Option<i32>,
+}
+
+impl DateTime {
+    /// The value of a TIMESTAMP. One that has an offset is given in UTC. Extra digits are cut off.
+    #[inline]
+    pub fn local(self, unit: TimeUnit) -> Option<i64> {
+        let seconds = self.seconds - i64::from(self.offset.unwrap_or(0));
+        seconds.checked_mul(ticks_per_second(unit))?.checked_add(fraction_ticks(self.nanos, unit).into())
+    }
+
+    /// The value of a TIMESTAMP_LTZ. Without an offset the clock is that of `zone`. As in Java, a time
+    /// that occurs twice is the earlier one, and one that is skipped keeps the offset from before the gap.
+    pub fn instant(self, unit: TimeUnit, zone: Tz) -> Option<i64> {
+        if self.offset.is_some() || zone == Tz::UTC {
+            return self.local(unit);
+        }
+        let clock = chrono::DateTime::from_timestamp(self.seconds, 0)?.naive_utc();
+        let offset = match zone.offset_from_local_datetime(&clock).earliest() {
+            Some(offset) => offset.fix().local_minus_utc(),
+            None => offset_at(self.seconds - DAY, zone),
+        };
+        Self { offset: Some(offset), ..self }.local(unit)
+    }
+}
+
+#[inline]
+fn fraction_ticks(nanos: u32, unit: TimeUnit) -> u32 {
+    match unit {
+        TimeUnit::Second => 0,
+        TimeUnit::Millisecond => nanos / 1_000_000,
+        TimeUnit::Microsecond => nanos / 1_000,
+        TimeUnit::Nanosecond => nanos,
+    }
+}
+
+fn offset_at(seconds: i64, zone: Tz) -> i32 {
+    chrono::DateTime::from_timestamp(seconds, 0)
+        .map_or(0, |instant| zone.offset_from_utc_datetime(&instant.naive_utc()).fix().local_minus_utc())
+}
+
+/// `2026-03-01` or `2026-3-1`, in days since 1970.
+pub fn parse_date(mut text: &[u8]) -> Option<i32> {
+    take_date(&mut text).filter(|_| text.is_empty())
+}
+
+/// `10:00`, `10:00:05` or `10:00:05.25`, in seconds or milliseconds since midnight.
+pub fn parse_time(mut text: &[u8], unit: TimeUnit) -> Option<i32> {
+    let (seconds, nanos) = take_time(&mut text).filter(|_| text.is_empty())?;
+    DateTime { seconds: seconds.into(), nanos, offset: None }.local(unit)?.try_into().ok()
+}
+
+/// A date, which may be followed by a space or `T` and a time, and then by `Z` or an offset.
+#[inline]
+pub fn parse_timestamp(mut text: &[u8]) -> Option<DateTime> {
+    let midnight = i64::from(take_date(&mut text)?) * DAY;
+    let [separator, rest @ ..] = text else { return Some(DateTime { seconds: midnight, nanos: 0, offset: None }) };
+    text = matches!(separator, b' ' | b'T' | b't').then_some(rest)?;
+    let (seconds, nanos) = take_time(&mut text)?;
+    let offset = if text.is_empty() { None } else { Some(parse_offset(text)?) };
+    Some(DateTime { seconds: midnight + i64::from(seconds), nanos, offset })
+}
+
+fn parse_offset(text: &[u8]) -> Option<i32> {
+    let (sign, mut text) = match text.strip_prefix(b" ").unwrap_or(text) {
+        b"Z" | b"z" | b"UTC" => return Some(0),
+        [b'+', rest @ ..] => (1, rest),
+        [b'-', rest @ ..] => (-1, rest),
+        _ => return None,
+    };
+    let hours = take_part(&mut text)?;
+    let minutes = match text {
+        [] => 0,
+        [b':', tens, ones] | [tens, ones] => u32::from(digit(*tens)? * 10 + digit(*ones)?),
+        _ => return None,
+    };
+    (hours <= 18 && minutes < 60).then_some(sign * (hours * 3_600 + minutes * 60) as i32)
+}
+
+#[inline]
+fn take_date(text: &mut &[u8]) -> Option<i32> {
+    let (year, rest) = text.split_first_chunk::<4>()?;
+    let year = year.iter().try_fold(0, |sum, &byte| Some(sum * 10 + i32::from(digit(byte)?)))?;
+    *text = rest;
+    let (month, day) = (take_after(b'-', text)?, take_after(b'-', text)?);
+    Some(NaiveDate::from_ymd_opt(year, month, day)?.to_epoch_days())
+}
+
+/// Seconds since midnight, and nanoseconds.
+#[inline]
+fn take_time(text: &mut &[u8]) -> Option<(u32, u32)> {
+    const SCALES: [u32; 9] = [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
+    let (hour, minute) = (take_part(text)?, take_after(b':', text)?);
+    let (mut second, mut nanos) = (0, 0);
+    if text.starts_with(b":") {
+        second = take_after(b':', text)?;
+        if let Some(fraction) = text.strip_prefix(b".") {
+            let (digits, rest) = split_digits(fraction);
+            nanos = digits.iter().zip(SCALES).map(|(byte, scale)| u32::from(byte - b'0') * scale).sum();
+            *text = rest;
+        }
+    }
+    (hour < 24 && minute < 60 && second < 60).then_some((hour * 3_600 + minute * 60 + second, nanos))
+}
+
+#[inline]
+fn take_after(separator: u8, text: &mut &[u8]) -> Option<u32> {
+    *text = text.strip_prefix(&[separator])?;
+    take_part(text)
+}
+
+/// One or two digits.
+#[inline]
+fn take_part(text: &mut &[u8]) -> Option<u32> {
+    let (value, rest) = match *text {
+        [tens @ b'0'..=b'9', ones @ b'0'..=b'9', rest @ ..] => ((tens - b'0') * 10 + (ones - b'0'), rest),
+        [ones @ b'0'..=b'9', rest @ ..] => (ones - b'0', rest),
+        _ => return None,
+    };
+    *text = rest;
+    Some(value.into())
+}
+
+/// How the fraction of a second is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fraction {
+    /// With all the digits of its unit.
+    Full,
+    /// Without the zeros at its end, and not at all if it is zero.
+    Trimmed,
+}
+
+/// Appends `2026-03-01`.
+pub fn write_date(days: i64, out: &mut Vec<u8>) {
+    // The calendar repeats every 400 years, which brings any day into chrono's range.
+    const CYCLE: i64 = 146_097;
+    let date = NaiveDate::from_epoch_days(days.rem_euclid(CYCLE) as i32).unwrap_or_default();
+    match i64::from(date.year()) + days.div_euclid(CYCLE) * 400 {
+        year @ 0..=9999 => out.extend_from_slice([pair(year as u32 / 100), pair(year as u32 % 100)].as_flattened()),
+        year => write_integer(year, out),
+    }
+    let ([m1, m2], [d1, d2]) = (pair(date.month()), pair(date.day()));
+    out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
+}
+
+/// Appends the time of day of a time or timestamp: `10:00:05.250`.
+pub fn write_time(ticks: i64, unit: TimeUnit, fraction: Fraction, out: &mut Vec<u8>) {
+    let per_second = ticks_per_second(unit);
+    let seconds = ticks.div_euclid(per_second).rem_euclid(DAY) as u32;
+    let ([h1, h2], [m1, m2], [s1, s2]) = (pair(seconds / 3_600), pair(seconds / 60 % 60), pair(seconds % 60));
+    out.extend_from_slice(&[h1, h2, b':', m1, m2, b':', s1, s2]);
+    // The leading 1 keeps the fraction's leading zeros.
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(NANOS + ticks.rem_euclid(per_second) as u32);
+    let digits = &digits[digits.len() - usize::from(precision(unit))..];
+    let digits = if fraction == Fraction::Trimmed { digits.trim_end_matches('0') } else { digits };
+    if !digits.is_empty() {
+        out.push(b'.');
+        out.extend_from_slice(digits.as_bytes());
+    }
+}
+
+/// Appends a date, a separator and a time.
+pub fn write_timestamp(ticks: i64, unit: TimeUnit, separator: u8, fraction: Fraction, out: &mut Vec<u8>) {
+    write_date(ticks.div_euclid(ticks_per_second(unit) * DAY), out);
+    out.push(separator);
+    write_time(ticks, unit, fraction, out);
+}
+
+/// What the clocks of a zone read at an instant.
+pub(super) fn clock_in(zone: Tz, ticks: i64, unit: TimeUnit) -> i64 {
+    if zone == Tz::UTC {
+        return ticks;
+    }
+    let per_second = ticks_per_second(unit);
+    ticks.saturating_add(i64::from(offset_at(ticks.div_euclid(per_second), zone)) * per_second)
+}
+
+pub(super) fn pair(value: u32) -> [u8; 2] {
+    [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MILLIS: TimeUnit = TimeUnit::Millisecond;
+
+    fn respelt(text: &str, zone: Tz) -> Option<String> {
+        let mut out = Vec::new();
+        let ticks = parse_timestamp(text.as_bytes())?.instant(MILLIS, zone)?;
+        write_timestamp(ticks, MILLIS, b' ', Fraction::Full, &mut out);
+        String::from_utf8(out).ok()
+    }
+
+    #[test]
+    fn timestamps_take_every_common_spelling() {
+        for (text, expected) in [
+            ("2026-03-01T10:00:05", "2026-03-01 10:00:05.000"),
+            ("2026-3-1 9:00", "2026-03-01 09:00:00.000"),
+            ("2024-02-29", "2024-02-29 00:00:00.000"),
+            ("1969-12-31 23:59:59.9999999999999Z", "1969-12-31 23:59:59.999"),
+            ("2026-03-01T00:30:00.05+01:00", "2026-02-28 23:30:00.050"),
+            ("0001-01-01 00:00:00 -0530", "0001-01-01 05:30:00.000"),
+        ] {
+            assert_eq!(respelt(text, Tz::UTC).as_deref(), Some(expected));
+        }
+        for text in ["2026-02-29", "2026-03-01 24:00:00", "1700000000", "2026-03-01 10:00:00 CET", "2026-03-011", ""] {
+            assert_eq!(respelt(text, Tz::UTC), None, "{text}");
+        }
+        assert_eq!(parse_timestamp(b"9999-01-01").unwrap().local(TimeUnit::Nanosecond), None);
+        assert_eq!(parse_time(b"00:01:02.5", MILLIS), Some(62_500));
+    }
+
+    #[test]
+    fn daylight_saving_resolves_as_in_java() {
+        assert_eq!(respelt("2026-03-29 02:30:00", Tz::Europe__Berlin).unwrap(), "2026-03-29 01:30:00.000");
+        assert_eq!(respelt("2026-10-25 02:30:00", Tz::Europe__Berlin).unwrap(), "2026-10-25 00:30:00.000");
+    }
+}
