@@ -1,6 +1,6 @@
 //! State that has no key.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,11 +16,13 @@ pub struct Cell<T> {
     value: T,
     merge: fn(&mut T, T),
     snapshot: Option<Vec<u8>>,
+    /// The saved form of the initial value, and then of each earlier subtask's newest, with its key groups.
+    sources: Vec<(Range<usize>, Vec<u8>)>,
 }
 
 impl<T> Cell<T> {
     pub fn new(value: T, merge: fn(&mut T, T)) -> Self {
-        Self { value, merge, snapshot: None }
+        Self { value, merge, snapshot: None, sources: Vec::new() }
     }
 }
 
@@ -48,8 +50,17 @@ impl<T: Serialize + DeserializeOwned> Store for Cell<T> {
         true
     }
 
-    fn restore(&mut self, mut chunk: &[u8], _share: &Share) -> Result<()> {
-        (self.merge)(&mut self.value, record::load(&mut chunk)?);
+    fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()> {
+        if self.sources.is_empty() {
+            record::save(&self.value, &mut self.sources.push_mut((0..0, Vec::new())).1);
+        }
+        // A log of incremental snapshots holds outdated values too, which must not be merged in.
+        self.sources.retain(|(groups, _)| groups.is_empty() || *groups != share.owned);
+        self.sources.push((share.owned.clone(), chunk.to_vec()));
+        self.value = record::load(&mut &self.sources[0].1[..])?;
+        for (_, saved) in &self.sources[1..] {
+            (self.merge)(&mut self.value, record::load(&mut &saved[..])?);
+        }
         Ok(())
     }
 

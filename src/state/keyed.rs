@@ -47,6 +47,29 @@ impl<V: Default + Serialize + DeserializeOwned> Slots for Vec<V> {
     }
 }
 
+/// Two sets of columns, side by side.
+impl<A: Slots, B: Slots> Slots for (A, B) {
+    fn grow(&mut self, slots: usize) {
+        self.0.grow(slots);
+        self.1.grow(slots);
+    }
+
+    fn reset(&mut self, slot: Slot) {
+        self.0.reset(slot);
+        self.1.reset(slot);
+    }
+
+    fn save(&self, slot: Slot, out: &mut Vec<u8>) {
+        self.0.save(slot, out);
+        self.1.save(slot, out);
+    }
+
+    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
+        self.0.load(slot, bytes)?;
+        self.1.load(slot, bytes)
+    }
+}
+
 /// The slot holds a key.
 const LIVE: u8 = 1;
 /// The entry was written since the last snapshot began.
