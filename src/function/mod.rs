@@ -1,1 +1,19 @@
 //! Flink's expressions and functions, on Arrow arrays.
+
+mod args;
+mod binding;
+mod calendar;
+mod cast;
+mod coerce;
+pub mod decimal;
+mod expr;
+mod nested;
+mod registry;
+mod scalar;
+mod scope;
+
+pub use binding::Env;
+pub use cast::{cast, try_cast};
+pub use coerce::{common_type, is_assignable};
+pub use expr::{Call, Expr};
+pub use registry::{call, names};

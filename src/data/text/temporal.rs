@@ -188,7 +188,7 @@ pub fn write_timestamp(ticks: i64, unit: TimeUnit, separator: u8, fraction: Frac
 }
 
 /// What the clocks of a zone read at an instant.
-pub(super) fn clock_in(zone: Tz, ticks: i64, unit: TimeUnit) -> i64 {
+pub fn clock_in(zone: Tz, ticks: i64, unit: TimeUnit) -> i64 {
     if zone == Tz::UTC {
         return ticks;
     }

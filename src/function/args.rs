@@ -1,0 +1,188 @@
+//! The evaluated arguments of a call, and the loops that turn them into its result.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, BooleanArray, Datum, NullBufferBuilder, PrimitiveArray,
+    StringArray, UInt32Array,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Int64Type};
+
+use crate::error::{Error, Result, error};
+
+/// An argument holds a value for each row, or one for them all.
+///
+/// The loops give NULL wherever an argument is NULL, and skip those rows.
+pub struct Args<'a> {
+    pub arrays: &'a [ArrayRef],
+    pub rows: usize,
+    /// The type of the result.
+    pub data_type: &'a DataType,
+    nulls: Option<NullBuffer>,
+}
+
+impl<'a> Args<'a> {
+    pub fn new(arrays: &'a [ArrayRef], rows: usize, data_type: &'a DataType) -> Self {
+        let nulls = arrays.iter().fold(None, |all, array| match array.logical_nulls() {
+            Some(nulls) if nulls.null_count() == nulls.len() => Some(NullBuffer::new_null(rows)),
+            Some(nulls) if nulls.null_count() > 0 => NullBuffer::union(all.as_ref(), Some(&nulls)),
+            _ => all,
+        });
+        Self { arrays, rows, data_type, nulls }
+    }
+
+    /// The same arguments, of which only the first few make the result NULL.
+    pub fn strict_in(&self, count: usize) -> Self {
+        Self { arrays: self.arrays, ..Self::new(&self.arrays[..count], self.rows, self.data_type) }
+    }
+
+    /// Where an argument holds a row's value.
+    pub fn position(&self, index: usize) -> impl Fn(usize) -> usize + Copy + use<> {
+        let mask = if self.arrays[index].len() == 1 { 0 } else { usize::MAX };
+        move |row| row & mask
+    }
+
+    pub fn is_null(&self, index: usize) -> impl Fn(usize) -> bool + use<> {
+        let (nulls, at) = (self.arrays[index].logical_nulls(), self.position(index));
+        move |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(at(row)))
+    }
+
+    pub fn values<T: ArrowPrimitiveType>(&self, index: usize) -> impl Fn(usize) -> T::Native + Copy + use<'a, T> {
+        let (values, at): (&[T::Native], _) = (self.arrays[index].as_primitive::<T>().values(), self.position(index));
+        move |row| values[at(row)]
+    }
+
+    pub fn int(&self, index: usize) -> impl Fn(usize) -> i64 + Copy + use<'a> {
+        self.values::<Int64Type>(index)
+    }
+
+    /// An integer argument that may be left out.
+    pub fn int_or(&self, index: usize, default: i64) -> impl Fn(usize) -> i64 + Copy + use<'a> {
+        let given = (index < self.arrays.len()).then(|| self.int(index));
+        move |row| given.map_or(default, |value| value(row))
+    }
+
+    pub fn text(&self, index: usize) -> impl Fn(usize) -> &'a str + Copy + use<'a> {
+        let (values, at) = (self.arrays[index].as_string::<i32>(), self.position(index));
+        move |row| values.value(at(row))
+    }
+
+    /// A string argument that may be left out.
+    pub fn text_or(&self, index: usize, default: &'a str) -> impl Fn(usize) -> &'a str + Copy + use<'a> {
+        let given = (index < self.arrays.len()).then(|| self.text(index));
+        move |row| given.map_or(default, |value| value(row))
+    }
+
+    /// The bytes of a STRING or BYTES argument.
+    pub fn bytes(&self, index: usize) -> impl Fn(usize) -> &'a [u8] + Copy + use<'a> {
+        let (array, at) = (&self.arrays[index], self.position(index));
+        let (offsets, bytes) = match array.as_string_opt::<i32>() {
+            Some(strings) => (strings.value_offsets(), strings.value_data()),
+            None => (array.as_binary::<i32>().value_offsets(), array.as_binary::<i32>().value_data()),
+        };
+        move |row| &bytes[offsets[at(row)] as usize..offsets[at(row) + 1] as usize]
+    }
+
+    /// An argument for one of Arrow's kernels.
+    pub fn datum(&self, index: usize) -> impl Datum + use<'a> {
+        Operand(self.arrays[index].as_ref())
+    }
+
+    /// An argument with a value for each row.
+    pub fn column(&self, index: usize) -> Result<ArrayRef> {
+        broadcast(&self.arrays[index], self.rows)
+    }
+
+    #[inline]
+    pub fn is_skipped(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// A BOOLEAN result.
+    pub fn test(&self, mut test: impl FnMut(usize) -> bool) -> Result<ArrayRef> {
+        let values = BooleanBuffer::collect_bool(self.rows, |row| !self.is_skipped(row) && test(row));
+        Ok(Arc::new(BooleanArray::new(values, self.nulls.clone())))
+    }
+
+    /// A BOOLEAN result that may be NULL or fail.
+    pub fn try_test(&self, mut test: impl FnMut(usize) -> Result<Option<bool>>) -> Result<ArrayRef> {
+        let values = (0..self.rows).map(|row| if self.is_skipped(row) { Ok(None) } else { test(row) });
+        Ok(Arc::new(values.collect::<Result<BooleanArray>>()?))
+    }
+
+    /// A result of fixed width.
+    pub fn map<T: ArrowPrimitiveType>(&self, mut value: impl FnMut(usize) -> Option<T::Native>) -> Result<ArrayRef> {
+        self.try_map::<T>(|row| Ok(value(row)))
+    }
+
+    pub fn try_map<T: ArrowPrimitiveType>(
+        &self,
+        mut value: impl FnMut(usize) -> Result<Option<T::Native>>,
+    ) -> Result<ArrayRef> {
+        let mut values = vec![T::Native::default(); self.rows];
+        let mut nulls = NullBufferBuilder::new(self.rows);
+        for (row, slot) in values.iter_mut().enumerate() {
+            let value = if self.is_skipped(row) { None } else { value(row)? };
+            nulls.append(value.is_some());
+            *slot = value.unwrap_or_default();
+        }
+        Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(self.data_type.clone())))
+    }
+
+    /// A STRING result that is part of an argument.
+    pub fn slice<'s>(&self, mut part: impl FnMut(usize) -> Option<&'s str>) -> Result<ArrayRef> {
+        self.write(|row, out| part(row).map(|part| out.extend_from_slice(part.as_bytes())).is_some())
+    }
+
+    /// A STRING or BYTES result. The closure appends a row's value, and says whether it has one.
+    pub fn write(&self, mut write: impl FnMut(usize, &mut Vec<u8>) -> bool) -> Result<ArrayRef> {
+        self.try_write(|row, out| Ok(write(row, out)))
+    }
+
+    pub fn try_write(&self, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool>) -> Result<ArrayRef> {
+        let mut bytes = Vec::with_capacity(self.rows * 16);
+        let mut offsets = Vec::with_capacity(self.rows + 1);
+        let mut nulls = NullBufferBuilder::new(self.rows);
+        offsets.push(0);
+        for row in 0..self.rows {
+            let start = bytes.len();
+            let present = !self.is_skipped(row) && write(row, &mut bytes)?;
+            if !present {
+                bytes.truncate(start);
+            }
+            nulls.append(present);
+            offsets.push(i32::try_from(bytes.len()).map_err(|_| too_long())?);
+        }
+        self.finish_bytes(offsets, bytes, nulls.finish())
+    }
+
+    fn finish_bytes(&self, offsets: Vec<i32>, bytes: Vec<u8>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+        let offsets = OffsetBuffer::new(offsets.into());
+        Ok(match self.data_type {
+            DataType::Binary => Arc::new(BinaryArray::try_new(offsets, bytes.into(), nulls)?),
+            _ => Arc::new(StringArray::try_new(offsets, bytes.into(), nulls)?),
+        })
+    }
+}
+
+pub fn too_long() -> Error {
+    error!(Data, "the results for one batch take over 2 GiB")
+}
+
+struct Operand<'a>(&'a dyn Array);
+
+impl Datum for Operand<'_> {
+    fn get(&self) -> (&dyn Array, bool) {
+        (self.0, self.0.len() == 1)
+    }
+}
+
+/// Repeats a value that stands for all rows.
+pub fn broadcast(values: &ArrayRef, rows: usize) -> Result<ArrayRef> {
+    if values.len() == rows {
+        return Ok(Arc::clone(values));
+    }
+    Ok(take(values, &UInt32Array::from(vec![0; rows]), None)?)
+}

@@ -1,0 +1,56 @@
+//! The insides of ROW, ARRAY and MAP columns.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::nullif;
+use arrow::datatypes::DataType;
+
+use crate::error::{Result, bail};
+
+/// A field's values, with NULL wherever its row is NULL.
+pub fn masked(field: &ArrayRef, row_nulls: Option<&NullBuffer>) -> Result<ArrayRef> {
+    let is_covered = |nulls: &NullBuffer| field.nulls().is_some_and(|own| own.contains(nulls));
+    match row_nulls {
+        Some(nulls) if nulls.null_count() > 0 && !field.data_type().is_null() && !is_covered(nulls) => {
+            Ok(nullif(field, &BooleanArray::from(!nulls.inner()))?)
+        }
+        _ => Ok(Arc::clone(field)),
+    }
+}
+
+/// The offsets and elements of arrays, or the offsets and entries of maps, with no element left over.
+pub fn parts(collections: &dyn Array) -> (OffsetBuffer<i32>, ArrayRef) {
+    let (offsets, elements): (_, &dyn Array) = match collections.as_map_opt() {
+        Some(maps) => (maps.offsets(), maps.entries()),
+        None => (collections.as_list::<i32>().offsets(), collections.as_list::<i32>().values()),
+    };
+    let (start, end) = (offsets[0], offsets[collections.len()]);
+    let rebased = OffsetBuffer::new(offsets.iter().map(|offset| offset - start).collect());
+    (rebased, elements.slice(start as usize, (end - start) as usize))
+}
+
+/// Arrays or maps from their parts.
+pub fn assemble(
+    data_type: &DataType,
+    offsets: OffsetBuffer<i32>,
+    elements: ArrayRef,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    Ok(match data_type {
+        DataType::List(element) => Arc::new(ListArray::try_new(Arc::clone(element), offsets, elements, nulls)?),
+        DataType::Map(entry, _) => {
+            Arc::new(MapArray::try_new(Arc::clone(entry), offsets, elements.as_struct().clone(), nulls, false)?)
+        }
+        other => bail!(Internal, "{other} is not a collection"),
+    })
+}
+
+/// The type of an array's elements or of a map's entries. For other types it is NULL's.
+pub fn element_type(collection: &DataType) -> DataType {
+    match collection {
+        DataType::List(element) | DataType::Map(element, _) => element.data_type().clone(),
+        _ => DataType::Null,
+    }
+}

@@ -1,0 +1,39 @@
+//! Finds scalar functions by name.
+
+use super::binding::{Env, Function};
+use super::expr::Expr;
+use super::scalar::FAMILIES;
+use crate::error::{Result, bail, suggestion};
+
+/// Flink's functions that weir lacks, with the reason. A name that ends in `*` stands for all that start so.
+const LEFT_OUT: &[(&[&str], &str)] = &[
+    (&["PARSE_JSON", "TRY_PARSE_JSON"], "there is no VARIANT type"),
+    (&["BITMAP_*"], "there is no BITMAP type"),
+    (&["OBJECT_OF", "OBJECT_UPDATE"], "there are no structured types"),
+    (&["SOURCE_WATERMARK"], "no connector makes watermarks of its own"),
+];
+
+fn functions() -> impl Iterator<Item = &'static Function> {
+    FAMILIES.iter().flat_map(|(_, parts)| parts.iter().copied().flatten())
+}
+
+/// The names of all scalar functions and operators.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    functions().map(|function| function.name)
+}
+
+/// A call of the function with this name, which is in upper case.
+///
+/// Arguments are cast as the function needs them, and a call on constants becomes a constant.
+pub fn call(name: &str, args: Vec<Expr>, env: &Env) -> Result<Expr> {
+    if let Some(function) = functions().find(|function| function.name == name) {
+        return function.bind(args, env);
+    }
+    let is_meant =
+        |left_out: &&str| left_out.strip_suffix('*').map_or(*left_out == name, |start| name.starts_with(start));
+    if let Some((_, reason)) = LEFT_OUT.iter().find(|(names, _)| names.iter().any(is_meant)) {
+        bail!(Unsupported, "the function {name} is not supported, as {reason}");
+    }
+    let plain_names = names().filter(|name| name.starts_with(char::is_alphabetic) && !name.contains(' '));
+    bail!(Invalid, "there is no function '{name}'{}", suggestion(name, plain_names))
+}
