@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::time::Duration;
 
+use regex::Regex;
+
 use crate::error::{Error, Result, bail, error, suggestion};
 
 /// Remembers which keys were asked for. [`Options::finish`] refuses all others.
@@ -69,6 +71,11 @@ impl Options {
             (&["t", "tb", "tebibytes"], 1 << 40),
         ];
         self.parsed(key, "a size such as '128 MB'", |text| with_unit(text, UNITS))
+    }
+
+    /// A regular expression that must match the whole of a text.
+    pub fn whole_pattern(&self, key: &str) -> Result<Option<Regex>> {
+        self.parsed(key, "a regular expression", |text| Regex::new(&format!("^(?:{text})$")).ok())
     }
 
     /// One of a few names, in any case.

@@ -1,5 +1,80 @@
 //! Bytes to batches and back.
 
+mod changelog;
+mod column;
+mod csv;
+mod json;
+mod raw;
+#[cfg(test)]
+pub mod testing;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use self::column::TimeRules;
+use crate::data::Batch;
+use crate::error::{Result, bail, suggestion};
+use crate::options::Options;
+
+/// A format with its options, for one table's columns.
+pub trait Format: Send + Sync {
+    /// Whether its records can hold retractions.
+    fn is_updating(&self) -> bool {
+        false
+    }
+
+    /// What can be read from a record besides its columns.
+    fn metadata(&self) -> Vec<(&'static str, DataType)> {
+        Vec::new()
+    }
+
+    /// Makes batches of these columns, which are pruned from the table's, and then these metadata.
+    fn decoder(&self, columns: &SchemaRef, metadata: &[String]) -> Result<Box<dyn Decoder>>;
+
+    /// Takes batches of all the table's columns.
+    fn encoder(&self) -> Result<Box<dyn Encoder>>;
+}
+
+/// Gathers rows from messages, or from one file.
+///
+/// A record that fails adds nothing. Its error names the column and the value, and the connector adds the place.
+pub trait Decoder {
+    /// Adds the rows of one message, which may be none or several.
+    fn decode(&mut self, message: &[u8]) -> Result<()>;
+
+    /// Takes one record, or something that stands between two, from the start of `text`, which is not empty.
+    /// Returns its length, or 0 if it may go on beyond `text`, which cannot be when that reaches the file's end.
+    fn decode_next(&mut self, text: &[u8], reaches_end: bool, file: &mut FileState) -> Result<usize>;
+
+    /// Checks that the file can end here.
+    fn end_file(&mut self, _file: &FileState) -> Result<()> {
+        Ok(())
+    }
+
+    /// The number of rows gathered.
+    fn rows(&self) -> usize;
+
+    /// Hands over the rows gathered.
+    fn finish(&mut self) -> Result<Batch>;
+
+    /// What it has passed over since it was made.
+    fn ignored(&self) -> Ignored;
+}
+
+/// What a decoder has learnt from the earlier part of a file. It is saved with the position in that file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FileState {
+    /// A top-level JSON array is open.
+    in_array: bool,
+    skipped_lines: u64,
+    opening: csv::Opening,
+    header: Option<Vec<String>>,
+}
+
 /// Bad input that `ignore-parse-errors` has passed over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ignored {
@@ -7,4 +82,120 @@ pub struct Ignored {
     pub records: u64,
     /// Fields that did not convert, and became NULL.
     pub fields: u64,
+}
+
+impl std::ops::Add for Ignored {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { records: self.records + other.records, fields: self.fields + other.fields }
+    }
+}
+
+/// Makes one record of each row.
+pub trait Encoder {
+    /// Replaces the records in `out` with those of the batch.
+    fn encode(&mut self, batch: &Batch, out: &mut Encoded) -> Result<()>;
+
+    /// What a file must start with if this is its first record.
+    fn file_header(&self, _first_record: &[u8]) -> Vec<u8> {
+        Vec::new()
+    }
+}
+
+/// The records of a batch, in a buffer that is used again. Each is followed by a line break, for files.
+#[derive(Debug, Default)]
+pub struct Encoded {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    /// The rows that have no record, in order.
+    absent: Vec<usize>,
+}
+
+impl Encoded {
+    /// A row's record. The `raw` format has none for NULL.
+    pub fn get(&self, row: usize) -> Option<&[u8]> {
+        let line = self.lines(row..row + 1);
+        self.absent.binary_search(&row).is_err().then(|| &line[..line.len() - 1])
+    }
+
+    /// The records of some rows, a line each.
+    pub fn lines(&self, rows: Range<usize>) -> &[u8] {
+        let start = |row: usize| row.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.bytes[start(rows.start)..start(rows.end)]
+    }
+
+    fn fill(&mut self, rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+        self.bytes.clear();
+        self.ends.clear();
+        self.absent.clear();
+        for row in 0..rows {
+            write(row, &mut self.bytes)?;
+            self.bytes.push(b'\n');
+            self.ends.push(self.bytes.len());
+        }
+        Ok(())
+    }
+}
+
+/// What a format is made from.
+struct Spec<'a> {
+    /// What its options start with, such as `value.json.`.
+    prefix: String,
+    options: &'a Options,
+    columns: &'a SchemaRef,
+    zone: Tz,
+}
+
+impl Spec<'_> {
+    fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.options.flag(&self.key(name))?.unwrap_or(default))
+    }
+
+    fn time_rules(&self) -> Result<TimeRules> {
+        use TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
+        let option = self.key("timestamp-unit");
+        let units = [("s", Second), ("ms", Millisecond), ("us", Microsecond), ("ns", Nanosecond)];
+        Ok(TimeRules { zone: self.zone, number_unit: self.options.choice(&option, &units)?, option: option.into() })
+    }
+}
+
+type Factory = fn(&Spec<'_>) -> Result<Arc<dyn Format>>;
+
+const FORMATS: &[(&str, Factory)] = &[
+    ("canal-json", changelog::canal),
+    ("csv", csv::create),
+    ("debezium-json", changelog::debezium),
+    ("json", json::create),
+    ("maxwell-json", changelog::maxwell),
+    ("raw", raw::create),
+];
+
+/// The format of this name, whose options are `{prefix}{name}.*`. `zone` is the session's.
+pub fn create(name: &str, prefix: &str, options: &Options, columns: &SchemaRef, zone: Tz) -> Result<Arc<dyn Format>> {
+    let Some((name, factory)) = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+        let names: Vec<_> = FORMATS.iter().map(|(name, _)| *name).collect();
+        let hint = suggestion(name, &names);
+        bail!(Unsupported, "format '{name}' is not supported; there are '{}'{hint}", names.join("', '"))
+    };
+    factory(&Spec { prefix: format!("{prefix}{name}."), options, columns, zone })
+}
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The length of the first line with its line break, or 0 if it may go on.
+fn line_length(text: &[u8], reaches_end: bool) -> usize {
+    memchr::memchr(b'\n', text).map_or(if reaches_end { text.len() } else { 0 }, |at| at + 1)
+}
+
+/// The start of some input, as messages show it.
+fn excerpt(text: &[u8]) -> String {
+    const SHOWN: usize = 80;
+    let start = String::from_utf8_lossy(&text[..text.len().min(SHOWN)]);
+    let printable: String = start.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+    printable + if text.len() > SHOWN { "…" } else { "" }
 }

@@ -1,0 +1,380 @@
+//! Flat buffers that decoders fill, and that become Arrow arrays.
+//!
+//! A value is set at its row. Rows that are passed over are NULL and cost nothing until the next value
+//! comes, so a missing key or a NULL ROW needs no work. Setting a row again replaces its value.
+
+use std::mem;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, BooleanBufferBuilder, Decimal128Array, Int64Array,
+    ListArray, MapArray, PrimitiveArray, StringArray, StructArray,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{
+    DataType, Date32Type, Fields, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Time32MillisecondType,
+    Time32SecondType, TimeUnit,
+};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use chrono_tz::Tz;
+
+use crate::data::text::{parse_boolean, parse_date, parse_decimal, parse_float, parse_integer, parse_time};
+use crate::data::time::ticks_per_second;
+use crate::data::{text, time, types};
+use crate::error::{Result, bail};
+
+/// How to read timestamps that do not say everything.
+#[derive(Clone, Debug)]
+pub struct TimeRules {
+    /// The zone of a TIMESTAMP_LTZ that has no offset.
+    pub zone: Tz,
+    /// The unit of a bare number, and the option that gives it.
+    pub number_unit: Option<TimeUnit>,
+    pub option: Arc<str>,
+}
+
+pub struct Column {
+    data_type: DataType,
+    rules: TimeRules,
+    len: usize,
+    /// Reaches to the last NULL. The rows after it are all valid.
+    validity: BooleanBufferBuilder,
+    values: Values,
+}
+
+#[repr(u8)]
+enum Values {
+    /// Any type that fits in 64 bits. Floats are held as the bits of an `f64`.
+    Words(Word, Vec<i64>),
+    Decimals {
+        precision: u8,
+        scale: i8,
+        values: Vec<i128>,
+    },
+    Bytes {
+        is_text: bool,
+        offsets: Vec<i32>,
+        bytes: Vec<u8>,
+    },
+    Row(Vec<Column>),
+    /// An array's one child holds its elements, and a map's two hold its keys and values.
+    Repeated {
+        offsets: Vec<i32>,
+        children: Vec<Column>,
+    },
+}
+
+#[derive(Clone, Copy)]
+enum Word {
+    Integer { max: i64 },
+    Boolean,
+    Float,
+    Double,
+    Date,
+    Time(TimeUnit),
+    Timestamp { unit: TimeUnit, is_instant: bool },
+}
+
+impl Column {
+    pub fn new(data_type: &DataType, rules: &TimeRules) -> Result<Self> {
+        let words = |word| Values::Words(word, Vec::new());
+        let bytes = |is_text| Values::Bytes { is_text, offsets: vec![0], bytes: Vec::new() };
+        let repeated = |children| Values::Repeated { offsets: vec![0], children };
+        let values = match *data_type {
+            DataType::Boolean => words(Word::Boolean),
+            DataType::Int8 => words(Word::Integer { max: i8::MAX.into() }),
+            DataType::Int16 => words(Word::Integer { max: i16::MAX.into() }),
+            DataType::Int32 => words(Word::Integer { max: i32::MAX.into() }),
+            DataType::Int64 => words(Word::Integer { max: i64::MAX }),
+            DataType::Float32 => words(Word::Float),
+            DataType::Float64 => words(Word::Double),
+            DataType::Date32 => words(Word::Date),
+            DataType::Time32(unit) => words(Word::Time(unit)),
+            DataType::Timestamp(unit, ref zone) => words(Word::Timestamp { unit, is_instant: zone.is_some() }),
+            DataType::Decimal128(precision, scale) => Values::Decimals { precision, scale, values: Vec::new() },
+            DataType::Utf8 => bytes(true),
+            DataType::Binary => bytes(false),
+            DataType::Struct(ref fields) => Values::Row(Self::for_fields(fields, rules)?),
+            DataType::List(ref element) => repeated(vec![Self::new(element.data_type(), rules)?]),
+            _ => match types::map_parts(data_type) {
+                Some((key, value)) => repeated(vec![Self::new(key, rules)?, Self::new(value, rules)?]),
+                None => bail!(Unsupported, "a format cannot hold {}", types::name(data_type)),
+            },
+        };
+        let validity = BooleanBufferBuilder::new(0);
+        Ok(Self { data_type: data_type.clone(), rules: rules.clone(), len: 0, validity, values })
+    }
+
+    pub fn for_fields(fields: &Fields, rules: &TimeRules) -> Result<Vec<Self>> {
+        fields.iter().map(|field| Self::new(field.data_type(), rules)).collect()
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    #[inline]
+    pub fn is_integer(&self) -> bool {
+        matches!(self.values, Values::Words(Word::Integer { .. }, _))
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self.values, Values::Bytes { is_text: true, .. })
+    }
+
+    /// Sets a row of an integer column, unless the value is out of its range.
+    #[inline]
+    pub fn set_integer(&mut self, row: usize, value: i64) -> bool {
+        self.seek(row);
+        match &mut self.values {
+            Values::Words(Word::Integer { max }, values) if (!*max..=*max).contains(&value) => values.push(value),
+            _ => return false,
+        }
+        self.len += 1;
+        true
+    }
+
+    /// Sets a row to the value that some UTF-8 text spells. If it spells none, the row is NULL.
+    #[inline]
+    pub fn set_text(&mut self, row: usize, text: &[u8]) -> bool {
+        self.seek(row);
+        let converted = match &mut self.values {
+            Values::Bytes { is_text: true, offsets, bytes } => {
+                bytes.extend_from_slice(text);
+                offsets.push(bytes.len() as i32);
+                true
+            }
+            other => other.push_parsed(text.trim_ascii(), &self.rules).is_some(),
+        };
+        self.len += usize::from(converted);
+        converted
+    }
+
+    /// Sets a ROW, and returns its fields.
+    #[inline]
+    pub fn set_row(&mut self, row: usize) -> &mut [Self] {
+        self.seek(row);
+        self.len += 1;
+        self.values.children()
+    }
+
+    /// Returns an array's or map's children, and the row in them where this row's entries begin.
+    pub fn begin_entries(&mut self, row: usize) -> (&mut [Self], usize) {
+        self.seek(row);
+        let start = if let Values::Repeated { offsets, .. } = &self.values { offsets[row] as usize } else { row };
+        (self.values.children(), start)
+    }
+
+    /// Sets the row that was begun, whose entries end at this row of the children.
+    pub fn end_entries(&mut self, end: usize) {
+        if let Values::Repeated { offsets, .. } = &mut self.values {
+            offsets.push(end as i32);
+            self.len += 1;
+        }
+    }
+
+    #[inline]
+    pub fn set_null(&mut self, row: usize) {
+        if self.len > row {
+            self.truncate(row);
+        }
+    }
+
+    /// Forgets everything from this row on, half-read values too.
+    pub fn truncate(&mut self, rows: usize) {
+        self.len = self.len.min(rows);
+        self.validity.truncate(self.len);
+        let mut child_rows = self.len;
+        match &mut self.values {
+            Values::Words(_, values) => values.truncate(rows),
+            Values::Decimals { values, .. } => values.truncate(rows),
+            Values::Bytes { offsets, bytes, .. } => {
+                offsets.truncate(rows + 1);
+                bytes.truncate(offsets[self.len] as usize);
+            }
+            Values::Row(_) => {}
+            Values::Repeated { offsets, .. } => {
+                offsets.truncate(rows + 1);
+                child_rows = offsets[self.len] as usize;
+            }
+        }
+        self.values.children().iter_mut().for_each(|child| child.truncate(child_rows));
+    }
+
+    #[inline]
+    fn seek(&mut self, row: usize) {
+        if self.len != row {
+            self.resize(row);
+        }
+    }
+
+    #[inline(never)]
+    fn resize(&mut self, rows: usize) {
+        if rows < self.len {
+            return self.truncate(rows);
+        }
+        self.validity.append_n(self.len - self.validity.len(), true);
+        self.validity.append_n(rows - self.len, false);
+        match &mut self.values {
+            Values::Words(_, values) => values.resize(rows, 0),
+            Values::Decimals { values, .. } => values.resize(rows, 0),
+            Values::Bytes { offsets, .. } | Values::Repeated { offsets, .. } => {
+                offsets.resize(rows + 1, offsets[self.len]);
+            }
+            Values::Row(_) => {}
+        }
+        self.len = rows;
+    }
+
+    /// Says that a value, which is `text` shown as `shown`, is not of this column's type.
+    pub fn mismatch(&self, shown: &str, text: &[u8]) -> String {
+        let is_number = |text: &[u8]| parse_float::<f64>(text.trim_ascii()).is_some();
+        let hint = match self.values {
+            Values::Words(Word::Timestamp { .. }, _) if is_number(text) && self.rules.number_unit.is_none() => {
+                format!("; a number needs its unit: set '{}' to 's', 'ms', 'us' or 'ns'", self.rules.option)
+            }
+            Values::Words(Word::Timestamp { .. }, _) => ", such as 2026-03-01 10:00:00".into(),
+            Values::Words(Word::Date, _) => ", such as 2026-03-01".into(),
+            Values::Bytes { is_text: false, .. } => " in Base64".into(),
+            _ if self.data_type.is_numeric() && text.contains(&b',') => {
+                "; a number cannot have a decimal comma or separators between its digits".into()
+            }
+            _ if self.data_type.is_numeric() && is_number(text) => "; the type cannot hold that number".into(),
+            _ => String::new(),
+        };
+        format!("{shown} is not a valid {}{hint}", types::name(&self.data_type))
+    }
+
+    pub fn finish_all(columns: &mut [Self], rows: usize) -> Result<Vec<ArrayRef>> {
+        columns.iter_mut().map(|column| column.finish(rows)).collect()
+    }
+
+    /// Hands over this many rows, and starts again at row 0.
+    pub fn finish(&mut self, rows: usize) -> Result<ArrayRef> {
+        self.seek(rows);
+        self.len = 0;
+        let nulls = (!self.validity.is_empty()).then(|| {
+            self.validity.append_n(rows - self.validity.len(), true);
+            NullBuffer::new(self.validity.finish())
+        });
+        Ok(match (&mut self.values, &self.data_type) {
+            (Values::Words(_, values), data_type) => {
+                from_words(Int64Array::new(renew(values).into(), nulls), data_type)?
+            }
+            (Values::Decimals { values, .. }, data_type) => {
+                Arc::new(Decimal128Array::new(renew(values).into(), nulls).with_data_type(data_type.clone()))
+            }
+            (Values::Bytes { is_text: true, offsets, bytes }, _) => {
+                Arc::new(StringArray::try_new(renew_offsets(offsets), renew(bytes).into(), nulls)?)
+            }
+            (Values::Bytes { offsets, bytes, .. }, _) => {
+                Arc::new(BinaryArray::try_new(renew_offsets(offsets), renew(bytes).into(), nulls)?)
+            }
+            (Values::Row(children), DataType::Struct(fields)) => {
+                let children = Self::finish_all(children, rows)?;
+                Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, rows)?)
+            }
+            (Values::Repeated { offsets, children }, DataType::List(element)) => {
+                let elements = children[0].finish(offsets[rows] as usize)?;
+                Arc::new(ListArray::try_new(Arc::clone(element), renew_offsets(offsets), elements, nulls)?)
+            }
+            (Values::Repeated { offsets, children }, DataType::Map(entry, _))
+                if let DataType::Struct(parts) = entry.data_type() =>
+            {
+                let children = Self::finish_all(children, offsets[rows] as usize)?;
+                let entries = StructArray::try_new(parts.clone(), children, None)?;
+                Arc::new(MapArray::try_new(Arc::clone(entry), renew_offsets(offsets), entries, nulls, false)?)
+            }
+            (_, other) => bail!(Internal, "the buffers of a column do not fit {other}"),
+        })
+    }
+}
+
+impl Values {
+    #[inline]
+    fn children(&mut self) -> &mut [Column] {
+        match self {
+            Self::Row(children) | Self::Repeated { children, .. } => children,
+            _ => &mut [],
+        }
+    }
+
+    fn push_parsed(&mut self, text: &[u8], rules: &TimeRules) -> Option<()> {
+        match self {
+            Self::Words(word, values) => values.push(word.parse(text, rules)?),
+            Self::Decimals { precision, scale, values } => values.push(parse_decimal(text, *precision, *scale)?),
+            Self::Bytes { offsets, bytes, .. } => {
+                let start = bytes.len();
+                BASE64_STANDARD.decode_vec(text, bytes).inspect_err(|_| bytes.truncate(start)).ok()?;
+                offsets.push(bytes.len() as i32);
+            }
+            Self::Row(_) | Self::Repeated { .. } => return None,
+        }
+        Some(())
+    }
+}
+
+impl Word {
+    #[inline]
+    fn parse(self, text: &[u8], rules: &TimeRules) -> Option<i64> {
+        match self {
+            Self::Integer { max } => {
+                parse_integer(text).or_else(|| parse_whole_number(text)).filter(|value| (!max..=max).contains(value))
+            }
+            Self::Boolean => parse_boolean(text).map(i64::from),
+            Self::Float => parse_float::<f32>(text).map(|value| f64::from(value).to_bits() as i64),
+            Self::Double => parse_float::<f64>(text).map(|value| value.to_bits() as i64),
+            Self::Date => parse_date(text).map(i64::from),
+            Self::Time(unit) => parse_time(text, unit).map(i64::from),
+            Self::Timestamp { unit, is_instant } => match text::parse_timestamp(text) {
+                Some(written) if is_instant => written.instant(unit, rules.zone),
+                Some(written) => written.local(unit),
+                None => parse_epoch(text, rules.number_unit?, unit),
+            },
+        }
+    }
+}
+
+/// An integer in another spelling, such as `3.0` or `1e3`.
+#[cold]
+fn parse_whole_number(text: &[u8]) -> Option<i64> {
+    const ONE: i128 = 10_i128.pow(18);
+    let value = parse_decimal(text, 38, 18).filter(|value| value % ONE == 0)?;
+    (value / ONE).try_into().ok()
+}
+
+fn parse_epoch(text: &[u8], written: TimeUnit, wanted: TimeUnit) -> Option<i64> {
+    let nanos = parse_decimal(text, 38, 9 - types::precision(written) as i8)?;
+    nanos.div_euclid((1_000_000_000 / ticks_per_second(wanted)).into()).try_into().ok()
+}
+
+fn from_words(words: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
+    fn narrow<T: ArrowPrimitiveType>(words: &Int64Array, convert: impl Fn(i64) -> T::Native) -> ArrayRef {
+        let values: PrimitiveArray<T> = words.unary(convert);
+        Arc::new(values)
+    }
+    Ok(match data_type {
+        DataType::Boolean => Arc::new(BooleanArray::from_unary(&words, |word| word != 0)),
+        DataType::Int8 => narrow::<Int8Type>(&words, |word| word as i8),
+        DataType::Int16 => narrow::<Int16Type>(&words, |word| word as i16),
+        DataType::Int32 => narrow::<Int32Type>(&words, |word| word as i32),
+        DataType::Float32 => narrow::<Float32Type>(&words, |word| f64::from_bits(word as u64) as f32),
+        DataType::Float64 => narrow::<Float64Type>(&words, |word| f64::from_bits(word as u64)),
+        DataType::Date32 => narrow::<Date32Type>(&words, |word| word as i32),
+        DataType::Time32(TimeUnit::Second) => narrow::<Time32SecondType>(&words, |word| word as i32),
+        DataType::Time32(_) => narrow::<Time32MillisecondType>(&words, |word| word as i32),
+        _ => time::from_ticks(words, data_type)?,
+    })
+}
+
+/// Takes a buffer, and leaves one that a similar batch will not outgrow.
+fn renew<T>(buffer: &mut Vec<T>) -> Vec<T> {
+    mem::replace(buffer, Vec::with_capacity(buffer.len() + buffer.len() / 8))
+}
+
+fn renew_offsets(offsets: &mut Vec<i32>) -> OffsetBuffer<i32> {
+    let taken = renew(offsets);
+    offsets.push(0);
+    OffsetBuffer::new(taken.into())
+}

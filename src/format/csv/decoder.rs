@@ -1,0 +1,336 @@
+//! Reads CSV records into columns, and finds out what a file's first rows are.
+
+use arrow::datatypes::{DataType, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use super::record::{Broken, Record};
+use super::{Csv, find_name};
+use crate::data::Batch;
+use crate::error::{Error, Result, bail, error};
+use crate::format::column::Column;
+use crate::format::{BYTE_ORDER_MARK, Decoder, FileState, Ignored, excerpt, line_length};
+
+/// How much of a file's beginning has been seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Opening {
+    #[default]
+    NoRows,
+    /// No row so far has had more than one value, as is true of titles.
+    SparseRows,
+    Over,
+}
+
+/// Where a record holds a column that is read.
+struct Place {
+    field: usize,
+    /// For each element of a ROW, which of the fields that are read it is.
+    row_fields: Vec<Option<usize>>,
+}
+
+pub struct CsvDecoder {
+    csv: Csv,
+    schema: SchemaRef,
+    columns: Vec<Column>,
+    places: Vec<Place>,
+    /// The number of fields in a record.
+    width: usize,
+    follows_header: bool,
+    record: Record,
+    rows: usize,
+    ignored: Ignored,
+}
+
+impl CsvDecoder {
+    pub(super) fn new(csv: Csv, schema: &SchemaRef) -> Result<Self> {
+        let places = schema.fields().iter().map(|read| {
+            let field = csv.columns.index_of(read.name())?;
+            let row_fields = match (csv.columns.field(field).data_type(), read.data_type()) {
+                (DataType::Struct(declared), DataType::Struct(read)) => {
+                    declared.iter().map(|field| Some(read.find(field.name())?.0)).collect()
+                }
+                _ => Vec::new(),
+            };
+            Ok(Place { field, row_fields })
+        });
+        Ok(Self {
+            places: places.collect::<Result<_>>()?,
+            columns: Column::for_fields(schema.fields(), &csv.rules)?,
+            schema: schema.clone(),
+            width: csv.columns.fields().len(),
+            follows_header: false,
+            record: Record::default(),
+            rows: 0,
+            ignored: Ignored::default(),
+            csv,
+        })
+    }
+
+    /// Like [`Decoder::decode_next`]. A message has no `file`.
+    fn next(&mut self, text: &[u8], reaches_end: bool, file: Option<&mut FileState>) -> Result<usize> {
+        match text {
+            [b'\n' | b'\r', ..] => return Ok(1),
+            [b'#', ..] if self.csv.syntax.comments => return Ok(line_length(text, reaches_end)),
+            [0xEF, 0xBB, 0xBF, ..] => return Ok(BYTE_ORDER_MARK.len()),
+            _ => {}
+        }
+        let length = match self.record.split(text, reaches_end, &self.csv.syntax) {
+            Ok(length) => length,
+            Err(Broken::Incomplete) => return Ok(0),
+            Err(Broken::Malformed(problem)) => {
+                let length = line_length(text, reaches_end);
+                if length > 0 {
+                    let (line, hint) = (excerpt(text[..length].trim_ascii()), self.delimiter_hint(&text[..length]));
+                    self.pass_over(error!(Data, "{problem}: {line}{hint}"))?;
+                }
+                return Ok(length);
+            }
+        };
+        let text = &text[..length];
+        if self.width > 1 && self.record.len() == 1 && text.trim_ascii().is_empty() {
+            return Ok(length);
+        }
+        let mut is_first = false;
+        if let Some(file) = file.filter(|file| file.opening != Opening::Over) {
+            is_first = file.opening == Opening::NoRows;
+            if self.take_header(text, file)? {
+                return Ok(length);
+            }
+        }
+        if let Err(error) = self.add_row(text, is_first) {
+            self.truncate(self.rows);
+            self.pass_over(error)?;
+        }
+        Ok(length)
+    }
+
+    /// Whether one of a file's first records is its header. A doubtful one is an error, whatever is to be ignored.
+    fn take_header(&mut self, text: &[u8], file: &mut FileState) -> Result<bool> {
+        let (csv, titles) = (&self.csv, self.record.strings(text));
+        let (named, prefix) = (csv.names_in(&self.record, text), &csv.prefix);
+        let is_first = file.opening == Opening::NoRows;
+        let is_sparse = self.width > 1 && titles.iter().filter(|title| !title.is_empty()).count() <= 1;
+        file.opening = if is_sparse && csv.header.is_none() { Opening::SparseRows } else { Opening::Over };
+        match csv.header {
+            Some(false) => Ok(false),
+            _ if named == self.width && is_first => {
+                file.header = Some(titles);
+                Ok(true)
+            }
+            Some(true) => Ok(true),
+            None if named == self.width => {
+                bail!(Data, "this header follows a title; set '{prefix}skip-lines' to the number of lines above it")
+            }
+            None if is_first && csv.is_most(named) => {
+                let names = csv.columns.fields().iter().map(|field| field.name().as_str());
+                let missing: Vec<_> = names.filter(|name| find_name(&titles, name).is_none()).collect();
+                bail!(
+                    Data,
+                    "the first row looks like a header, but lacks `{}`; set '{prefix}header' to 'true' to skip it and \
+                     read the columns in their order, or to 'false' to read it as data",
+                    missing.join("`, `")
+                )
+            }
+            None => Ok(false),
+        }
+    }
+
+    fn follow(&mut self, header: &[String]) -> Result<()> {
+        for (place, column) in self.places.iter_mut().zip(self.schema.fields()) {
+            let name = column.name();
+            place.field = find_name(header, name).ok_or_else(|| error!(Data, "the header lacks `{name}`"))?;
+            if header[place.field + 1..].contains(&header[place.field]) {
+                bail!(Data, "the header has `{name}` twice")
+            }
+        }
+        // A delimiter at the end of the header need not be repeated in each row.
+        self.width = header.iter().rposition(|title| !title.is_empty()).map_or(0, |last| last + 1);
+        self.follows_header = true;
+        Ok(())
+    }
+
+    fn add_row(&mut self, text: &[u8], is_first: bool) -> Result<()> {
+        if simdutf8::basic::from_utf8(text).is_err() {
+            bail!(Data, "the text is not UTF-8: {}", excerpt(text.trim_ascii()))
+        }
+        if self.record.len() != self.width {
+            self.check_width(text, is_first)?;
+        }
+        let Self { csv, record, ignored, .. } = self;
+        let mut converter = Converter { csv, ignored_fields: 0 };
+        for (index, (place, column)) in self.places.iter().zip(&mut self.columns).enumerate() {
+            if place.field >= record.len() {
+                converter.ignored_fields += u64::from(!csv.allow_missing);
+                continue;
+            }
+            let is_null = |literal: &String| record.is_bare(text, place.field, literal.as_bytes(), &csv.syntax);
+            if !csv.null_literal.as_ref().is_some_and(is_null) {
+                converter.set_field(column, self.rows, record.field(text, place.field), place).map_err(|error| {
+                    let name = self.schema.field(index).name();
+                    error!(Data, "column `{name}`: {error}{}", csv.first_row_hint(is_first))
+                })?;
+            }
+        }
+        ignored.fields += converter.ignored_fields;
+        self.rows += 1;
+        Ok(())
+    }
+
+    #[cold]
+    fn check_width(&self, text: &[u8], is_first: bool) -> Result<()> {
+        let (csv, fields) = (&self.csv, self.record.len());
+        let is_allowed = if fields < self.width {
+            csv.allow_missing || csv.ignore_errors
+        } else {
+            let has_trailing = fields == self.width + 1 && self.record.field(text, self.width).trim_ascii().is_empty();
+            csv.allow_extra || (csv.allow_trailing_delimiter && has_trailing)
+        };
+        if is_allowed {
+            return Ok(());
+        }
+        let mut hint = self.delimiter_hint(text);
+        if hint.is_empty() {
+            hint = match (is_first, fields < self.width) {
+                (true, true) => csv.first_row_hint(true),
+                (false, true) => {
+                    format!("; to read the rest as NULL, set '{}fail-on-missing-columns' to 'false'", csv.prefix)
+                }
+                (_, false) => format!(
+                    "; a value with the delimiter in it, such as a decimal comma, needs quotes, and \
+                     '{}ignore-trailing-unmappable' drops extra fields",
+                    csv.prefix
+                ),
+            };
+        }
+        let (whose, line) = (if self.follows_header { "header" } else { "table" }, excerpt(text.trim_ascii()));
+        let noun = if fields == 1 { "field" } else { "fields" };
+        bail!(Data, "the row has {fields} {noun}, but the {whose} has {}: {line}{hint}", self.width)
+    }
+
+    /// Names another delimiter if it would give a line enough fields.
+    fn delimiter_hint(&self, line: &[u8]) -> String {
+        let fits = |(delimiter, _): &(u8, &str)| {
+            *delimiter != self.csv.syntax.delimiter
+                && memchr::memchr_iter(*delimiter, line).count() >= (self.width - 1).max(1)
+        };
+        let other = [(b';', ";"), (b'\t', "\\t"), (b'|', "|"), (b',', ",")].into_iter().find(fits);
+        other.map_or_else(String::new, |(_, name)| {
+            format!("; if '{name}' separates the fields, set '{}field-delimiter' to it", self.csv.prefix)
+        })
+    }
+
+    fn truncate(&mut self, rows: usize) {
+        self.rows = rows;
+        self.columns.iter_mut().for_each(|column| column.truncate(rows));
+    }
+
+    fn pass_over(&mut self, error: Error) -> Result<()> {
+        self.ignored.records += u64::from(self.csv.ignore_errors);
+        if self.csv.ignore_errors { Ok(()) } else { Err(error) }
+    }
+}
+
+impl Csv {
+    fn first_row_hint(&self, is_first: bool) -> String {
+        let prefix = &self.prefix;
+        match is_first {
+            true => {
+                format!("; if this row is a title, set '{prefix}skip-lines', or if it is a header, '{prefix}header'")
+            }
+            false => String::new(),
+        }
+    }
+}
+
+/// Converts the fields of one record.
+struct Converter<'a> {
+    csv: &'a Csv,
+    ignored_fields: u64,
+}
+
+impl Converter<'_> {
+    #[inline]
+    fn set_field(&mut self, column: &mut Column, row: usize, text: &[u8], place: &Place) -> Result<()> {
+        match column.data_type() {
+            DataType::List(_) | DataType::Struct(_) => self.set_elements(column, row, text, place),
+            _ => self.set_simple(column, row, text),
+        }
+    }
+
+    #[inline]
+    fn set_simple(&mut self, column: &mut Column, row: usize, text: &[u8]) -> Result<()> {
+        if (text.is_empty() && self.csv.empty_is_null) || column.set_text(row, text) || text.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        self.reject(column, text)
+    }
+
+    fn set_elements(&mut self, column: &mut Column, row: usize, text: &[u8], place: &Place) -> Result<()> {
+        let csv = self.csv;
+        let whole = String::from_utf8_lossy(text);
+        let elements = || whole.split(&csv.element_delimiter).filter(|_| !text.is_empty());
+        let values = elements().enumerate().filter(|(_, text)| Some(*text) != csv.null_literal.as_deref());
+        if matches!(column.data_type(), DataType::List(_)) {
+            let (children, start) = column.begin_entries(row);
+            for (index, element) in values {
+                self.set_simple(&mut children[0], start + index, element.as_bytes())?;
+            }
+            column.end_entries(start + elements().count());
+        } else if elements().count() == place.row_fields.len() {
+            let fields = column.set_row(row);
+            for (field, element) in values.filter_map(|(index, text)| Some((place.row_fields[index]?, text))) {
+                self.set_simple(&mut fields[field], row, element.as_bytes())?;
+            }
+        } else if !text.is_empty() {
+            return self.reject(column, text);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn reject(&mut self, column: &Column, text: &[u8]) -> Result<()> {
+        if self.csv.ignore_errors {
+            self.ignored_fields += 1;
+            return Ok(());
+        }
+        let mismatch = column.mismatch(&format!("'{}'", excerpt(text)), text);
+        if ["null", "\\N", "NA", "N/A", "None", "-"].iter().any(|null| null.as_bytes().eq_ignore_ascii_case(text)) {
+            bail!(Data, "{mismatch}; if it means NULL, set '{}null-literal' to it", self.csv.prefix)
+        }
+        bail!(Data, "{mismatch}")
+    }
+}
+
+impl Decoder for CsvDecoder {
+    fn decode(&mut self, mut message: &[u8]) -> Result<()> {
+        let rows = self.rows;
+        while !message.is_empty() {
+            message = &message[self.next(message, true, None).inspect_err(|_| self.truncate(rows))?..];
+        }
+        Ok(())
+    }
+
+    fn decode_next(&mut self, text: &[u8], reaches_end: bool, file: &mut FileState) -> Result<usize> {
+        if file.opening == Opening::NoRows && file.skipped_lines < self.csv.skip_lines {
+            let length = line_length(text, reaches_end);
+            file.skipped_lines += u64::from(length > 0);
+            return Ok(length);
+        }
+        if let Some(header) = file.header.as_ref().filter(|_| !self.follows_header) {
+            self.follow(header)?;
+        }
+        self.next(text, reaches_end, Some(file))
+    }
+
+    fn rows(&self) -> usize {
+        self.rows
+    }
+
+    fn finish(&mut self) -> Result<Batch> {
+        let rows = std::mem::take(&mut self.rows);
+        Batch::new(&self.schema, Column::finish_all(&mut self.columns, rows)?, rows)
+    }
+
+    fn ignored(&self) -> Ignored {
+        self.ignored
+    }
+}

@@ -1,0 +1,129 @@
+//! The `csv` format.
+
+mod decoder;
+mod encoder;
+mod record;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+
+use self::decoder::CsvDecoder;
+pub use self::decoder::Opening;
+use self::record::{Record, Syntax};
+use super::column::{Column, TimeRules};
+use super::{Decoder, Encoder, Format, Spec};
+use crate::data::types;
+use crate::error::{Result, bail};
+
+#[derive(Clone)]
+struct Csv {
+    columns: SchemaRef,
+    /// What the options start with, for messages.
+    prefix: String,
+    syntax: Syntax,
+    rules: TimeRules,
+    element_delimiter: String,
+    null_literal: Option<String>,
+    /// Whether a file's first row is a header. If this is not set, the row itself decides.
+    header: Option<bool>,
+    skip_lines: u64,
+    ignore_errors: bool,
+    plain_decimals: bool,
+    empty_is_null: bool,
+    allow_missing: bool,
+    allow_extra: bool,
+    allow_trailing_delimiter: bool,
+}
+
+pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
+    let rules = spec.time_rules()?;
+    Column::for_fields(spec.columns.fields(), &rules)?;
+    if let Some(field) = spec.columns.fields().iter().find(|field| !fits(field.data_type())) {
+        let (name, data_type) = (field.name(), types::name(field.data_type()));
+        bail!(Invalid, "column `{name}` is {data_type}, but CSV holds only simple types, and arrays and rows of them")
+    }
+    let element_delimiter = spec.options.text(&spec.key("array-element-delimiter")).unwrap_or(";").to_owned();
+    if element_delimiter.is_empty() {
+        bail!(Invalid, "option '{}' cannot be empty", spec.key("array-element-delimiter"))
+    }
+    let headers = [("auto", None), ("true", Some(true)), ("false", Some(false))];
+    Ok(Arc::new(Csv {
+        columns: spec.columns.clone(),
+        prefix: spec.prefix.clone(),
+        syntax: syntax(spec)?,
+        rules,
+        element_delimiter,
+        null_literal: spec.options.text(&spec.key("null-literal")).map(str::to_owned),
+        header: spec.options.choice(&spec.key("header"), &headers)?.flatten(),
+        skip_lines: spec.options.number(&spec.key("skip-lines"))?.unwrap_or(0),
+        ignore_errors: spec.flag("ignore-parse-errors", false)?,
+        plain_decimals: !spec.flag("write-bigdecimal-in-scientific-notation", true)?,
+        empty_is_null: spec.flag("empty-string-as-null", false)?,
+        allow_missing: !spec.flag("fail-on-missing-columns", true)?,
+        allow_extra: spec.flag("ignore-trailing-unmappable", false)?,
+        allow_trailing_delimiter: spec.flag("allow-trailing-comma", true)?,
+    }))
+}
+
+fn fits(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(element) => !element.data_type().is_nested(),
+        DataType::Struct(fields) => fields.iter().all(|field| !field.data_type().is_nested()),
+        other => !other.is_nested(),
+    }
+}
+
+fn syntax(spec: &Spec<'_>) -> Result<Syntax> {
+    let character = |name| {
+        let key = spec.key(name);
+        let Some(text) = spec.options.text(&key) else { return Ok(None) };
+        // Java's escapes, such as `\t` and `\u0001`, are those of JSON.
+        let unescaped = serde_json::from_str::<String>(&format!("\"{text}\""));
+        match *unescaped.as_deref().unwrap_or(text).as_bytes() {
+            [byte] if !matches!(byte, b'\n' | b'\r') => Ok(Some(byte)),
+            _ => bail!(Invalid, "option '{key}' is '{text}', but it must be one ASCII character within a line"),
+        }
+    };
+    let quote = match (character("quote-character")?, spec.flag("disable-quote-character", false)?) {
+        (Some(_), true) => bail!(Invalid, "option '{}' is set, but quotes are disabled", spec.key("quote-character")),
+        (quote, disabled) => (!disabled).then(|| quote.unwrap_or(b'"')),
+    };
+    let (delimiter, escape) = (character("field-delimiter")?.unwrap_or(b','), character("escape-character")?);
+    if [quote, escape].contains(&Some(delimiter)) {
+        bail!(Invalid, "option '{}' must differ from the quote and escape characters", spec.key("field-delimiter"))
+    }
+    let (comments, trim) = (spec.flag("allow-comments", false)?, spec.flag("trim-spaces", false)?);
+    Ok(Syntax { delimiter, quote, escape: escape.filter(|_| escape != quote), comments, trim })
+}
+
+impl Csv {
+    /// How many of the table's columns a record names, in any case.
+    fn names_in(&self, record: &Record, text: &[u8]) -> usize {
+        let names = record.strings(text);
+        self.columns.fields().iter().filter(|field| find_name(&names, field.name()).is_some()).count()
+    }
+
+    /// Whether so many column names in one row cannot be chance.
+    fn is_most(&self, names: usize) -> bool {
+        names * 2 > self.columns.fields().len()
+    }
+}
+
+/// Where a header names a column: exactly if it does, or else in another case.
+fn find_name(header: &[String], name: &str) -> Option<usize> {
+    let exact = header.iter().position(|title| title == name);
+    exact.or_else(|| header.iter().position(|title| title.to_lowercase() == name.to_lowercase()))
+}
+
+impl Format for Csv {
+    fn decoder(&self, columns: &SchemaRef, _metadata: &[String]) -> Result<Box<dyn Decoder>> {
+        Ok(Box::new(CsvDecoder::new(self.clone(), columns)?))
+    }
+
+    fn encoder(&self) -> Result<Box<dyn Encoder>> {
+        Ok(Box::new(self.clone()))
+    }
+}

@@ -1,0 +1,169 @@
+//! Reads JSON objects into the fields of a row.
+//!
+//! Records mostly have the keys of the record before, in its order and with its spacing. So the bytes between
+//! one value and the next are remembered once jiter has parsed them, and from then on only compared.
+
+use arrow::datatypes::Fields;
+use hashbrown::HashMap;
+use jiter::Jiter;
+use smallvec::SmallVec;
+
+use super::value::{Context, Fault, Parsed, Shape, skip_space, skip_value};
+use crate::format::column::Column;
+
+pub struct ObjectReader {
+    fields: Fields,
+    shapes: Vec<Shape>,
+    exact: HashMap<String, Target>,
+    lower_case: HashMap<String, usize>,
+    /// The members of the latest object, by position.
+    members: Vec<Member>,
+    scratch: String,
+}
+
+/// What a key stands for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Target {
+    Field(usize),
+    /// The key differs from this field's name only by case, and counts if the name itself is not there.
+    OtherCase(usize),
+    #[default]
+    Unread,
+}
+
+#[derive(Default)]
+struct Member {
+    /// All that comes before the value, such as `,"price":`.
+    lead: Vec<u8>,
+    /// The first 16 bytes of `lead`, and a mask that covers them.
+    head: u128,
+    mask: u128,
+    target: Target,
+}
+
+impl Member {
+    /// The text after this member's lead, if it starts with that.
+    #[inline(always)]
+    fn strip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        match text.first_chunk() {
+            Some(&head) if self.lead.len() <= 16 => {
+                (u128::from_le_bytes(head) & self.mask == self.head).then(|| &text[self.lead.len()..])
+            }
+            _ => text.strip_prefix(&*self.lead),
+        }
+    }
+
+    fn set(&mut self, lead: &[u8], target: Target) {
+        self.lead.clear();
+        self.lead.extend_from_slice(lead);
+        let (mut head, length) = ([0; 16], lead.len().min(16));
+        head[..length].copy_from_slice(&lead[..length]);
+        (self.head, self.mask, self.target) = (u128::from_le_bytes(head), u128::MAX >> (128 - 8 * length), target);
+    }
+}
+
+impl ObjectReader {
+    /// `read` is `declared` without the fields that the query does not need.
+    pub fn new(read: &Fields, declared: &Fields) -> Self {
+        let shapes = read.iter().map(|field| {
+            let whole = declared.find(field.name()).map_or(field, |(_, whole)| whole);
+            Shape::new(field.data_type(), whole.data_type())
+        });
+        let names = || read.iter().map(|field| field.name()).zip(0..);
+        let unread = declared.iter().map(|field| (field.name().clone(), Target::Unread));
+        Self {
+            fields: read.clone(),
+            shapes: shapes.collect(),
+            exact: unread.chain(names().map(|(name, index)| (name.clone(), Target::Field(index)))).collect(),
+            lower_case: names().map(|(name, index)| (name.to_lowercase(), index)).collect(),
+            members: Vec::new(),
+            scratch: String::new(),
+        }
+    }
+
+    /// Sets a row of the columns whose keys the object has, and returns the text after it.
+    pub fn read<'a>(
+        &mut self,
+        mut text: &'a [u8],
+        columns: &mut [Column],
+        row: usize,
+        cx: &mut Context,
+    ) -> Parsed<&'a [u8]> {
+        let mut other_case = SmallVec::<[(usize, &[u8]); 8]>::new();
+        let mut position = 0;
+        let rest = loop {
+            let expected = self.members.get(position).and_then(|member| Some((member.strip(text)?, member.target)));
+            let (value, target) = match (expected, text) {
+                (Some(found), _) => found,
+                (None, [b'}', rest @ ..]) if position > 0 => break rest,
+                (None, _) => match self.learn(text, position)? {
+                    (value, Some(target)) => (value, target),
+                    (rest, None) => break rest,
+                },
+            };
+            position += 1;
+            text = match target {
+                Target::Field(field) => self.shapes[field]
+                    .read(value, &mut columns[field], row, cx)
+                    .map_err(|fault| fault.within(self.fields[field].name()))?,
+                Target::OtherCase(field) => {
+                    other_case.push((field, value));
+                    skip_value(value)?
+                }
+                Target::Unread => skip_value(value)?,
+            };
+        };
+        if !other_case.is_empty() || cx.fail_on_missing {
+            self.settle_missing(position, &other_case, columns, row, cx)?;
+        }
+        Ok(rest)
+    }
+
+    /// Parses and remembers the lead of the next member. There is no target at the object's end.
+    #[inline(never)]
+    fn learn<'a>(&mut self, text: &'a [u8], position: usize) -> Parsed<(&'a [u8], Option<Target>)> {
+        let mut json = Jiter::new(text);
+        let Some(key) = (if position == 0 { json.next_object() } else { json.next_key() })? else {
+            return Ok((&text[json.current_index()..], None));
+        };
+        let target = self.exact.get(key).copied().unwrap_or_else(|| {
+            self.scratch.clear();
+            self.scratch.extend(key.chars().flat_map(char::to_lowercase));
+            self.lower_case.get(&self.scratch).map_or(Target::Unread, |&field| Target::OtherCase(field))
+        });
+        let value = skip_space(&text[json.current_index()..]);
+        if position == self.members.len() {
+            self.members.push(Member::default());
+        }
+        self.members[position].set(&text[..text.len() - value.len()], target);
+        Ok((value, Some(target)))
+    }
+
+    /// Deals with the fields whose own names were not among the keys of the object just read.
+    #[inline(never)]
+    fn settle_missing(
+        &mut self,
+        members: usize,
+        other_case: &[(usize, &[u8])],
+        columns: &mut [Column],
+        row: usize,
+        cx: &mut Context,
+    ) -> Parsed<()> {
+        let mut found = SmallVec::<[bool; 256]>::from_elem(false, self.fields.len());
+        for member in &self.members[..members] {
+            if let Target::Field(field) = member.target {
+                found[field] = true;
+            }
+        }
+        for &(field, value) in other_case.iter().rev() {
+            if !std::mem::replace(&mut found[field], true) {
+                let read = self.shapes[field].read(value, &mut columns[field], row, cx);
+                read.map_err(|fault| fault.within(self.fields[field].name()))?;
+            }
+        }
+        match found.iter().position(|found| !found && cx.fail_on_missing) {
+            Some(field) => Err(Fault::misfit("the record has no such key").within(self.fields[field].name())),
+            None => Ok(()),
+        }
+    }
+}

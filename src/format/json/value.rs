@@ -1,0 +1,278 @@
+//! Reads JSON values into columns, as their types direct.
+//!
+//! Each function takes text that starts at a value, and returns the text after it.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use arrow::datatypes::DataType;
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, NumberInt, Peek};
+use serde_json::value::RawValue;
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::object::ObjectReader;
+use crate::data::types;
+use crate::format::column::Column;
+use crate::format::excerpt;
+
+/// Why a record cannot be read. It is boxed so that results fit in registers.
+#[derive(Debug)]
+pub enum Fault {
+    Syntax(JiterErrorType),
+    /// The JSON does not fit the table. `path` leads from the column down to the field.
+    Misfit {
+        path: Vec<String>,
+        problem: String,
+    },
+}
+
+pub type Parsed<T> = Result<T, Box<Fault>>;
+
+impl From<JiterError> for Box<Fault> {
+    #[cold]
+    fn from(error: JiterError) -> Self {
+        Box::new(Fault::Syntax(error.error_type))
+    }
+}
+
+impl Fault {
+    #[cold]
+    pub fn misfit(problem: impl Into<String>) -> Box<Self> {
+        Box::new(Self::Misfit { path: Vec::new(), problem: problem.into() })
+    }
+
+    #[cold]
+    pub fn within(mut self: Box<Self>, field: &str) -> Box<Self> {
+        if let Self::Misfit { path, .. } = &mut *self {
+            path.insert(0, field.to_owned());
+        }
+        self
+    }
+}
+
+/// What the readers of one decoder share.
+#[derive(Default)]
+pub struct Context {
+    pub ignore_errors: bool,
+    pub fail_on_missing: bool,
+    pub ignored_fields: u64,
+    /// Where strings are unescaped.
+    pub tape: Vec<u8>,
+}
+
+/// The JSON that a column expects.
+#[repr(u8)]
+pub enum Shape {
+    Scalar,
+    Object(Box<ObjectReader>),
+    Array(Box<Shape>),
+    Map(Box<Shape>),
+}
+
+impl Shape {
+    /// `read` is `declared` without the fields that the query does not need.
+    pub fn new(read: &DataType, declared: &DataType) -> Self {
+        if let (Some((_, read)), Some((_, declared))) = (types::map_parts(read), types::map_parts(declared)) {
+            return Self::Map(Box::new(Self::new(read, declared)));
+        }
+        match (read, declared) {
+            (DataType::Struct(read), DataType::Struct(declared)) => {
+                Self::Object(Box::new(ObjectReader::new(read, declared)))
+            }
+            (DataType::List(read), DataType::List(declared)) => {
+                Self::Array(Box::new(Self::new(read.data_type(), declared.data_type())))
+            }
+            _ => Self::Scalar,
+        }
+    }
+
+    /// Reads any value. The commonest are read here, in the caller's loop.
+    #[inline(always)]
+    pub fn read<'a>(&mut self, text: &'a [u8], column: &mut Column, row: usize, cx: &mut Context) -> Parsed<&'a [u8]> {
+        match text {
+            [b'"', ..] => {
+                let mut json = Jiter::with_tape(text, mem::take(&mut cx.tape));
+                let converted = column.set_text(row, json.known_str()?.as_bytes());
+                let rest = &text[json.current_index()..];
+                cx.tape = json.into_tape();
+                return if converted { Ok(rest) } else { reject(text, column, cx) };
+            }
+            [b'n', b'u', b'l', b'l', rest @ ..] => {
+                column.set_null(row);
+                return Ok(rest);
+            }
+            [first @ (b'0'..=b'9' | b'-'), ..] if column.is_integer() => {
+                let mut json = Jiter::new(text);
+                if let Ok(NumberInt::Int(value)) = json.known_int(Peek::new(*first))
+                    && column.set_integer(row, value)
+                {
+                    return Ok(&text[json.current_index()..]);
+                }
+            }
+            [b'{', ..] if let Self::Object(reader) = self => return reader.read(text, column.set_row(row), row, cx),
+            _ => {}
+        }
+        self.read_other(text, column, row, cx)
+    }
+
+    #[inline(never)]
+    fn read_other<'a>(
+        &mut self,
+        text: &'a [u8],
+        column: &mut Column,
+        row: usize,
+        cx: &mut Context,
+    ) -> Parsed<&'a [u8]> {
+        match (text.first(), &mut *self) {
+            (Some(b' ' | b'\t' | b'\r' | b'\n'), _) => self.read(skip_space(text), column, row, cx),
+            (Some(b'['), Self::Array(element)) => element.read_elements(text, column, row, cx),
+            (Some(b'{'), Self::Map(value)) => value.read_entries(text, column, row, cx),
+            (first, _) => {
+                let (value, rest) = split_value(text)?;
+                let converted = match first {
+                    Some(b'{' | b'[') if column.is_text() => column.set_text(row, &compact(value)?),
+                    Some(b't' | b'f') if *column.data_type() == DataType::Binary => false,
+                    _ => column.set_text(row, value),
+                };
+                if converted { Ok(rest) } else { reject(text, column, cx) }
+            }
+        }
+    }
+
+    fn read_elements<'a>(
+        &mut self,
+        text: &'a [u8],
+        list: &mut Column,
+        row: usize,
+        cx: &mut Context,
+    ) -> Parsed<&'a [u8]> {
+        let (children, mut end) = list.begin_entries(row);
+        let rest = for_each_element(text, |text| {
+            end += 1;
+            self.read(text, &mut children[0], end - 1, cx)
+        })?;
+        list.end_entries(end);
+        Ok(rest)
+    }
+
+    fn read_entries<'a>(&mut self, text: &'a [u8], map: &mut Column, row: usize, cx: &mut Context) -> Parsed<&'a [u8]> {
+        let (rest, mut hashes) = self.append_entries(text, map, row, cx)?;
+        hashes.sort_unstable();
+        if hashes.windows(2).any(|pair| pair[0] == pair[1]) {
+            // A key is there twice, and its last value counts.
+            let distinct = serde_json::from_slice::<BTreeMap<String, &RawValue>>(&text[..text.len() - rest.len()])
+                .and_then(|entries| serde_json::to_vec(&entries))
+                .map_err(|error| Fault::misfit(error.to_string()))?;
+            self.append_entries(&distinct, map, row, cx)?;
+        }
+        Ok(rest)
+    }
+
+    /// Also returns the hashes of the keys.
+    fn append_entries<'a>(
+        &mut self,
+        text: &'a [u8],
+        map: &mut Column,
+        row: usize,
+        cx: &mut Context,
+    ) -> Parsed<(&'a [u8], SmallVec<[u64; 16]>)> {
+        let (children, mut end) = map.begin_entries(row);
+        let mut hashes = SmallVec::new();
+        let rest = for_each_member(text, |key, text| {
+            if !children[0].set_text(end, key.as_bytes()) {
+                return Err(Fault::misfit(children[0].mismatch(&format!("key '{key}'"), key.as_bytes())));
+            }
+            hashes.push(xxh3_64(key.as_bytes()));
+            end += 1;
+            self.read(text, &mut children[1], end - 1, cx)
+        })?;
+        map.end_entries(end);
+        Ok((rest, hashes))
+    }
+}
+
+/// Passes over or refuses a value that does not convert.
+#[cold]
+fn reject<'a>(text: &'a [u8], column: &Column, cx: &mut Context) -> Parsed<&'a [u8]> {
+    let (value, rest) = split_value(text)?;
+    if !cx.ignore_errors {
+        let unquoted = if let [b'"', inner @ .., b'"'] = value { inner } else { value };
+        return Err(Fault::misfit(column.mismatch(&excerpt(value), unquoted)));
+    }
+    cx.ignored_fields += 1;
+    Ok(rest)
+}
+
+/// A value without the spaces between its parts.
+fn compact(value: &[u8]) -> Parsed<Vec<u8>> {
+    if simdutf8::basic::from_utf8(value).is_err() {
+        return Err(Box::new(Fault::Syntax(JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint))));
+    }
+    let mut compact = Vec::with_capacity(value.len());
+    let mut text = value;
+    while let Some(&first) = text.first() {
+        let (token, rest) = if first == b'"' { split_value(text)? } else { text.split_at(1) };
+        compact.extend_from_slice(token);
+        text = skip_space(rest);
+    }
+    Ok(compact)
+}
+
+#[inline]
+pub fn skip_space(mut text: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t' | b'\r' | b'\n', rest @ ..] = text {
+        text = rest;
+    }
+    text
+}
+
+/// Checks a value and passes over it. jiter limits how deeply it may nest.
+#[inline(always)]
+pub fn skip_value(text: &[u8]) -> Parsed<&[u8]> {
+    let mut json = Jiter::new(text);
+    match text {
+        [b'"', ..] => drop(json.known_bytes()?),
+        [b'n', b'u', b'l', b'l', rest @ ..] => return Ok(rest),
+        _ => json.next_skip()?,
+    }
+    Ok(&text[json.current_index()..])
+}
+
+/// A value's text, and the text after it.
+pub fn split_value(text: &[u8]) -> Parsed<(&[u8], &[u8])> {
+    Ok(text.split_at(text.len() - skip_value(text)?.len()))
+}
+
+/// Has `read` take each element of an array.
+pub fn for_each_element<'a>(
+    mut text: &'a [u8],
+    mut read: impl FnMut(&'a [u8]) -> Parsed<&'a [u8]>,
+) -> Parsed<&'a [u8]> {
+    let mut json = Jiter::new(text);
+    let mut next = json.next_array()?;
+    while next.is_some() {
+        text = read(&text[json.current_index()..])?;
+        json = Jiter::new(text);
+        next = json.array_step()?;
+    }
+    Ok(&text[json.current_index()..])
+}
+
+/// Has `read` take the value of each key of an object.
+pub fn for_each_member<'a>(
+    mut text: &'a [u8],
+    mut read: impl FnMut(&str, &'a [u8]) -> Parsed<&'a [u8]>,
+) -> Parsed<&'a [u8]> {
+    let mut key = SmallVec::<[u8; 64]>::new();
+    let mut json = Jiter::new(text);
+    let mut next = json.next_object()?;
+    while let Some(borrowed) = next {
+        key.clear();
+        key.extend_from_slice(borrowed.as_bytes());
+        text = read(&String::from_utf8_lossy(&key), skip_space(&text[json.current_index()..]))?;
+        json = Jiter::new(text);
+        next = json.next_key()?;
+    }
+    Ok(&text[json.current_index()..])
+}

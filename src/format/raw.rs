@@ -1,0 +1,125 @@
+//! The `raw` format: a record is the value of the table's one column. In a file, a record is a line.
+
+use std::mem;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayData, AsArray, BinaryBuilder, make_array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, SchemaRef};
+
+use super::{Decoder, Encoded, Encoder, FileState, Format, Ignored, Spec, excerpt, line_length};
+use crate::data::{Batch, types};
+use crate::error::{Result, bail};
+
+#[derive(Clone)]
+struct Raw {
+    /// How the value is held: BOOLEAN is one byte.
+    stored: DataType,
+    /// Whether a number's bytes are in the opposite order to this machine's.
+    reversed: bool,
+}
+
+pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
+    spec.options.choice(&spec.key("charset"), &[("UTF-8", ()), ("UTF8", ())])?;
+    let orders = [("big-endian", true), ("little-endian", false)];
+    let big_endian = spec.options.choice(&spec.key("endianness"), &orders)?.unwrap_or(true);
+    let [column] = &spec.columns.fields()[..] else {
+        bail!(Invalid, "the 'raw' format needs exactly one physical column, not {}", spec.columns.fields().len())
+    };
+    let stored = match column.data_type() {
+        DataType::Boolean => DataType::Int8,
+        plain @ (DataType::Utf8 | DataType::Binary) => plain.clone(),
+        number if number.is_integer() || number.is_floating() => number.clone(),
+        other => bail!(Invalid, "the 'raw' format cannot hold {}", types::name(other)),
+    };
+    let reversed = stored.is_numeric() && big_endian != cfg!(target_endian = "big");
+    Ok(Arc::new(Raw { stored, reversed }))
+}
+
+impl Format for Raw {
+    fn decoder(&self, columns: &SchemaRef, _metadata: &[String]) -> Result<Box<dyn Decoder>> {
+        let (raw, schema) = (self.clone(), columns.clone());
+        Ok(Box::new(RawDecoder { raw, schema, values: BinaryBuilder::new(), numbers: Vec::new(), rows: 0 }))
+    }
+
+    fn encoder(&self) -> Result<Box<dyn Encoder>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Raw {
+    fn append(&self, value: &[u8], out: &mut Vec<u8>) {
+        if self.reversed { out.extend(value.iter().rev()) } else { out.extend_from_slice(value) }
+    }
+}
+
+impl Encoder for Raw {
+    fn encode(&mut self, batch: &Batch, out: &mut Encoded) -> Result<()> {
+        let width = self.stored.primitive_width();
+        let column = cast(batch.column(0), if width.is_some() { &self.stored } else { &DataType::Binary })?;
+        let data = column.to_data();
+        out.fill(column.len(), |row, out| {
+            match width {
+                _ if column.is_null(row) => {}
+                Some(width) => self.append(&data.buffers()[0][(data.offset() + row) * width..][..width], out),
+                None => self.append(column.as_binary::<i32>().value(row), out),
+            }
+            Ok(())
+        })?;
+        out.absent.extend((0..column.len()).filter(|&row| column.is_null(row)));
+        Ok(())
+    }
+}
+
+struct RawDecoder {
+    raw: Raw,
+    schema: SchemaRef,
+    values: BinaryBuilder,
+    numbers: Vec<u8>,
+    rows: usize,
+}
+
+impl Decoder for RawDecoder {
+    fn decode(&mut self, message: &[u8]) -> Result<()> {
+        match self.raw.stored.primitive_width() {
+            Some(width) if message.len() == width => self.raw.append(message, &mut self.numbers),
+            Some(width) => bail!(Data, "the record has {} bytes, but its column takes {width}", message.len()),
+            None if self.raw.stored == DataType::Utf8 && simdutf8::basic::from_utf8(message).is_err() => {
+                bail!(Data, "the text is not UTF-8, so it needs a BYTES column: {}", excerpt(message))
+            }
+            None => self.values.append_value(message),
+        }
+        self.rows += 1;
+        Ok(())
+    }
+
+    fn decode_next(&mut self, text: &[u8], reaches_end: bool, _file: &mut FileState) -> Result<usize> {
+        let length = line_length(text, reaches_end);
+        match &text[..length] {
+            [] => {}
+            [line @ .., b'\r', b'\n'] if self.raw.stored == DataType::Utf8 => self.decode(line)?,
+            [line @ .., b'\n'] | line => self.decode(line)?,
+        }
+        Ok(length)
+    }
+
+    fn rows(&self) -> usize {
+        self.rows
+    }
+
+    fn finish(&mut self) -> Result<Batch> {
+        let rows = mem::take(&mut self.rows);
+        let values = if self.raw.stored.is_numeric() {
+            let data = ArrayData::builder(self.raw.stored.clone()).len(rows).align_buffers(true);
+            make_array(data.add_buffer(mem::take(&mut self.numbers).into()).build()?)
+        } else {
+            Arc::new(self.values.finish())
+        };
+        let columns = self.schema.fields().iter().map(|field| cast(&values, field.data_type()));
+        Batch::new(&self.schema, columns.collect::<Result<_, _>>()?, rows)
+    }
+
+    fn ignored(&self) -> Ignored {
+        Ignored::default()
+    }
+}
