@@ -1,5 +1,6 @@
 //! Flink's expressions and functions, on Arrow arrays.
 
+pub mod aggregate;
 mod args;
 mod binding;
 mod calendar;

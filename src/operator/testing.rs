@@ -1,9 +1,10 @@
 //! Runs one operator without a runtime.
 
+use arrow::datatypes::SchemaRef;
 use rand::prelude::*;
 
 use super::{Context, Operator, Output};
-use crate::data::testing::{Change, Values, changes};
+use crate::data::testing::{Change, Values, batch, changes};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, KeyGroups, RowKind};
 use crate::error::Result;
@@ -137,4 +138,27 @@ pub fn random_changelog(
         }
     }
     log
+}
+
+/// Pairs each change with the watermark that the changes before it make: `delay` behind their latest time.
+pub fn with_watermarks(changes: Vec<Change>, time_column: usize, delay: Millis) -> Vec<(Change, Millis)> {
+    let mut watermark = time::START;
+    let pair = |change: Change| {
+        let next = change.1[time_column].map_or(watermark, |time| watermark.max(time - delay));
+        (change, std::mem::replace(&mut watermark, next))
+    };
+    changes.into_iter().map(pair).collect()
+}
+
+/// Pushes changes with their watermarks in random batches, while the operator's watermark lags at random.
+pub fn feed(harness: &mut Harness, schema: &SchemaRef, mut stream: &[(Change, Millis)], rng: &mut StdRng) {
+    while let Some(rows) = stream.split_off(..rng.random_range(1..10).min(stream.len().max(1))) {
+        let (changes, watermarks): (Vec<_>, Vec<_>) = rows.iter().cloned().unzip();
+        let reached = watermarks[rng.random_range(0..rows.len())];
+        harness.push(0, batch(schema, &changes).with_watermarks(watermarks)).unwrap();
+        if rng.random_bool(0.6) {
+            harness.watermark(reached);
+        }
+        harness.disturb(rng);
+    }
 }

@@ -1,0 +1,252 @@
+//! The state of all of an operator's aggregate calls.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::take;
+
+use super::AggregateCall;
+use super::distinct::{Admitted, Marks, Sets};
+use super::fold::{Accumulator, Step};
+use crate::data::{Rows, decode_rows};
+use crate::error::{Result, bail};
+use crate::function::Expr;
+use crate::state::{Slot, Slots};
+
+/// The calls of one operator. Cloning is cheap.
+#[derive(Clone)]
+pub struct Aggregates(Rc<Layout>);
+
+struct Layout {
+    calls: Vec<AggregateCall>,
+    retracting: bool,
+    /// An accumulator with no slots for each call.
+    templates: Vec<Box<dyn Accumulator>>,
+    columns: Vec<usize>,
+    /// The calls that share each set of distinct values. A call's place among them is its bit in the [`Marks`].
+    sets: Vec<Vec<usize>>,
+}
+
+/// Some rows, ready for any [`Accumulators`] of the same calls.
+pub struct Inputs {
+    calls: Vec<CallInput>,
+    /// For each set, the rows' encoded operands and the calls that want each row.
+    sets: Vec<(Rows, Vec<Marks>)>,
+}
+
+struct CallInput {
+    operands: Box<dyn Any>,
+    /// The rows that pass the FILTER and the NULL rule, unless all do.
+    wanted: Option<BooleanBuffer>,
+}
+
+impl Aggregates {
+    /// Only `retracting` accumulators can take rows back, for which some need far more state.
+    pub fn new(calls: &[AggregateCall], retracting: bool) -> Self {
+        let mut columns: Vec<_> = calls.iter().flat_map(AggregateCall::columns).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        let mut sets: Vec<Vec<usize>> = Vec::new();
+        for (index, call) in calls.iter().enumerate().filter(|(_, call)| call.needs_set()) {
+            // A retracting set counts the copies of each value, which holds for one filter only.
+            let fits = |members: &&mut Vec<usize>| {
+                let first = &calls[members[0]];
+                members.len() < Marks::BITS as usize
+                    && first.has_operands_of(call)
+                    && (!retracting || (first.filter, first.skips_nulls()) == (call.filter, call.skips_nulls()))
+            };
+            match sets.iter_mut().find(fits) {
+                Some(members) => members.push(index),
+                None => sets.push(vec![index]),
+            }
+        }
+        let templates = calls.iter().map(|call| call.accumulator(retracting)).collect();
+        Self(Rc::new(Layout { calls: calls.to_vec(), retracting, templates, columns, sets }))
+    }
+
+    /// The input columns that the calls read.
+    pub fn columns(&self) -> &[usize] {
+        &self.0.columns
+    }
+
+    /// Accumulators with no slots yet.
+    pub fn accumulators(&self) -> Accumulators {
+        Accumulators {
+            layout: Rc::clone(&self.0),
+            calls: self.0.templates.iter().map(|template| template.empty()).collect(),
+            sets: self.0.sets.iter().map(|_| Sets::new(self.0.retracting)).collect(),
+        }
+    }
+
+    /// Prepares rows, given the values of [`columns`](Self::columns).
+    pub fn inputs(&self, columns: &[ArrayRef], rows: usize) -> Result<Inputs> {
+        let layout = &*self.0;
+        let column = |index: usize| &columns[layout.columns.partition_point(|&other| other < index)];
+        let operands_of = |call: &AggregateCall| -> Result<Vec<ArrayRef>> {
+            call.operands().iter().map(|operand| argument_values(operand, column, rows)).collect()
+        };
+        let mut calls = Vec::with_capacity(layout.calls.len());
+        for (call, template) in layout.calls.iter().zip(&layout.templates) {
+            let operands = operands_of(call)?;
+            let filter = call.filter.map(|index| column(index).as_boolean());
+            let conditions = (call.null_checked(&operands).iter().map(|operand| operand.logical_nulls()))
+                .chain(filter.map(|filter| filter.nulls().cloned()))
+                .chain(filter.map(|filter| Some(NullBuffer::new(filter.values().clone()))));
+            let wanted = conditions.flatten().filter(|passed| passed.null_count() > 0).map(NullBuffer::into_inner);
+            calls.push(CallInput { operands: template.input(&operands)?, wanted: wanted.reduce(|a, b| &a & &b) });
+        }
+        let sets = layout.sets.iter().map(|members| {
+            let values = Rows::encode(&operands_of(&layout.calls[members[0]])?, rows);
+            Ok((values, marks(members.iter().map(|&call| calls[call].wanted.as_ref()), rows)))
+        });
+        Ok(Inputs { sets: sets.collect::<Result<_>>()?, calls })
+    }
+}
+
+/// The values of an argument, which is a column or a literal.
+pub fn argument_values<'a>(arg: &Expr, column: impl Fn(usize) -> &'a ArrayRef, rows: usize) -> Result<ArrayRef> {
+    match arg {
+        Expr::Column { index, .. } => Ok(column(*index).clone()),
+        Expr::Literal(value) => Ok(take(value, &UInt32Array::from_value(0, rows), None)?),
+        _ => bail!(Internal, "an argument was not computed beforehand"),
+    }
+}
+
+/// For each row, a bit for each call that wants it.
+fn marks<'a>(wanted: impl Iterator<Item = Option<&'a BooleanBuffer>>, rows: usize) -> Vec<Marks> {
+    let mut marks = vec![0; rows];
+    for (bit, wanted) in wanted.enumerate() {
+        match wanted {
+            None => marks.iter_mut().for_each(|marks| *marks |= 1 << bit),
+            Some(wanted) => wanted.set_indices().for_each(|row| marks[row] |= 1 << bit),
+        }
+    }
+    marks
+}
+
+/// The steps that read or whose row is wanted. Filters are unpredictable, so this does not branch on them.
+fn wanted_steps<'a>(steps: &'a [Step], wanted: Option<&BooleanBuffer>) -> Cow<'a, [Step]> {
+    let Some(wanted) = wanted else { return steps.into() };
+    let (mut kept, mut length) = (steps.to_vec(), 0);
+    for &step in steps {
+        kept[length] = step;
+        length += usize::from((step.weight == 0) | wanted.value(step.row as usize));
+    }
+    kept.truncate(length);
+    kept.into()
+}
+
+/// The state of each call for each slot.
+pub struct Accumulators {
+    layout: Rc<Layout>,
+    calls: Vec<Box<dyn Accumulator>>,
+    sets: Vec<Sets>,
+}
+
+impl Accumulators {
+    /// Takes steps that add and take back rows.
+    pub fn apply(&mut self, inputs: &Inputs, steps: &[Step]) {
+        self.for_each_call(inputs, steps, |accumulator, input, steps| accumulator.apply(input, steps));
+    }
+
+    /// Takes steps of any kind, and returns a column per call with a row for each step that reads.
+    pub fn scan(&mut self, inputs: &Inputs, steps: &[Step]) -> Result<Vec<ArrayRef>> {
+        let results = self.for_each_call(inputs, steps, |accumulator, input, steps| accumulator.scan(input, steps));
+        self.named(results)
+    }
+
+    /// The results of these slots, a column per call.
+    pub fn read(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        self.named(self.calls.iter().map(|accumulator| accumulator.read(slots)))
+    }
+
+    fn named(&self, results: impl IntoIterator<Item = Result<ArrayRef>>) -> Result<Vec<ArrayRef>> {
+        let calls = self.layout.calls.iter();
+        calls.zip(results).map(|(call, result)| result.map_err(|error| error.at(&call.name))).collect()
+    }
+
+    /// Gives each call the steps that concern it.
+    fn for_each_call<T>(
+        &mut self,
+        inputs: &Inputs,
+        steps: &[Step],
+        run: impl Fn(&mut dyn Accumulator, &dyn Any, &[Step]) -> T,
+    ) -> Vec<T> {
+        let mut distinct_steps = vec![None; self.calls.len()];
+        for ((sets, members), (values, marks)) in self.sets.iter_mut().zip(&self.layout.sets).zip(&inputs.sets) {
+            let admitted = sets.admit(values, marks, steps);
+            members.iter().enumerate().for_each(|(bit, &call)| distinct_steps[call] = Some(admitted.steps_of(bit)));
+        }
+        let calls = self.calls.iter_mut().zip(&inputs.calls).zip(distinct_steps);
+        calls
+            .map(|((accumulator, input), distinct)| {
+                let steps = distinct.map_or_else(|| wanted_steps(steps, input.wanted.as_ref()), Cow::Owned);
+                run(&mut **accumulator, &*input.operands, &steps)
+            })
+            .collect()
+    }
+
+    /// Merges each pair's first slot of `other` into its second slot here. The rows of `other` count as later.
+    pub fn merge(&mut self, other: &Self, pairs: &[(Slot, Slot)]) -> Result<()> {
+        for ((call, accumulator), other) in self.layout.calls.iter().zip(&mut self.calls).zip(&other.calls) {
+            if !call.needs_set() {
+                accumulator.merge(&**other, pairs);
+            }
+        }
+        (0..self.sets.len()).try_for_each(|set| self.merge_set(set, &other.sets[set], pairs))
+    }
+
+    /// Merges one slot into another, and leaves it empty.
+    pub fn absorb(&mut self, from: Slot, into: Slot) -> Result<()> {
+        for (call, accumulator) in self.layout.calls.iter().zip(&mut self.calls) {
+            if call.needs_set() { accumulator.reset(from) } else { accumulator.absorb(from, into) }
+        }
+        (0..self.sets.len()).try_for_each(|set| {
+            let taken = self.sets[set].take(from);
+            self.merge_set(set, &taken, &[(0, into)])
+        })
+    }
+
+    /// DISTINCT results do not add up, so the values that a merge brings are added as if they were rows.
+    fn merge_set(&mut self, set: usize, other: &Sets, pairs: &[(Slot, Slot)]) -> Result<()> {
+        let (calls, members) = (&self.layout.calls, &self.layout.sets[set]);
+        let in_order = members.iter().any(|&call| calls[call].depends_on_order());
+        let (mut values, mut admitted) = (Rows::default(), Admitted::default());
+        for &(from, into) in pairs {
+            self.sets[set].merge(other, from, into, in_order, &mut values, &mut admitted);
+        }
+        let operands = decode_rows(&calls[members[0]].operand_types(), values.iter())?;
+        for (bit, &call) in members.iter().enumerate() {
+            let input = self.calls[call].input(&operands)?;
+            self.calls[call].apply(&*input, &admitted.steps_of(bit));
+        }
+        Ok(())
+    }
+
+    fn parts_mut(&mut self) -> impl Iterator<Item = &mut dyn Slots> {
+        let calls = self.calls.iter_mut().map(|accumulator| &mut **accumulator as &mut dyn Slots);
+        calls.chain(self.sets.iter_mut().map(|sets| sets as &mut dyn Slots))
+    }
+}
+
+impl Slots for Accumulators {
+    fn grow(&mut self, slots: usize) {
+        self.parts_mut().for_each(|part| part.grow(slots));
+    }
+
+    fn reset(&mut self, slot: Slot) {
+        self.parts_mut().for_each(|part| part.reset(slot));
+    }
+
+    fn save(&self, slot: Slot, out: &mut Vec<u8>) {
+        self.calls.iter().for_each(|accumulator| accumulator.save(slot, out));
+        self.sets.iter().for_each(|sets| sets.save(slot, out));
+    }
+
+    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
+        self.parts_mut().try_for_each(|part| part.load(slot, bytes))
+    }
+}

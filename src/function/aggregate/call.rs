@@ -1,0 +1,253 @@
+//! A call of an aggregate function: its arguments, checked, and its result type.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::DataType;
+
+use super::bag::{Collect, Percentile};
+use super::fold::{Accumulator, accumulator};
+use super::list::{List, Shape};
+use super::numeric::{Count, Total};
+use super::pick::Pick;
+use super::value;
+use super::variance::Spread;
+use crate::data::{Row, types};
+use crate::error::{Result, bail, error, suggestion};
+use crate::function::Expr;
+
+/// Each function's name and what it takes.
+const SIGNATURES: &[(&str, &str)] = &[
+    ("APPROX_COUNT_DISTINCT", "one or more values"),
+    ("ARRAY_AGG", "a value"),
+    ("AVG", "a number"),
+    ("COLLECT", "a value"),
+    ("COUNT", "* or values"),
+    ("FIRST_VALUE", "a value"),
+    ("JSON_ARRAYAGG", "a value"),
+    ("JSON_OBJECTAGG", "a string key and a value"),
+    ("LAST_VALUE", "a value"),
+    ("LISTAGG", "a string, and optionally a literal separator"),
+    ("MAX", "a value"),
+    ("MIN", "a value"),
+    ("PERCENTILE", "a number, a literal fraction or array of fractions, and optionally an integer frequency"),
+    ("SINGLE_VALUE", "a value"),
+    ("STDDEV", "a number"),
+    ("STDDEV_POP", "a number"),
+    ("STDDEV_SAMP", "a number"),
+    ("SUM", "a number"),
+    ("SUM0", "a number"),
+    ("VARIANCE", "a number"),
+    ("VAR_POP", "a number"),
+    ("VAR_SAMP", "a number"),
+];
+
+/// The names of all aggregate functions, in upper case.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    SIGNATURES.iter().map(|(name, _)| *name)
+}
+
+/// An aggregate function with its arguments. The public fields are for reading only.
+#[derive(Clone, Debug)]
+pub struct AggregateCall {
+    /// In upper case.
+    pub name: String,
+    pub args: Vec<Expr>,
+    pub distinct: bool,
+    /// A BOOLEAN column. The call sees only the rows in which it is true.
+    pub filter: Option<usize>,
+    function: Function,
+    /// The arguments that are read for each row. The others have gone into `function`.
+    operands: Vec<Expr>,
+}
+
+#[derive(Clone, Debug)]
+enum Function {
+    Count,
+    /// It is exact, which is as good an approximation as any.
+    ApproxCountDistinct,
+    Total(Total),
+    Spread(Spread),
+    Pick(Pick),
+    List {
+        shape: Shape,
+        skips_nulls: bool,
+    },
+    Collect,
+    Percentile(Percentile),
+}
+
+impl AggregateCall {
+    /// Each argument is a column or a literal.
+    ///
+    /// `COUNT(*)` has none. ARRAY_AGG ignores NULLs if a second argument is the literal `true`. The JSON
+    /// functions take their ON NULL clause first, as the literal `'NULL'` or `'ABSENT'`.
+    pub fn new(name: &str, args: Vec<Expr>, distinct: bool, filter: Option<usize>) -> Result<Self> {
+        let name = name.to_uppercase();
+        let Some((_, takes)) = SIGNATURES.iter().find(|(known, _)| *known == name) else {
+            bail!(Invalid, "unknown aggregate function '{name}'{}", suggestion(&name, names()));
+        };
+        let (function, operands) = resolve(&name, &args).ok_or_else(|| {
+            let given: Vec<_> = args.iter().map(|arg| types::name(&arg.data_type())).collect();
+            error!(Invalid, "{name} takes {takes}, not ({})", given.join(", "))
+        })?;
+        if let Function::Percentile(percentile) = &function
+            && let Some(fraction) = percentile.fractions.iter().find(|fraction| !(0.0..=1.0).contains(*fraction))
+        {
+            bail!(Invalid, "PERCENTILE takes fractions from 0 to 1, not {fraction}");
+        }
+        if distinct && operands.is_empty() {
+            bail!(Invalid, "COUNT(DISTINCT …) needs a value");
+        }
+        Ok(Self { name, args, distinct, filter, function, operands })
+    }
+
+    /// `COUNT(*)`.
+    pub fn count_rows() -> Self {
+        Self::new("COUNT", Vec::new(), false, None).expect("COUNT takes no arguments too")
+    }
+
+    pub fn data_type(&self) -> DataType {
+        let operand = || self.operands[0].data_type();
+        match &self.function {
+            Function::Count | Function::ApproxCountDistinct => DataType::Int64,
+            Function::Total(total) => total.data_type(&operand()),
+            Function::Spread(_) => Total::Mean.data_type(&operand()),
+            Function::Pick(_) | Function::List { shape: Shape::Single, .. } => operand(),
+            Function::List { shape: Shape::Array, .. } => types::array(operand()),
+            Function::List { .. } => DataType::Utf8,
+            Function::Collect => types::map(operand(), DataType::Int32),
+            Function::Percentile(Percentile { as_array: true, .. }) => types::array(DataType::Float64),
+            Function::Percentile(_) => DataType::Float64,
+        }
+    }
+
+    pub(super) fn accumulator(&self, retracting: bool) -> Box<dyn Accumulator> {
+        let operands = self.operand_types();
+        match &self.function {
+            Function::Count | Function::ApproxCountDistinct => accumulator(Count),
+            Function::Total(total) => total.accumulator(&operands[0]),
+            Function::Spread(spread) => spread.accumulator(&operands[0]),
+            Function::Pick(pick) if value::fits_integer(&operands[0]) => {
+                pick.accumulator::<i64>(self.data_type(), retracting)
+            }
+            Function::Pick(pick) => pick.accumulator::<Row>(self.data_type(), retracting),
+            Function::List { shape, .. } => accumulator(List { shape: shape.clone(), operands }),
+            Function::Collect => accumulator(Collect(self.data_type())),
+            Function::Percentile(percentile) => accumulator(percentile.clone()),
+        }
+    }
+
+    pub(super) fn operands(&self) -> &[Expr] {
+        &self.operands
+    }
+
+    pub(super) fn operand_types(&self) -> Vec<DataType> {
+        self.operands.iter().map(Expr::data_type).collect()
+    }
+
+    /// The input columns that the call reads.
+    pub(super) fn columns(&self) -> impl Iterator<Item = usize> {
+        self.operands.iter().filter_map(column_of).chain(self.filter)
+    }
+
+    /// Whether both calls read the same columns, and no literals.
+    pub(super) fn has_operands_of(&self, other: &Self) -> bool {
+        let columns = |call: &Self| call.operands.iter().map(column_of).collect::<Option<Vec<_>>>();
+        columns(self).is_some() && columns(self) == columns(other)
+    }
+
+    /// Whether the function must be kept from seeing a value twice.
+    pub(super) fn needs_set(&self) -> bool {
+        match self.function {
+            Function::ApproxCountDistinct => true,
+            Function::Pick(Pick::Min | Pick::Max) => false,
+            _ => self.distinct,
+        }
+    }
+
+    /// Whether the result may depend on the order of the rows, as even a sum of floats does.
+    pub(super) fn depends_on_order(&self) -> bool {
+        !matches!(self.function, Function::Count | Function::ApproxCountDistinct)
+    }
+
+    pub(super) fn skips_nulls(&self) -> bool {
+        !matches!(self.function, Function::List { skips_nulls: false, .. })
+    }
+
+    /// Those of the operands in which a NULL makes the function skip the row.
+    pub(super) fn null_checked<'a>(&self, operands: &'a [ArrayRef]) -> &'a [ArrayRef] {
+        match self.function {
+            _ if !self.skips_nulls() => &[],
+            Function::List { shape: Shape::JsonObject, .. } => &operands[1..],
+            _ => operands,
+        }
+    }
+}
+
+fn column_of(arg: &Expr) -> Option<usize> {
+    if let Expr::Column { index, .. } = arg { Some(*index) } else { None }
+}
+
+/// The function and its operands, if it takes these arguments.
+fn resolve(name: &str, args: &[Expr]) -> Option<(Function, Vec<Expr>)> {
+    let is_number = |arg: &Expr| arg.data_type().is_numeric();
+    let is_text = |arg: &Expr| arg.data_type() == DataType::Utf8;
+    let spread = |sample, root| Function::Spread(Spread { sample, root });
+    let list = |shape, skips_nulls| Function::List { shape, skips_nulls };
+    let (function, operands) = match (name, args) {
+        ("COUNT", _) => (Function::Count, args),
+        ("APPROX_COUNT_DISTINCT", [_, ..]) => (Function::ApproxCountDistinct, args),
+        ("SUM", [x]) if is_number(x) => (Function::Total(Total::Sum), args),
+        ("SUM0", [x]) if is_number(x) => (Function::Total(Total::SumOrZero), args),
+        ("AVG", [x]) if is_number(x) => (Function::Total(Total::Mean), args),
+        ("VAR_POP", [x]) if is_number(x) => (spread(false, false), args),
+        ("VAR_SAMP" | "VARIANCE", [x]) if is_number(x) => (spread(true, false), args),
+        ("STDDEV_POP", [x]) if is_number(x) => (spread(false, true), args),
+        ("STDDEV_SAMP" | "STDDEV", [x]) if is_number(x) => (spread(true, true), args),
+        ("MIN", [_]) => (Function::Pick(Pick::Min), args),
+        ("MAX", [_]) => (Function::Pick(Pick::Max), args),
+        ("FIRST_VALUE", [_]) => (Function::Pick(Pick::First), args),
+        ("LAST_VALUE", [_]) => (Function::Pick(Pick::Last), args),
+        ("COLLECT", [_]) => (Function::Collect, args),
+        ("SINGLE_VALUE", [_]) => (list(Shape::Single, false), args),
+        ("ARRAY_AGG", [_]) => (list(Shape::Array, false), args),
+        ("ARRAY_AGG", [_, ignore]) => (list(Shape::Array, literal(ignore)?.as_boolean_opt()?.value(0)), &args[..1]),
+        ("LISTAGG", [x]) if is_text(x) => (list(Shape::Joined(",".into()), true), args),
+        ("LISTAGG", [x, separator]) if is_text(x) => (list(Shape::Joined(text(separator)?.into()), true), &args[..1]),
+        ("JSON_ARRAYAGG", [clause, _]) => (list(Shape::JsonArray, is_absent(clause)?), &args[1..]),
+        ("JSON_OBJECTAGG", [clause, key, _]) if is_text(key) => {
+            (list(Shape::JsonObject, is_absent(clause)?), &args[1..])
+        }
+        ("PERCENTILE", [x, fractions, frequency @ ..])
+            if is_number(x) && frequency.len() <= 1 && frequency.iter().all(|arg| arg.data_type().is_integer()) =>
+        {
+            let operands = [x].into_iter().chain(frequency).cloned().collect();
+            return Some((Function::Percentile(percentile(literal(fractions)?)?), operands));
+        }
+        _ => return None,
+    };
+    Some((function, operands.to_vec()))
+}
+
+/// A literal that is not NULL.
+fn literal(arg: &Expr) -> Option<&ArrayRef> {
+    if let Expr::Literal(value) = arg { Some(value).filter(|value| value.logical_null_count() == 0) } else { None }
+}
+
+fn text(arg: &Expr) -> Option<&str> {
+    Some(literal(arg)?.as_string_opt::<i32>()?.value(0))
+}
+
+fn is_absent(clause: &Expr) -> Option<bool> {
+    match text(clause)? {
+        "ABSENT" => Some(true),
+        "NULL" => Some(false),
+        _ => None,
+    }
+}
+
+fn percentile(fractions: &ArrayRef) -> Option<Percentile> {
+    let array = fractions.as_list_opt::<i32>().map(|list| list.value(0));
+    let numbers = Some(array.as_ref().unwrap_or(fractions));
+    let numbers = numbers.filter(|numbers| numbers.data_type().is_numeric() && numbers.null_count() == 0)?;
+    Some(Percentile { fractions: value::doubles(numbers).ok()?.to_vec(), as_array: array.is_some() })
+}

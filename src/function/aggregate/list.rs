@@ -1,0 +1,119 @@
+//! The functions that keep a group's values in order of arrival.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, StringArray, UInt32Array};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::take;
+use arrow::datatypes::DataType;
+
+use super::fold::Fold;
+use crate::data::json::{JsonStyle, JsonWriter};
+use crate::data::{Row, Rows, decode_rows, types};
+use crate::error::{Result, bail};
+
+/// What is made of the values.
+#[derive(Clone, Debug)]
+pub enum Shape {
+    Array,
+    /// LISTAGG, with its separator.
+    Joined(String),
+    JsonArray,
+    /// The operands are a key and a value.
+    JsonObject,
+    /// The only value.
+    Single,
+}
+
+pub struct List {
+    pub shape: Shape,
+    pub operands: Vec<DataType>,
+}
+
+impl Fold for List {
+    type Input = Rows;
+    type State = VecDeque<Row>;
+    type Output = VecDeque<Row>;
+
+    fn input(&self, operands: &[ArrayRef]) -> Result<Rows> {
+        Ok(Rows::encode(operands, operands[0].len()))
+    }
+
+    fn change(&self, list: &mut VecDeque<Row>, input: &Rows, row: usize, weight: i64) {
+        let value = input.get(row);
+        if weight > 0 {
+            list.push_back(value.into());
+        } else if let Some(oldest) = list.iter().position(|other| **other == *value) {
+            list.remove(oldest);
+        }
+    }
+
+    fn merge(&self, list: &mut VecDeque<Row>, later: &VecDeque<Row>) {
+        list.extend(later.iter().cloned());
+    }
+
+    fn output(&self, list: &VecDeque<Row>) -> VecDeque<Row> {
+        list.clone()
+    }
+
+    fn column(&self, lists: Vec<VecDeque<Row>>) -> Result<ArrayRef> {
+        let mut values = decode_rows(&self.operands, lists.iter().flatten().map(|row| &**row))?;
+        let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(VecDeque::len));
+        let groups = offsets.windows(2).map(|bounds| bounds[0] as usize..bounds[1] as usize);
+        Ok(match &self.shape {
+            Shape::Array => {
+                let present = Some(lists.iter().map(|list| !list.is_empty()).collect());
+                let element = types::field("item", self.operands[0].clone());
+                Arc::new(ListArray::try_new(element, offsets, values.remove(0), present)?)
+            }
+            Shape::Joined(separator) => {
+                let text =
+                    |group: Range<usize>| (!group.is_empty()).then(|| join(values[0].as_string(), group, separator));
+                Arc::new(groups.map(text).collect::<StringArray>())
+            }
+            Shape::JsonArray => {
+                let values = json_texts(&values[0])?;
+                Arc::new(StringArray::from_iter_values(groups.map(|group| format!("[{}]", join(&values, group, ",")))))
+            }
+            Shape::JsonObject => Arc::new(json_objects(&values[0], &values[1], groups)?),
+            Shape::Single => {
+                if lists.iter().any(|list| list.len() > 1) {
+                    bail!(Data, "a scalar subquery returned more than one row");
+                }
+                let rows: UInt32Array = groups.map(|mut group| group.next().map(|row| row as u32)).collect();
+                take(&values[0], &rows, None)?
+            }
+        })
+    }
+}
+
+fn join(texts: &StringArray, rows: Range<usize>, separator: &str) -> String {
+    rows.map(|row| texts.value(row)).collect::<Vec<_>>().join(separator)
+}
+
+fn json_texts(values: &ArrayRef) -> Result<StringArray> {
+    let writer = JsonWriter::new(values, JsonStyle { plain_decimals: true, ..JsonStyle::default() })?;
+    let mut texts = Rows::default();
+    (0..values.len()).for_each(|row| texts.push_with(|out| writer.write(row, out)));
+    Ok(StringArray::try_from_binary(BinaryArray::from_iter_values(texts.iter()))?)
+}
+
+/// As in Flink, an object's members are sorted by key.
+fn json_objects(keys: &ArrayRef, values: &ArrayRef, groups: impl Iterator<Item = Range<usize>>) -> Result<StringArray> {
+    if keys.null_count() > 0 {
+        bail!(Data, "a key is NULL");
+    }
+    let (key_texts, value_texts, keys) = (json_texts(keys)?, json_texts(values)?, keys.as_string::<i32>());
+    let object = |group: Range<usize>| {
+        let mut rows = Vec::from_iter(group);
+        rows.sort_unstable_by_key(|&row| keys.value(row));
+        if let Some(pair) = rows.windows(2).find(|pair| keys.value(pair[0]) == keys.value(pair[1])) {
+            bail!(Data, "the key '{}' occurs twice", keys.value(pair[0]));
+        }
+        let members = rows.iter().map(|&row| format!("{}:{}", key_texts.value(row), value_texts.value(row)));
+        Ok(Some(format!("{{{}}}", members.collect::<Vec<_>>().join(","))))
+    };
+    groups.map(object).collect()
+}

@@ -1,0 +1,21 @@
+//! Flink's aggregate functions.
+//!
+//! An [`AggregateCall`] is checked when the query is planned. [`Aggregates`] lays out the calls of
+//! one operator, and makes [`Accumulators`]: their state for any number of groups, a column per call.
+
+mod accumulators;
+mod bag;
+mod call;
+mod distinct;
+mod fold;
+mod list;
+mod numeric;
+mod pick;
+#[cfg(test)]
+mod tests;
+mod value;
+mod variance;
+
+pub use accumulators::{Accumulators, Aggregates, Inputs, argument_values};
+pub use call::{AggregateCall, names};
+pub use fold::Step;

@@ -1,0 +1,167 @@
+//! MIN, MAX, FIRST_VALUE and LAST_VALUE, which pick one of a group's values.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+
+use super::bag::Bag;
+use super::fold::{Accumulator, Fold, accumulator};
+use super::value::Value;
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pick {
+    Min,
+    Max,
+    First,
+    Last,
+}
+
+impl Pick {
+    pub fn accumulator<V: Value>(self, data_type: DataType, retracting: bool) -> Box<dyn Accumulator> {
+        match self {
+            _ if !retracting => accumulator(Picker::<Option<V>>(self, data_type, PhantomData)),
+            Self::Min | Self::Max => accumulator(Picker::<Bag<V>>(self, data_type, PhantomData)),
+            Self::First | Self::Last => accumulator(Picker::<Queue<V>>(self, data_type, PhantomData)),
+        }
+    }
+
+    /// Whether a later value replaces an earlier one, given how it compares with that.
+    #[inline]
+    fn prefers_later(self, compare: impl FnOnce() -> std::cmp::Ordering) -> bool {
+        match self {
+            Self::Min => compare().is_lt(),
+            Self::Max => compare().is_gt(),
+            Self::First => false,
+            Self::Last => true,
+        }
+    }
+
+    fn end_of<T>(self, mut values: impl DoubleEndedIterator<Item = T>) -> Option<T> {
+        if matches!(self, Self::Min | Self::First) { values.next() } else { values.next_back() }
+    }
+}
+
+/// The values of a group that may still be picked.
+trait Candidates: Default + Serialize + for<'de> Deserialize<'de> + 'static {
+    type Value: Value;
+
+    fn change(&mut self, pick: Pick, column: &<Self::Value as Value>::Column, row: usize, weight: i64);
+    fn merge(&mut self, pick: Pick, later: &Self);
+    fn picked(&self, pick: Pick) -> Option<&Self::Value>;
+}
+
+struct Picker<C>(Pick, DataType, PhantomData<C>);
+
+impl<C: Candidates> Fold for Picker<C> {
+    type Input = <C::Value as Value>::Column;
+    type State = C;
+    type Output = Option<C::Value>;
+
+    fn input(&self, operands: &[ArrayRef]) -> Result<Self::Input> {
+        C::Value::encode(&operands[0])
+    }
+
+    #[inline]
+    fn change(&self, state: &mut C, input: &Self::Input, row: usize, weight: i64) {
+        state.change(self.0, input, row, weight);
+    }
+
+    fn merge(&self, state: &mut C, later: &C) {
+        state.merge(self.0, later);
+    }
+
+    fn output(&self, state: &C) -> Self::Output {
+        state.picked(self.0).cloned()
+    }
+
+    fn column(&self, outputs: Vec<Self::Output>) -> Result<ArrayRef> {
+        C::Value::decode(outputs, &self.1)
+    }
+}
+
+/// While nothing is taken back, the best value so far is the only candidate.
+impl<V: Value> Candidates for Option<V> {
+    type Value = V;
+
+    #[inline]
+    fn change(&mut self, pick: Pick, column: &V::Column, row: usize, _weight: i64) {
+        if self.as_ref().is_none_or(|best| pick.prefers_later(|| V::compare(column, row, best))) {
+            *self = Some(V::get(column, row));
+        }
+    }
+
+    fn merge(&mut self, pick: Pick, later: &Self) {
+        if later.as_ref().is_some_and(|later| self.as_ref().is_none_or(|best| pick.prefers_later(|| later.cmp(best)))) {
+            self.clone_from(later);
+        }
+    }
+
+    fn picked(&self, _pick: Pick) -> Option<&V> {
+        self.as_ref()
+    }
+}
+
+impl<V: Value> Candidates for Bag<V> {
+    type Value = V;
+
+    fn change(&mut self, _pick: Pick, column: &V::Column, row: usize, weight: i64) {
+        self.add(V::get(column, row), weight);
+    }
+
+    fn merge(&mut self, _pick: Pick, later: &Self) {
+        self.add_all(later);
+    }
+
+    fn picked(&self, pick: Pick) -> Option<&V> {
+        pick.end_of(self.iter()).map(|(value, _)| value)
+    }
+}
+
+/// Values in order of arrival. As in Flink, a retraction takes the oldest copy of its value.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "V: Value")]
+struct Queue<V> {
+    values: BTreeMap<u64, V>,
+    places: BTreeSet<(V, u64)>,
+}
+
+impl<V> Default for Queue<V> {
+    fn default() -> Self {
+        Self { values: BTreeMap::new(), places: BTreeSet::new() }
+    }
+}
+
+impl<V: Value> Queue<V> {
+    fn push(&mut self, value: V) {
+        let place = self.values.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.values.insert(place, value.clone());
+        self.places.insert((value, place));
+    }
+}
+
+impl<V: Value> Candidates for Queue<V> {
+    type Value = V;
+
+    fn change(&mut self, _pick: Pick, column: &V::Column, row: usize, weight: i64) {
+        let mut copy = (V::get(column, row), 0);
+        if weight > 0 {
+            self.push(copy.0);
+        } else if let Some(&(_, place)) = self.places.range(&copy..).next().filter(|(value, _)| *value == copy.0) {
+            copy.1 = place;
+            self.values.remove(&place);
+            self.places.remove(&copy);
+        }
+    }
+
+    fn merge(&mut self, _pick: Pick, later: &Self) {
+        later.values.values().for_each(|value| self.push(value.clone()));
+    }
+
+    fn picked(&self, pick: Pick) -> Option<&V> {
+        pick.end_of(self.values.values())
+    }
+}

@@ -1,0 +1,159 @@
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, ListArray, StringArray};
+use arrow::compute::cast;
+use arrow::datatypes::DataType::{self, Boolean, Date32, Decimal128, Float32, Float64, Int8, Int32, Int64, Utf8};
+use arrow::datatypes::Float64Type;
+use chrono_tz::Tz;
+
+use super::{AggregateCall, Aggregates, Step};
+use crate::data::text::cast_to_text;
+use crate::data::types;
+use crate::error::Result;
+use crate::function::Expr;
+use crate::state::Slots;
+
+/// Values separated by spaces, where `-` is NULL.
+fn column(values: &str, data_type: &DataType) -> ArrayRef {
+    let texts: StringArray = values.split(' ').map(|value| (value != "-").then_some(value)).collect();
+    cast(&texts, data_type).unwrap()
+}
+
+fn literal(value: &str, data_type: &DataType) -> Expr {
+    Expr::Literal(column(value, data_type))
+}
+
+fn reference(index: usize, data_type: &DataType) -> Expr {
+    Expr::Column { index, data_type: data_type.clone() }
+}
+
+/// A call's result as text. It must be the same if the rows are split anywhere and merged, if the
+/// state is saved and loaded, and if all rows have been added and taken back before.
+fn evaluate(call: &AggregateCall, columns: &[ArrayRef]) -> Result<String> {
+    let (rows, mut results) = (columns[0].len(), Vec::new());
+    for (retracting, split) in [false, true].into_iter().flat_map(|form| (0..=rows).map(move |split| (form, split))) {
+        let aggregates = Aggregates::new(std::slice::from_ref(call), retracting);
+        let inputs = aggregates.inputs(columns, rows)?;
+        let [mut parts, mut whole] = [(); 2].map(|()| aggregates.accumulators());
+        parts.grow(2);
+        whole.grow(1);
+        for weight in [1, -1].into_iter().filter(|_| retracting) {
+            parts.apply(&inputs, &Vec::from_iter((0..rows).map(|row| Step::change(row, 0, weight))));
+        }
+        parts.apply(&inputs, &Vec::from_iter((0..rows).map(|row| Step::add(row, (row >= split).into()))));
+        whole.merge(&parts, &[(0, 0), (1, 0)])?;
+        parts.absorb(1, 0)?;
+        let mut saved = Vec::new();
+        parts.save(0, &mut saved);
+        parts.load(1, &mut &saved[..])?;
+        for result in [whole.read(&[0])?.remove(0), parts.read(&[1])?.remove(0)] {
+            assert_eq!(*result.data_type(), call.data_type());
+            let text = cast_to_text(&result, Tz::UTC)?;
+            results.push(text.iter().flatten().next().unwrap_or("NULL").to_owned());
+        }
+    }
+    results.dedup();
+    assert_eq!(results.len(), 1, "{}: {results:?}", call.name);
+    Ok(results.remove(0))
+}
+
+fn unary(name: &str, data_type: &DataType, values: &str) -> String {
+    let (name, distinct) = name.strip_suffix(" DISTINCT").map_or((name, false), |name| (name, true));
+    let call = AggregateCall::new(name, vec![reference(0, data_type)], distinct, None);
+    call.and_then(|call| evaluate(&call, &[column(values, data_type)])).unwrap_or_else(|error| error.to_string())
+}
+
+#[test]
+fn functions_of_one_value() {
+    let (money, wide, most) = (Decimal128(10, 2), Decimal128(38, 0), "9".repeat(38));
+    let cases = [
+        ("COUNT", Utf8, "a - a", "2"),
+        ("APPROX_COUNT_DISTINCT", Utf8, "a - a b", "2"),
+        ("SUM", Int8, "100 100 - -90", "110"),
+        ("SUM", Int8, "100 100", "SUM: the result overflows TINYINT"),
+        ("SUM", Int64, "9223372036854775807 1", "SUM: the result overflows BIGINT"),
+        ("SUM", wide.clone(), &format!("{most} {most} -{most}"), &most),
+        ("SUM", wide.clone(), &format!("{most} 1"), "SUM: the result overflows DECIMAL(38, 0)"),
+        ("SUM", Int32, "-", "NULL"),
+        ("SUM0", money.clone(), "-", "0.00"),
+        ("SUM", Float32, "0.5 1.25", "1.75"),
+        ("SUM", Float64, "1 inf", "Infinity"),
+        ("SUM", Float64, "1 NaN", "NaN"),
+        ("SUM DISTINCT", Int32, "1 2 1 2", "3"),
+        ("SUM", Utf8, "a", "SUM takes a number, not (STRING)"),
+        ("SUMM", Int32, "1", "unknown aggregate function 'SUMM'; did you mean 'SUM'?"),
+        ("AVG", Int32, "-1 -2", "-1"),
+        ("AVG", Int64, "9223372036854775807 9223372036854775805", "9223372036854775806"),
+        ("AVG", money.clone(), "-1 -1 0", "-0.666667"),
+        ("AVG", Float64, "1 2", "1.5"),
+        ("VAR_POP", Int32, "1 4 12 -", "21"),
+        ("STDDEV_SAMP", Int32, "1 4 12", "5"),
+        ("VARIANCE", Int32, "1", "NULL"),
+        ("VAR_POP", money.clone(), "1.25 5 15", "33.680556"),
+        ("STDDEV", Decimal128(30, 2), "1.25 5 15", "7.107801"),
+        ("VAR_POP", Float32, "1 4 12", "21.555555"),
+        ("VAR_SAMP", Float64, "1000000001 1000000003", "2.0"),
+        ("STDDEV_POP", Float64, "1 inf", "NaN"),
+        ("MIN", Float32, "0.5 -2.5 NaN -1", "-2.5"),
+        ("MAX", Float64, "0.5 NaN inf", "NaN"),
+        ("MAX", Utf8, "b é - ab", "é"),
+        ("MIN", Boolean, "true false", "FALSE"),
+        ("MIN", money, "1 -3.5", "-3.50"),
+        ("MIN", wide.clone(), "256 -1 - -300", "-300"),
+        ("MAX", wide, "-", "NULL"),
+        ("MAX", Date32, "1969-01-01 2026-03-01", "2026-03-01"),
+        ("MAX", types::time(0), "10:00:00 09:00:00", "10:00:00"),
+        ("MIN", types::timestamp_ltz(3), "2026-03-01T10:00:00Z -", "2026-03-01 10:00:00.000"),
+        ("FIRST_VALUE", Utf8, "- b a b", "b"),
+        ("LAST_VALUE", Int32, "1 3 2 -", "2"),
+        ("LISTAGG", Utf8, "z - a z", "z,a,z"),
+        ("LISTAGG", Utf8, "-", "NULL"),
+        ("ARRAY_AGG DISTINCT", Utf8, "z - a z b -", "[z, NULL, a, b]"),
+        ("COLLECT", Int32, "4 1 - 4", "{1=1, 4=2}"),
+        ("COLLECT", Utf8, "-", "{}"),
+        ("SINGLE_VALUE", Int32, "4", "4"),
+        ("SINGLE_VALUE", Int32, "4 -", "SINGLE_VALUE: a scalar subquery returned more than one row"),
+    ];
+    for (name, data_type, values, expected) in cases {
+        assert_eq!(unary(name, &data_type, values), expected, "{name} of {data_type} {values}");
+    }
+}
+
+#[test]
+fn functions_of_several_arguments() {
+    let columns = [column("1 4 12 -", &Int32), column("z \" a b", &Utf8)];
+    let (number, text) = (reference(0, &Int32), reference(1, &Utf8));
+    let ignore_nulls = Expr::Literal(Arc::new(BooleanArray::from(vec![true])));
+    let halves = ListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(0.0), Some(0.5), Some(1.0)])]);
+    let (absent, null, half) = (literal("ABSENT", &Utf8), literal("NULL", &Utf8), literal("0.5", &Float64));
+    let cases = [
+        ("COUNT", vec![&number, &text], "3"),
+        ("SUM", vec![&half], "2.0"),
+        ("ARRAY_AGG", vec![&number, &ignore_nulls], "[1, 4, 12]"),
+        ("PERCENTILE", vec![&number, &literal("0.3", &Decimal128(1, 1))], "2.8000000000000003"),
+        ("PERCENTILE", vec![&number, &half, &number], "12.0"),
+        ("PERCENTILE", vec![&number, &Expr::Literal(Arc::new(halves))], "[1.0, 4.0, 12.0]"),
+        ("PERCENTILE", vec![&number, &literal("2", &Int32)], "PERCENTILE takes fractions from 0 to 1, not 2"),
+        ("JSON_ARRAYAGG", vec![&null, &number], "[1,4,12,null]"),
+        ("JSON_OBJECTAGG", vec![&absent, &text, &number], r#"{"\"":4,"a":12,"z":1}"#),
+        ("JSON_OBJECTAGG", vec![&null, &null, &number], "JSON_OBJECTAGG: the key 'NULL' occurs twice"),
+    ]
+    .map(|(name, args, expected)| {
+        (AggregateCall::new(name, args.into_iter().cloned().collect(), false, None), expected)
+    });
+    for (call, expected) in cases {
+        let result = call.and_then(|call| evaluate(&call, &columns));
+        assert_eq!(result.unwrap_or_else(|error| error.to_string()), expected);
+    }
+}
+
+#[test]
+fn the_saved_form_is_fixed() {
+    let call = |name, distinct| AggregateCall::new(name, vec![reference(0, &Int8)], distinct, None).unwrap();
+    let aggregates = Aggregates::new(&[call("SUM", false), call("MAX", false), call("COUNT", true)], false);
+    let (mut accumulators, mut saved) = (aggregates.accumulators(), Vec::new());
+    accumulators.grow(1);
+    accumulators.apply(&aggregates.inputs(&[column("3", &Int8)], 1).unwrap(), &[Step::add(0, 0); 2]);
+    accumulators.save(0, &mut saved);
+    assert_eq!(saved, [12, 4, 1, 6, 2, 1, 1, 2, 1, 3, 1, 0]);
+}

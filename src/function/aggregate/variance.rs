@@ -1,0 +1,141 @@
+//! Variance and standard deviation. As in Flink, the result has the type of the operand's AVG.
+
+use arrow::array::{ArrayRef, Float64Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{DataType, i256};
+use serde::{Deserialize, Serialize};
+
+use super::fold::{Accumulator, Fold, accumulator};
+use super::numeric::{Total, Wide, narrow};
+use super::value::{self, Value};
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Spread {
+    /// Whether the values are a sample, and not the whole population.
+    pub sample: bool,
+    /// Whether the result is the standard deviation.
+    pub root: bool,
+}
+
+impl Spread {
+    pub fn accumulator(self, operand: &DataType) -> Box<dyn Accumulator> {
+        let data_type = Total::Mean.data_type(operand);
+        match *operand {
+            DataType::Decimal128(..=18, scale) => {
+                accumulator(Exact { spread: self, squared_unit: 100_f64.powi(scale.into()), data_type })
+            }
+            _ if operand.is_integer() => accumulator(Exact { spread: self, squared_unit: 1.0, data_type }),
+            _ => accumulator(Welford { spread: self, data_type }),
+        }
+    }
+
+    /// The result for `count` values whose squared distances from their mean add up to `squares / divisor`.
+    fn result(self, count: i64, squares: f64, divisor: f64) -> Option<f64> {
+        let freedom = count - i64::from(self.sample);
+        let variance = squares / (divisor * freedom as f64);
+        (freedom > 0).then(|| if self.root { variance.sqrt() } else { variance })
+    }
+}
+
+/// Exact sums of the values and their squares, so that a whole result is never cut down to the number below.
+struct Exact {
+    spread: Spread,
+    squared_unit: f64,
+    data_type: DataType,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Sums {
+    count: i64,
+    values: i128,
+    squares: Wide,
+}
+
+impl Fold for Exact {
+    type Input = ScalarBuffer<i64>;
+    type State = Sums;
+    type Output = Option<f64>;
+
+    fn input(&self, operands: &[ArrayRef]) -> Result<Self::Input> {
+        i64::encode(&operands[0])
+    }
+
+    fn change(&self, sums: &mut Sums, input: &Self::Input, row: usize, weight: i64) {
+        let value = i128::from(input[row]);
+        sums.count += weight;
+        sums.values += value * i128::from(weight);
+        sums.squares.add(i256::from_i128(value * value), weight);
+    }
+
+    fn merge(&self, sums: &mut Sums, later: &Sums) {
+        sums.count += later.count;
+        sums.values += later.values;
+        sums.squares.add(later.squares.get(), 1);
+    }
+
+    fn output(&self, sums: &Sums) -> Option<f64> {
+        let values = i256::from_i128(sums.values);
+        let (low, high) = (sums.squares.get() * i256::from(sums.count) - values * values).max(i256::ZERO).to_parts();
+        let squares = high as f64 * u128::MAX as f64 + low as f64;
+        self.spread.result(sums.count, squares, sums.count as f64 * self.squared_unit)
+    }
+
+    fn column(&self, results: Vec<Option<f64>>) -> Result<ArrayRef> {
+        narrow(&Float64Array::from(results), &self.data_type)
+    }
+}
+
+/// Welford's method, which stays accurate when the mean is far larger than the spread.
+struct Welford {
+    spread: Spread,
+    data_type: DataType,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Moments {
+    count: i64,
+    mean: f64,
+    squares: f64,
+    /// Values that are left out of the other fields, so that they can be taken back.
+    not_finite: i64,
+}
+
+impl Fold for Welford {
+    type Input = ScalarBuffer<f64>;
+    type State = Moments;
+    type Output = Option<f64>;
+
+    fn input(&self, operands: &[ArrayRef]) -> Result<Self::Input> {
+        value::doubles(&operands[0])
+    }
+
+    fn change(&self, moments: &mut Moments, input: &Self::Input, row: usize, weight: i64) {
+        if input[row].is_finite() {
+            self.merge(moments, &Moments { count: weight, mean: input[row], ..Moments::default() });
+        } else {
+            moments.not_finite += weight;
+        }
+    }
+
+    fn merge(&self, moments: &mut Moments, later: &Moments) {
+        let (count, distance) = (moments.count + later.count, later.mean - moments.mean);
+        let shift = distance * later.count as f64 / count as f64;
+        let squares = moments.squares + later.squares + moments.count as f64 * distance * shift;
+        *moments = Moments {
+            count,
+            mean: if count == 0 { 0.0 } else { moments.mean + shift },
+            squares: if count <= 1 { 0.0 } else { squares.max(0.0) },
+            not_finite: moments.not_finite + later.not_finite,
+        };
+    }
+
+    fn output(&self, moments: &Moments) -> Option<f64> {
+        let squares = if moments.not_finite > 0 { f64::NAN } else { moments.squares };
+        self.spread.result(moments.count + moments.not_finite, squares, 1.0)
+    }
+
+    fn column(&self, results: Vec<Option<f64>>) -> Result<ArrayRef> {
+        narrow(&Float64Array::from(results), &self.data_type)
+    }
+}

@@ -1,0 +1,181 @@
+//! GROUP BY without a window.
+
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{concat, take, take_arrays};
+use arrow::datatypes::{DataType, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Operator};
+use crate::data::{Batch, Key, Keys, RowKind, Rows, time, types};
+use crate::error::{Result, bail};
+use crate::function::aggregate::{Accumulators, AggregateCall, Aggregates, Step};
+use crate::state::{KeyedStore, Slot, Store};
+
+/// Emits the keys and then the aggregates, as a changelog with at most one change per key and batch.
+///
+/// With no calls this is DISTINCT. With no keys it has one row once its input has ended, so it must
+/// run as one subtask, and its state must not expire.
+#[derive(Clone, Debug)]
+pub struct GroupAggregate {
+    pub input: SchemaRef,
+    pub keys: Vec<usize>,
+    pub calls: Vec<AggregateCall>,
+    /// Whether the input may take rows back.
+    pub updating: bool,
+    /// With no keys: whether there is one row from the start, and not only at the end.
+    pub emit_empty_at_start: bool,
+}
+
+impl GroupAggregate {
+    pub fn schema(&self) -> SchemaRef {
+        types::schema(grouped_columns(&self.input, &self.keys, &self.calls))
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        let aggregates = Aggregates::new(&self.calls, self.updating);
+        let groups = KeyedStore::new((Vec::new(), aggregates.accumulators()));
+        Box::new(Grouping { spec: self.clone(), schema: self.schema(), aggregates, groups })
+    }
+}
+
+/// The names and types of the keys and then the calls.
+pub(super) fn grouped_columns(input: &SchemaRef, keys: &[usize], calls: &[AggregateCall]) -> Vec<(String, DataType)> {
+    let calls = calls.iter().map(|call| (call.name.clone(), call.data_type()));
+    named_columns(input, keys.iter().copied()).chain(calls).collect()
+}
+
+/// The names and types of some columns.
+pub(super) fn named_columns(
+    input: &SchemaRef,
+    columns: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = (String, DataType)> {
+    columns.map(|column| (input.field(column).name().clone(), input.field(column).data_type().clone()))
+}
+
+/// Refuses a retraction that the operator was not planned for.
+pub(super) fn check_kinds(batch: &Batch, updating: bool) -> Result<()> {
+    if !updating && batch.kinds().is_some_and(|kinds| kinds.iter().any(|kind| kind.is_retraction())) {
+        bail!(Internal, "a row was taken back on a stream that was planned as append-only");
+    }
+    Ok(())
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Group {
+    rows: i64,
+    /// Whether the output has a row for the group.
+    shown: bool,
+    /// Whether the batch in hand has reached the group.
+    #[serde(skip)]
+    reached: bool,
+}
+
+struct Grouping {
+    spec: GroupAggregate,
+    schema: SchemaRef,
+    aggregates: Aggregates,
+    groups: KeyedStore<(Vec<Group>, Accumulators)>,
+}
+
+impl Grouping {
+    /// Without keys, emits the aggregates of no rows unless there is a row already.
+    fn show_empty(&mut self, context: &mut Context<'_>) -> Result<()> {
+        if self.spec.keys.is_empty() && self.groups.is_empty() {
+            let slot = self.groups.entry(Key::new(&[]));
+            let (groups, accumulators) = self.groups.values_mut();
+            groups[slot as usize].shown = true;
+            context.emit(Batch::new(&self.schema, accumulators.read(&[slot])?, 1)?);
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Grouping {
+    fn open(&mut self, context: &mut Context<'_>) -> Result<()> {
+        if self.spec.emit_empty_at_start { self.show_empty(context) } else { Ok(()) }
+    }
+
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        check_kinds(&batch, self.spec.updating)?;
+        let slots = self.groups.entries_for(&Keys::of(&batch, &self.spec.keys));
+        let (groups, accumulators) = self.groups.values_mut();
+
+        let mut steps = Vec::with_capacity(slots.len());
+        let (mut reached, mut first_rows) = (Vec::<Slot>::new(), Vec::new());
+        for (row, slot) in slots.into_iter().enumerate() {
+            let (group, weight) = (&mut groups[slot as usize], batch.kind(row).weight());
+            if !std::mem::replace(&mut group.reached, true) {
+                reached.push(slot);
+                first_rows.push(row as u32);
+            }
+            // A row cannot be taken from an empty group, as happens after the group has expired.
+            if group.rows + weight >= 0 {
+                group.rows += weight;
+                steps.push(Step::change(row, slot, weight));
+            }
+        }
+
+        let before = accumulators.read(&reached)?;
+        accumulators
+            .apply(&self.aggregates.inputs(&batch.select(self.aggregates.columns()), batch.num_rows())?, &steps);
+        let after = accumulators.read(&reached)?;
+        let changed = differences(&before, &after, reached.len())?;
+
+        // A version is a row of `before` followed by `after`.
+        let (mut kinds, mut key_rows, mut versions) = (Vec::new(), Vec::new(), Vec::new());
+        let always_shown = self.spec.emit_empty_at_start && self.spec.keys.is_empty();
+        for (index, &slot) in reached.iter().enumerate() {
+            let group = &mut self.groups.values_mut().0[slot as usize];
+            let shown = group.rows > 0 || always_shown;
+            let changes: &[RowKind] = match (group.shown, shown) {
+                (false, true) => &[RowKind::Insert],
+                (true, false) => &[RowKind::Delete],
+                (true, true) if changed.value(index) => &[RowKind::UpdateBefore, RowKind::UpdateAfter],
+                _ => &[],
+            };
+            for &kind in changes {
+                kinds.push(kind);
+                key_rows.push(first_rows[index]);
+                versions.push((if kind.is_retraction() { index } else { reached.len() + index }) as u32);
+            }
+            (group.shown, group.reached) = (shown, false);
+            if !shown {
+                self.groups.remove(slot);
+            }
+        }
+
+        let mut columns = take_arrays(&batch.select(&self.spec.keys), &UInt32Array::from(key_rows), None)?;
+        let versions = UInt32Array::from(versions);
+        for (before, after) in before.iter().zip(&after) {
+            columns.push(take(&concat(&[before, after])?, &versions, None)?);
+        }
+        context.emit(Batch::new(&self.schema, columns, kinds.len())?.with_kinds(kinds));
+        Ok(())
+    }
+
+    fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
+        if context.watermark == time::END { self.show_empty(context) } else { Ok(()) }
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.groups]
+    }
+}
+
+/// The rows in which any column differs.
+fn differences(before: &[ArrayRef], after: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
+    before.iter().zip(after).try_fold(BooleanBuffer::new_unset(rows), |changed, (before, after)| {
+        let differs = if before.data_type().is_nested() {
+            let [before, after] = [before, after].map(|column| Rows::encode(std::slice::from_ref(column), rows));
+            before.iter().zip(after.iter()).map(|(before, after)| before != after).collect()
+        } else {
+            distinct(before, after)?.into_parts().0
+        };
+        Ok(&changed | &differs)
+    })
+}
+
+#[cfg(test)]
+pub(super) mod tests;

@@ -1,0 +1,142 @@
+//! Tests of GROUP BY, and the naive aggregates that the window and OVER tests share.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow::datatypes::{DataType, SchemaRef};
+use rand::prelude::*;
+
+use super::GroupAggregate;
+use crate::data::RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
+use crate::data::testing::{Change, Values, batch, fold};
+use crate::data::time::{self, Millis};
+use crate::data::types;
+use crate::function::Expr;
+use crate::function::aggregate::AggregateCall;
+use crate::operator::testing::{Harness, random_changelog};
+
+pub const KEY: usize = 0;
+pub const TIME: usize = 1;
+pub const VALUE: usize = 2;
+const FLAG: usize = 3;
+
+pub fn schema() -> SchemaRef {
+    let (number, time) = (DataType::Int64, types::timestamp(3));
+    types::schema([("key", number.clone()), ("time", time), ("value", number), ("flag", DataType::Boolean)])
+}
+
+pub fn random_row(rng: &mut StdRng, time: Millis) -> Values {
+    let mut maybe = |range| rng.random_bool(0.85).then(|| rng.random_range(range));
+    vec![maybe(0..2), Some(time), maybe(-4..5), maybe(0..2)]
+}
+
+pub fn value() -> Expr {
+    Expr::Column { index: VALUE, data_type: DataType::Int64 }
+}
+
+/// Calls whose results do not depend on the order of the rows, and then two that do.
+pub fn calls(with_ordered: bool) -> Vec<AggregateCall> {
+    let call = |name, distinct, filter| AggregateCall::new(name, vec![value()], distinct, filter).unwrap();
+    let mut calls = vec![AggregateCall::count_rows()];
+    calls.extend(["SUM", "AVG", "MIN", "MAX", "VAR_SAMP"].map(|name| call(name, false, None)));
+    calls.extend([call("MAX", false, Some(FLAG)), call("COUNT", true, None)]);
+    calls.extend([call("COUNT", true, Some(FLAG)), call("SUM", true, Some(FLAG))]);
+    calls
+        .extend(["FIRST_VALUE", "LAST_VALUE"].map(|name| call(name, false, None)).into_iter().filter(|_| with_ordered));
+    calls
+}
+
+/// What [`calls`] give for a group's changes.
+pub fn naive(changes: &[Change], with_ordered: bool) -> Values {
+    let remaining = |wanted: fn(&Values) -> bool| {
+        let mut values = Vec::new();
+        for (kind, row) in changes.iter().filter(|(_, row)| wanted(row)) {
+            match (row[VALUE], kind.is_retraction()) {
+                (Some(value), false) => values.push(value),
+                (Some(value), true) => drop(values.remove(values.iter().position(|other| *other == value).unwrap())),
+                (None, _) => {}
+            }
+        }
+        values
+    };
+    let (all, flagged) = (remaining(|_| true), BTreeSet::from_iter(remaining(|row| row[FLAG] == Some(1))));
+    let (n, sum, squares) = (all.len() as i64, all.iter().sum::<i64>(), all.iter().map(|x| x * x).sum::<i64>());
+    let mut results = vec![
+        Some(changes.iter().map(|(kind, _)| kind.weight()).sum()),
+        (n > 0).then_some(sum),
+        sum.checked_div(n),
+        all.iter().copied().min(),
+        all.iter().copied().max(),
+        (n * squares - sum * sum).checked_div(n * (n - 1)),
+        flagged.last().copied(),
+        Some(BTreeSet::from_iter(&all).len() as i64),
+        Some(flagged.len() as i64),
+        flagged.iter().copied().reduce(|a, b| a + b),
+    ];
+    results.extend([all.first().copied(), all.last().copied()].into_iter().filter(|_| with_ordered));
+    results
+}
+
+fn harness(keys: &[usize], calls: Vec<AggregateCall>, updating: bool, emit_empty_at_start: bool) -> Harness {
+    let spec = GroupAggregate { input: schema(), keys: keys.to_vec(), calls, updating, emit_empty_at_start };
+    Harness::new(move || spec.build())
+}
+
+fn push(harness: &mut Harness, changes: &[(crate::data::RowKind, i64, i64)]) {
+    let changes = changes.iter().map(|&(kind, key, value)| (kind, vec![Some(key), Some(0), Some(value), None]));
+    harness.push(0, batch(&schema(), &Vec::from_iter(changes))).unwrap();
+}
+
+#[test]
+fn the_changelog_folds_to_the_naive_table_after_every_batch() {
+    for seed in 0..12 {
+        let (mut rng, updating) = (StdRng::seed_from_u64(seed), seed % 3 != 0);
+        let log = random_changelog(&mut rng, 60, updating, |rng| random_row(rng, 0));
+        let (mut harness, mut groups) = (harness(&[KEY], calls(true), updating, false), BTreeMap::<_, Vec<_>>::new());
+        for changes in log.chunks(rng.random_range(1..12)) {
+            harness.push(0, batch(&schema(), changes)).unwrap();
+            harness.disturb(&mut rng);
+            changes.iter().for_each(|change| groups.entry(change.1[KEY]).or_default().push(change.clone()));
+            let rows = groups.iter().map(|(key, changes)| [vec![*key], naive(changes, true)].concat());
+            let expected: Vec<_> = rows.filter(|row| row[1] > Some(0)).collect();
+            assert_eq!(fold(&harness.changes()), expected, "seed {seed}");
+            assert_eq!(harness.state_entries(), expected.len());
+        }
+    }
+}
+
+#[test]
+fn a_batch_makes_one_net_change_per_key() {
+    let max = AggregateCall::new("MAX", vec![value()], false, None).unwrap();
+    let mut harness = harness(&[KEY], vec![max], true, false);
+    push(&mut harness, &[(Insert, 1, 1), (Insert, 2, 5), (Insert, 1, 2), (Insert, 3, 1), (Delete, 9, 9)]);
+    push(
+        &mut harness,
+        &[(Insert, 1, 3), (Insert, 2, 4), (Delete, 3, 1), (Insert, 1, 4), (Insert, 4, 1), (Delete, 4, 1)],
+    );
+    let expected =
+        [(Insert, 1, 2), (Insert, 2, 5), (Insert, 3, 1), (UpdateBefore, 1, 2), (UpdateAfter, 1, 4), (Delete, 3, 1)];
+    assert_eq!(harness.finish(), expected.map(|(kind, key, max)| (kind, vec![Some(key), Some(max)])));
+}
+
+#[test]
+fn distinct_only_appends() {
+    let mut harness = harness(&[KEY], Vec::new(), false, false);
+    push(&mut harness, &[(Insert, 1, 0), (Insert, 1, 0)]);
+    push(&mut harness, &[(Insert, 2, 0), (Insert, 1, 0)]);
+    assert_eq!(harness.finish(), [(Insert, vec![Some(1)]), (Insert, vec![Some(2)])]);
+}
+
+#[test]
+fn without_keys_there_is_one_row_in_the_end() {
+    for (at_start, retracted) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut harness = harness(&[], calls(true), true, at_start);
+        for kind in [Insert, Delete].into_iter().filter(|_| retracted) {
+            push(&mut harness, &[(kind, 1, 1)]);
+        }
+        harness.restart();
+        assert_eq!(fold(&harness.changes()).len(), usize::from(at_start));
+        harness.watermark(time::END);
+        harness.restart();
+        assert_eq!(fold(&harness.changes()), [naive(&[], true)]);
+    }
+}

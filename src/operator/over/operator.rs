@@ -1,0 +1,295 @@
+//! Puts each partition's rows in time order, and slides the frame over them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::compute::concat;
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::OverCall;
+use crate::data::time::{self, Millis};
+use crate::data::{Batch, Keys, Row, Rows, decode_rows, types};
+use crate::error::Result;
+use crate::function::Expr;
+use crate::function::aggregate::{Accumulators, Aggregates, Step, argument_values};
+use crate::operator::aggregate::{check_kinds, named_columns};
+use crate::operator::timed::{TimeSource, Timed};
+use crate::operator::{Context, Operator};
+use crate::state::{KeyedStore, Slot, Store};
+
+/// How far back from the current row the aggregates reach. `None` is UNBOUNDED PRECEDING.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame {
+    Rows(Option<u64>),
+    /// Rows of the same time are all in each other's frames.
+    Range(Option<Millis>),
+}
+
+/// Emits the input's columns and then the calls, in time order. The input must be append-only.
+///
+/// As in Flink, a row that is not ahead of its watermark is late if the frame is unbounded. With a
+/// bounded frame it is late only once its partition has emitted a row of its time or later.
+#[derive(Clone, Debug)]
+pub struct Over {
+    pub input: SchemaRef,
+    /// The partition.
+    pub keys: Vec<usize>,
+    pub time: TimeSource,
+    pub frame: Frame,
+    pub calls: Vec<OverCall>,
+}
+
+impl Over {
+    pub fn schema(&self) -> SchemaRef {
+        let calls = self.calls.iter().map(|call| (call.name().to_owned(), call.data_type()));
+        types::schema(named_columns(&self.input, 0..self.input.fields().len()).chain(calls))
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        let aggregate = |call: &OverCall| if let OverCall::Aggregate(call) = call { Some(call.clone()) } else { None };
+        let aggregates = Aggregates::new(&Vec::from_iter(self.calls.iter().filter_map(aggregate)), self.is_bounded());
+        let partitions = KeyedStore::new((Vec::new(), aggregates.accumulators()));
+        Sliding { spec: self.clone(), schema: self.schema(), aggregates, partitions }.driven_by(self.time)
+    }
+
+    fn is_bounded(&self) -> bool {
+        !matches!(self.frame, Frame::Rows(None) | Frame::Range(None))
+    }
+
+    /// In processing time rows arrive in order, and Flink waits for a row's peers only in a bounded range.
+    fn waits(&self) -> bool {
+        self.time != TimeSource::Processing || matches!(self.frame, Frame::Range(Some(_)))
+    }
+
+    /// The length of a range that is all that the calls look at, so that a quiet partition can be forgotten.
+    fn horizon(&self) -> Option<Millis> {
+        let Frame::Range(range) = self.frame else { return None };
+        range.filter(|_| self.calls.iter().all(|call| matches!(call, OverCall::Aggregate(_))))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Partition {
+    /// Rows by time and arrival, each with the progress at which it is due.
+    waiting: BTreeMap<(Millis, u64), (Millis, Row)>,
+    arrivals: u64,
+    /// The time and the aggregates' columns of each row in a bounded frame.
+    frame: VecDeque<(Millis, Row)>,
+    /// Each LAG's latest values.
+    lags: Vec<VecDeque<Row>>,
+    /// The time and numbers of the last row that was emitted.
+    latest: Option<Millis>,
+    row_number: i64,
+    rank: i64,
+    dense_rank: i64,
+}
+
+impl Partition {
+    /// Whether a row of this time or later was due at `progress`, though it may still be waiting here.
+    fn has_passed(&self, time: Millis, progress: Millis) -> bool {
+        self.latest >= Some(time)
+            || self.waiting.range((time, 0)..=(progress, u64::MAX)).any(|(_, (due, _))| *due <= progress)
+    }
+
+    /// Counts a row, and returns its ROW_NUMBER, RANK and DENSE_RANK.
+    fn number(&mut self, time: Millis) -> [i64; 3] {
+        self.row_number += 1;
+        if self.latest.replace(time) != Some(time) {
+            (self.rank, self.dense_rank) = (self.row_number, self.dense_rank + 1);
+        }
+        [self.row_number, self.rank, self.dense_rank]
+    }
+}
+
+/// A row's partition and time.
+type Place = (Slot, Millis);
+
+struct Sliding {
+    spec: Over,
+    schema: SchemaRef,
+    aggregates: Aggregates,
+    partitions: KeyedStore<(Vec<Partition>, Accumulators)>,
+}
+
+impl Sliding {
+    fn partition(&mut self, slot: Slot) -> &mut Partition {
+        &mut self.partitions.values_mut().0[slot as usize]
+    }
+
+    fn is_late(&self, keys: &Keys, row: usize, time: Millis, progress: Millis) -> bool {
+        let partition = || self.partitions.find(keys.get(row)).map(|slot| &self.partitions.values().0[slot as usize]);
+        time <= progress
+            && (!self.spec.is_bounded()
+                || self.spec.horizon().is_some_and(|horizon| time.saturating_add(horizon) <= progress)
+                || partition().is_some_and(|partition| partition.has_passed(time, progress)))
+    }
+
+    /// When a partition can be forgotten. A row may be one horizon behind the watermark, and looks back another.
+    fn expiry(&self, slot: Slot) -> Option<Millis> {
+        let (latest, horizon) = (self.partitions.values().0[slot as usize].latest?, self.spec.horizon()?);
+        Some(latest.saturating_add(horizon.saturating_mul(2)).saturating_add(1))
+    }
+
+    /// Emits rows with their results. Rows that are peers must be next to each other.
+    fn emit(&mut self, batch: &Batch, places: &[Place], context: &mut Context<'_>) -> Result<()> {
+        let mut aggregated = self.aggregate(batch, places)?.into_iter();
+        let numbers: Vec<_> = places.iter().map(|&(slot, time)| self.partition(slot).number(time)).collect();
+        let numbers = |which: usize| Arc::new(Int64Array::from_iter_values(numbers.iter().map(|all| all[which])));
+        let (mut columns, mut lags) = (batch.columns().to_vec(), 0..);
+        for call in &self.spec.calls {
+            columns.push(match call {
+                OverCall::Aggregate(_) => aggregated.next().expect("each aggregate has a column"),
+                OverCall::Lag { value, offset, default } => {
+                    let lag = Lag { index: lags.next().unwrap_or_default(), value, offset: *offset, default };
+                    lag.column(&mut self.partitions.values_mut().0, batch, places)?
+                }
+                OverCall::RowNumber => numbers(0),
+                OverCall::Rank => numbers(1),
+                OverCall::DenseRank => numbers(2),
+            });
+        }
+        context.emit(batch.with_columns(&self.schema, columns)?);
+        Ok(())
+    }
+
+    /// Each row's aggregates. Rows that leave a frame are put after the batch's own, to be taken back from there.
+    fn aggregate(&mut self, batch: &Batch, places: &[Place]) -> Result<Vec<ArrayRef>> {
+        let mut columns = batch.select(self.aggregates.columns());
+        let encoded = self.spec.is_bounded().then(|| Rows::encode(&columns, places.len()));
+        let has_peers = self.spec.waits() && matches!(self.spec.frame, Frame::Range(_));
+        let (partitions, accumulators) = self.partitions.values_mut();
+        let (mut steps, mut departed, mut rows) = (Vec::new(), Vec::new(), 0..0);
+        for peers in places.chunk_by(|a, b| has_peers && a == b) {
+            let (slot, time) = peers[0];
+            rows = rows.end..rows.end + peers.len();
+            if let Some(encoded) = &encoded {
+                let frame = &mut partitions[slot as usize].frame;
+                let leaving = match self.spec.frame {
+                    Frame::Rows(Some(preceding)) => usize::from(frame.len() as u64 > preceding),
+                    Frame::Range(Some(range)) => frame.iter().take_while(|(other, _)| time - other > range).count(),
+                    _ => 0,
+                };
+                for (_, row) in frame.drain(..leaving) {
+                    steps.push(Step::change(places.len() + departed.len(), slot, -1));
+                    departed.push(row);
+                }
+                frame.extend(rows.clone().map(|row| (time, encoded.get(row).into())));
+            }
+            steps.extend(rows.clone().map(|row| Step::add(row, slot)));
+            steps.extend(peers.iter().map(|_| Step::read(slot)));
+        }
+        if !departed.is_empty() {
+            let types = columns.iter().map(|column| column.data_type());
+            let departed = decode_rows(types, departed.iter().map(|row| &**row))?;
+            columns = columns.iter().zip(&departed).map(|(own, old)| concat(&[own, old])).collect::<Result<_, _>>()?;
+        }
+        accumulators.scan(&self.aggregates.inputs(&columns, places.len() + departed.len())?, &steps)
+    }
+}
+
+/// One of an operator's LAG calls.
+struct Lag<'a> {
+    index: usize,
+    value: &'a Expr,
+    offset: usize,
+    default: &'a Option<Expr>,
+}
+
+impl Lag<'_> {
+    fn column(&self, partitions: &mut [Partition], batch: &Batch, places: &[Place]) -> Result<ArrayRef> {
+        let encode = |expr: &Expr| {
+            argument_values(expr, |index| batch.column(index), places.len())
+                .map(|values| Rows::encode(&[values], places.len()))
+        };
+        let (values, defaults) = (encode(self.value)?, self.default.as_ref().map(encode).transpose()?);
+        let (null, mut results) = (Rows::all_null(1), Rows::default());
+        for (row, &(slot, _)) in places.iter().enumerate() {
+            let lags = &mut partitions[slot as usize].lags;
+            lags.resize_with(lags.len().max(self.index + 1), VecDeque::new);
+            let latest = &mut lags[self.index];
+            latest.push_back(values.get(row).into());
+            let earlier = if latest.len() > self.offset { latest.pop_front() } else { None };
+            let default = defaults.as_ref().map_or(&*null, |defaults| defaults.get(row));
+            results.push(&[earlier.as_deref().unwrap_or(default)]);
+        }
+        Ok(decode_rows([&self.value.data_type()], results.iter())?.remove(0))
+    }
+}
+
+impl Timed for Sliding {
+    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        check_kinds(&batch, false)?;
+        let (times, keys) = (self.spec.time.times(&batch, context)?, Keys::of(&batch, &self.spec.keys));
+        if !self.spec.waits() {
+            let places: Vec<_> = self.partitions.entries_for(&keys).into_iter().zip(times.iter().copied()).collect();
+            return self.emit(&batch, &places, context);
+        }
+        let rows = Rows::encode(batch.columns(), times.len());
+        for (row, &time) in times.iter().enumerate() {
+            let progress = self.spec.time.progress_at(&batch, row, context);
+            if self.is_late(&keys, row, time, progress) {
+                context.count_late(1);
+                continue;
+            }
+            let (slot, due) = (self.partitions.entry(keys.get(row)), time.max(progress.saturating_add(1)));
+            let partition = self.partition(slot);
+            partition.waiting.insert((time, partition.arrivals), (due, rows.get(row).into()));
+            partition.arrivals += 1;
+            self.partitions.wake_at(slot, due);
+        }
+        Ok(())
+    }
+
+    fn next_due(&self) -> Option<Millis> {
+        self.partitions.next_due()
+    }
+
+    fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()> {
+        let (mut rows, mut places, mut watermarks, mut quiet) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        while rows.len() < context.batch_rows
+            && let Some(slot) = self.partitions.pop_due(progress)
+        {
+            // Only the partition's earliest time is taken, so that the timers merge all partitions in time order.
+            let waiting = &mut self.partition(slot).waiting;
+            if let Some((&(time, _), _)) = waiting.first_key_value().filter(|(_, (due, _))| *due <= progress) {
+                while let Some(peer) = waiting.first_entry().filter(|entry| entry.key().0 == time) {
+                    let (due, row) = peer.remove();
+                    rows.push(row);
+                    places.push((slot, time));
+                    watermarks.push(if due > time { due - 1 } else { time::START });
+                }
+            }
+            match waiting.first_key_value() {
+                Some((_, &(due, _))) => self.partitions.wake_at(slot, due),
+                None => {
+                    // An emptied tree would keep its root.
+                    *waiting = BTreeMap::new();
+                    quiet.push(slot);
+                }
+            }
+        }
+        if !rows.is_empty() {
+            let types = self.spec.input.fields().iter().map(|field| field.data_type());
+            let mut batch =
+                Batch::new(&self.spec.input, decode_rows(types, rows.iter().map(|row| &**row))?, rows.len())?;
+            if watermarks.iter().any(|&watermark| watermark != time::START) {
+                batch = batch.with_watermarks(watermarks);
+            }
+            self.emit(&batch, &places, context)?;
+        }
+        for slot in quiet {
+            match self.expiry(slot) {
+                Some(expiry) if expiry <= progress => self.partitions.remove(slot),
+                Some(expiry) => self.partitions.wake_at(slot, expiry),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.partitions]
+    }
+}

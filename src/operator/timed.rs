@@ -1,0 +1,110 @@
+//! Operators that hold rows back until event time or the clock has passed them.
+
+use arrow::array::Array;
+use arrow::buffer::ScalarBuffer;
+
+use super::{Context, Operator};
+use crate::data::Batch;
+use crate::data::time::{self, Millis};
+use crate::error::{Result, bail};
+use crate::state::Store;
+
+/// A hundred thousand years. Times within that of 1970 leave room for any window's arithmetic.
+const TIME_LIMIT: Millis = 100_000 * 365 * 86_400_000;
+
+/// The time of an operator's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeSource {
+    /// A timestamp column, whose progress is the watermark.
+    Event(usize),
+    /// The clock at the moment when a row arrives.
+    Processing,
+}
+
+impl TimeSource {
+    /// Each row's time.
+    pub(super) fn times(self, batch: &Batch, context: &Context<'_>) -> Result<ScalarBuffer<Millis>> {
+        let Self::Event(column) = self else { return Ok(vec![context.now; batch.num_rows()].into()) };
+        let (times, name) = (time::millis(batch.column(column)), batch.records().schema_ref().field(column).name());
+        if times.null_count() > 0 {
+            bail!(Data, "the time column `{name}` is NULL");
+        }
+        if let Some(&time) = times.values().iter().find(|time| !(-TIME_LIMIT..TIME_LIMIT).contains(time)) {
+            bail!(Data, "the time column `{name}` holds {}, which is out of range", time::display(time));
+        }
+        Ok(times.into_parts().1)
+    }
+
+    /// The time up to which all rows have arrived. More may arrive in the clock's current millisecond.
+    fn progress(self, context: &Context<'_>) -> Millis {
+        if self == Self::Processing && context.watermark != time::END { context.now - 1 } else { context.watermark }
+    }
+
+    /// The progress that a row is judged against.
+    #[inline]
+    pub(super) fn progress_at(self, batch: &Batch, row: usize, context: &Context<'_>) -> Millis {
+        match self {
+            Self::Event(_) => batch.watermark_at(row, context.watermark),
+            Self::Processing => context.now - 1,
+        }
+    }
+}
+
+/// An operator that works the same in either kind of time.
+pub(super) trait Timed: Sized + 'static {
+    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()>;
+
+    /// A time before which there is nothing to emit.
+    fn next_due(&self) -> Option<Millis>;
+
+    /// Emits about a batch's worth of what is due at `progress`.
+    fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()>;
+
+    fn stores(&mut self) -> Vec<&mut dyn Store>;
+
+    fn driven_by(self, time: TimeSource) -> Box<dyn Operator> {
+        Box::new(Driver { timed: self, time, busy: false })
+    }
+}
+
+struct Driver<T> {
+    timed: T,
+    time: TimeSource,
+    busy: bool,
+}
+
+impl<T: Timed> Operator for Driver<T> {
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        self.timed.accept(batch, context)
+    }
+
+    fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.resume(context)
+    }
+
+    fn next_alarm(&self) -> Option<Millis> {
+        if self.time == TimeSource::Processing { self.timed.next_due().map(|due| due + 1) } else { None }
+    }
+
+    fn on_clock(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.resume(context)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let progress = self.time.progress(context);
+        let is_due = |timed: &T| timed.next_due().is_some_and(|due| due <= progress);
+        if is_due(&self.timed) {
+            self.timed.fire(progress, context)?;
+        }
+        self.busy = is_due(&self.timed);
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        self.timed.stores()
+    }
+}

@@ -1,0 +1,20 @@
+//! TUMBLE, HOP, CUMULATE and SESSION: assigning rows to windows, and aggregating them.
+//!
+//! Window bounds are wall-clock times. Watermarks and the clock are instants, and [`closes_at`] joins the two.
+
+mod aggregate;
+mod assign;
+mod clock;
+mod grid;
+mod sessions;
+mod slices;
+mod spans;
+#[cfg(test)]
+mod tests;
+
+pub use aggregate::{AssignedWindowAggregate, WindowAggregate};
+pub use assign::WindowAssign;
+pub use clock::closes_at;
+pub use grid::Window;
+
+pub use super::timed::TimeSource;

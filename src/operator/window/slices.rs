@@ -1,0 +1,247 @@
+//! The aggregate for TUMBLE, HOP and CUMULATE. A row is added to one slice, and a window is merged from its slices.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::aggregate::Grouping;
+use super::clock::wall_clock;
+use super::grid::{Grid, SliceId, WindowId};
+use super::{TimeSource, closes_at};
+use crate::data::time::Millis;
+use crate::data::{Batch, Key, Keys, Row, Rows, decode_rows};
+use crate::error::Result;
+use crate::function::aggregate::{Accumulators, Step};
+use crate::operator::Context;
+use crate::operator::timed::Timed;
+use crate::state::{Cell, KeyedStore, Slot, Store, WindowedStore};
+
+/// How many slices make a block, and how many blocks make the next larger one.
+const BLOCK_FACTOR: i64 = 8;
+
+type Groups = KeyedStore<Accumulators>;
+
+/// A row that is late for some of its windows: its slice, its weight and the columns that the calls read.
+type Straggler = (SliceId, i64, Row);
+
+pub(super) struct SliceAggregate {
+    grouping: Grouping,
+    time: TimeSource,
+    grid: Grid,
+    /// In CUMULATE, the first slice of a window collects the later ones as they close.
+    slices: WindowedStore<Accumulators>,
+    /// Stragglers by their first open window. They join their slices just before it fires, so the earlier
+    /// windows miss them even if this operator's watermark is behind theirs.
+    stragglers: WindowedStore<Vec<Vec<Straggler>>>,
+    /// The first window that has rows and has not fired.
+    next: Cell<Option<WindowId>>,
+    /// Merged runs of closed slices, by first slice and length, so that a long HOP needs only logarithmically
+    /// many merges per window. They are not saved, as they can be merged again.
+    blocks: BTreeMap<(SliceId, i64), Groups>,
+    firing: Option<Firing>,
+}
+
+/// The next window, while it is being emitted.
+struct Firing {
+    /// `None` if the groups stay in the window's first slice.
+    groups: Option<Groups>,
+    left: std::vec::IntoIter<Slot>,
+}
+
+/// The rows of a batch that fall into one slice.
+struct Arrivals {
+    windows: Range<WindowId>,
+    /// When the first of the windows closes.
+    first_closes: Millis,
+    on_time: Vec<u32>,
+}
+
+fn lower(next: &mut Option<WindowId>, other: Option<WindowId>) {
+    *next = next.iter().copied().chain(other).min();
+}
+
+impl SliceAggregate {
+    pub fn new(grouping: Grouping, time: TimeSource, grid: Grid) -> Self {
+        let aggregates = grouping.aggregates.clone();
+        Self {
+            grouping,
+            time,
+            grid,
+            slices: WindowedStore::new(move || aggregates.accumulators()),
+            stragglers: WindowedStore::new(Vec::new),
+            next: Cell::new(None, lower),
+            blocks: BTreeMap::new(),
+            firing: None,
+        }
+    }
+
+    fn closes(&self, window: WindowId) -> Millis {
+        closes_at(self.grid.bounds(window).end, self.grouping.zone)
+    }
+
+    fn first_open(&self, windows: &Range<WindowId>, watermark: Millis) -> Option<WindowId> {
+        let Range { mut start, mut end } = *windows;
+        while start < end {
+            let middle = start + (end - start) / 2;
+            if self.closes(middle) <= watermark { start = middle + 1 } else { end = middle }
+        }
+        windows.contains(&start).then_some(start)
+    }
+
+    /// Brings a window's groups together.
+    fn begin(&mut self, window: WindowId) -> Result<Firing> {
+        let slices = self.grid.slices_of(window);
+        self.admit_stragglers(window)?;
+        let groups = if self.grid.cumulative {
+            if slices.end - slices.start > 1
+                && let Some(newest) = self.slices.take(slices.end - 1)
+            {
+                merge(self.slices.window(slices.start), &newest)?;
+            }
+            None
+        } else if slices.end - slices.start == 1 {
+            self.slices.take(slices.start)
+        } else {
+            Some(self.merged(slices.clone())?)
+        };
+        let left: Vec<_> = groups.as_ref().unwrap_or_else(|| self.slices.window(slices.start)).slots().collect();
+        Ok(Firing { groups, left: left.into_iter() })
+    }
+
+    /// Drops what only this window needed, and skips the empty windows after it.
+    fn end(&mut self, window: WindowId) {
+        let needed = self.grid.slices_of(window + 1).start;
+        while let Some(slice) = self.slices.first().filter(|&slice| slice < needed) {
+            self.slices.take(slice);
+        }
+        self.blocks = self.blocks.split_off(&(needed, 0));
+        let first_window = |slice| self.grid.windows_at(self.grid.slice_start(slice)).start.max(window + 1);
+        *self.next = self.slices.first().map(first_window);
+        lower(&mut self.next, self.stragglers.first());
+    }
+
+    fn admit_stragglers(&mut self, window: WindowId) -> Result<()> {
+        let Some(stragglers) = self.stragglers.take(window) else { return Ok(()) };
+        let (mut rows, mut steps) = (Vec::new(), BTreeMap::<SliceId, Vec<Step>>::new());
+        for slot in stragglers.slots() {
+            for (slice, weight, row) in stragglers.get(slot) {
+                let into = self.slices.window(*slice).entry(Key::new(stragglers.key(slot)));
+                steps.entry(*slice).or_default().push(Step::change(rows.len(), into, *weight));
+                rows.push(&**row);
+            }
+        }
+        let aggregates = &self.grouping.aggregates;
+        let columns = decode_rows(self.grouping.input_types(aggregates.columns()), rows.iter().copied())?;
+        let inputs = aggregates.inputs(&columns, rows.len())?;
+        for (slice, steps) in steps {
+            self.slices.window(slice).values_mut().apply(&inputs, &steps);
+            self.blocks.retain(|&(first, length), _| !(first..first + length).contains(&slice));
+        }
+        Ok(())
+    }
+
+    /// Merges a run of closed slices, in order, from the largest aligned blocks that are shorter than it.
+    fn merged(&mut self, slices: Range<SliceId>) -> Result<Groups> {
+        let mut groups = Groups::new(self.grouping.aggregates.accumulators());
+        let mut first = slices.start;
+        while first < slices.end {
+            let fits =
+                |length: i64| first % length == 0 && first + length <= slices.end && length < slices.end - slices.start;
+            let mut length = 1;
+            while fits(length * BLOCK_FACTOR) {
+                length *= BLOCK_FACTOR;
+            }
+            let run = first..first + length;
+            if self.slices.range(run.clone()).nth(1).is_none() {
+                self.slices.range(run).try_for_each(|(_, only)| merge(&mut groups, only))?;
+            } else {
+                if !self.blocks.contains_key(&(first, length)) {
+                    let block = self.merged(run)?;
+                    self.blocks.insert((first, length), block);
+                }
+                merge(&mut groups, &self.blocks[&(first, length)])?;
+            }
+            first += length;
+        }
+        Ok(groups)
+    }
+}
+
+fn merge(groups: &mut Groups, later: &Groups) -> Result<()> {
+    let pairs: Vec<_> = later.slots().map(|slot| (slot, groups.entry(Key::new(later.key(slot))))).collect();
+    groups.values_mut().merge(later.values(), &pairs)
+}
+
+impl Timed for SliceAggregate {
+    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let times = wall_clock(self.time.times(&batch, context)?, self.grouping.zone);
+        let (keys, inputs) = (Keys::of(&batch, &self.grouping.keys), self.grouping.inputs(&batch)?);
+        let (mut by_slice, mut encoded) = (BTreeMap::<SliceId, Arrivals>::new(), None);
+        let mut rows = times.iter().enumerate().peekable();
+        while let Some(&(_, &time)) = rows.peek() {
+            let slice = self.grid.slice_at(time);
+            let bounds = self.grid.slice_start(slice)..self.grid.slice_start(slice + 1);
+            let arrivals = by_slice.entry(slice).or_insert_with(|| {
+                let windows = self.grid.windows_at(time);
+                Arrivals { first_closes: self.closes(windows.start), windows, on_time: Vec::new() }
+            });
+            while let Some((row, _)) = rows.next_if(|(_, time)| bounds.contains(time)) {
+                let progress = self.time.progress_at(&batch, row, context);
+                if progress < arrivals.first_closes {
+                    arrivals.on_time.push(row as u32);
+                } else if let Some(window) = self.first_open(&arrivals.windows, progress) {
+                    let columns = || Rows::encode(&batch.select(self.grouping.aggregates.columns()), times.len());
+                    let values = encoded.get_or_insert_with(columns).get(row).into();
+                    let slice = if self.grid.cumulative { self.grid.slices_of(window).start } else { slice };
+                    let stragglers = self.stragglers.window(window);
+                    let slot = stragglers.entry(keys.get(row));
+                    stragglers.get_mut(slot).push((slice, batch.kind(row).weight(), values));
+                    lower(&mut self.next, Some(window));
+                } else if !arrivals.windows.is_empty() {
+                    context.count_late(1);
+                }
+            }
+        }
+        for (slice, Arrivals { windows, on_time, .. }) in by_slice {
+            if !windows.is_empty() && !on_time.is_empty() {
+                let groups = self.slices.window(slice);
+                let step = |row: usize| Step::change(row, groups.entry(keys.get(row)), batch.kind(row).weight());
+                let steps: Vec<_> = on_time.into_iter().map(|row| row as usize).map(step).collect();
+                groups.values_mut().apply(&inputs, &steps);
+                lower(&mut self.next, Some(windows.start));
+            }
+        }
+        Ok(())
+    }
+
+    fn next_due(&self) -> Option<Millis> {
+        self.next.map(|window| self.closes(window))
+    }
+
+    fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()> {
+        let (mut room, mut pieces) = (context.batch_rows, Vec::new());
+        while room > 0
+            && let Some(window) = self.next.filter(|&window| self.closes(window) <= progress)
+        {
+            let mut firing = match self.firing.take() {
+                Some(firing) => firing,
+                None => self.begin(window)?,
+            };
+            let slots: Vec<_> = firing.left.by_ref().take(room).collect();
+            let first_slice = self.grid.slices_of(window).start;
+            let groups = firing.groups.as_ref().unwrap_or_else(|| self.slices.window(first_slice));
+            let (keys, bounds) = (slots.iter().map(|&slot| groups.key(slot)), self.grid.bounds(window));
+            let (starts, ends) = (vec![bounds.start; slots.len()], vec![bounds.end; slots.len()]);
+            pieces.push(self.grouping.output(keys, groups.values().read(&slots)?, starts, ends)?);
+            room -= slots.len();
+            if firing.left.len() == 0 { self.end(window) } else { self.firing = Some(firing) }
+        }
+        if !pieces.is_empty() {
+            context.emit(Batch::concat(&pieces)?);
+        }
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.slices, &mut self.stragglers, &mut self.next]
+    }
+}

@@ -1,0 +1,193 @@
+//! The aggregate for windows whose bounds come from the rows: sessions, and windows on windows.
+
+use std::ops::Range;
+
+use chrono_tz::Tz;
+
+use super::aggregate::Grouping;
+use super::clock::wall_clock;
+use super::sessions::{Span, Spans, await_end, join_sessions};
+use super::{TimeSource, closes_at};
+use crate::data::time::Millis;
+use crate::data::{Batch, Keys, Rows};
+use crate::error::Result;
+use crate::function::aggregate::{Accumulators, Step};
+use crate::operator::Context;
+use crate::operator::timed::Timed;
+use crate::state::{self, KeyedStore, Slot, Slots, Store};
+
+/// How a row finds its window.
+#[derive(Clone, Copy)]
+pub(super) enum Placement {
+    Session {
+        gap: Millis,
+    },
+    /// The row's time is its window's start, and this column holds the end.
+    Assigned {
+        end: usize,
+    },
+}
+
+/// Each key's windows, which have their accumulators in a common pool.
+struct Windows {
+    /// A window has a slot in the pool from its first row on.
+    spans: Vec<Spans<Option<Slot>>>,
+    pool: Pool,
+}
+
+struct Pool {
+    accumulators: Accumulators,
+    size: Slot,
+    free: Vec<Slot>,
+}
+
+impl Pool {
+    fn acquire(&mut self) -> Slot {
+        if self.free.is_empty() {
+            let grown = self.size + (self.size / 4).clamp(4, 1024);
+            self.accumulators.grow(grown as usize);
+            self.free.extend((self.size..grown).rev());
+            self.size = grown;
+        }
+        self.free.pop().expect("the pool has just grown")
+    }
+
+    fn release(&mut self, slot: Slot) {
+        self.accumulators.reset(slot);
+        self.free.push(slot);
+    }
+}
+
+impl Slots for Windows {
+    fn grow(&mut self, slots: usize) {
+        self.spans.grow(slots);
+    }
+
+    fn reset(&mut self, slot: Slot) {
+        let spans = std::mem::take(&mut self.spans[slot as usize]);
+        spans.into_iter().filter_map(|span| span.contents).for_each(|pooled| self.pool.release(pooled));
+    }
+
+    fn save(&self, slot: Slot, out: &mut Vec<u8>) {
+        let spans = &self.spans[slot as usize];
+        state::save(&spans.len(), out);
+        for span in spans {
+            state::save(&(span.start, span.end), out);
+            self.pool.accumulators.save(span.contents.expect("a window has a row"), out);
+        }
+    }
+
+    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
+        self.reset(slot);
+        for _ in 0..state::load::<usize>(bytes)? {
+            let ((start, end), pooled) = (state::load(bytes)?, self.pool.acquire());
+            self.spans[slot as usize].push_back(Span { start, end, contents: Some(pooled) });
+            self.pool.accumulators.load(pooled, bytes)?;
+        }
+        Ok(())
+    }
+}
+
+/// The place of the window with exactly these bounds, which is made if it is new, or `None` if it has closed.
+#[inline]
+fn find_window<T: Default>(
+    spans: &mut Spans<T>,
+    own: Range<Millis>,
+    watermark: Millis,
+    zone: Option<Tz>,
+) -> Option<usize> {
+    (closes_at(own.end, zone) > watermark).then(|| {
+        spans.binary_search_by_key(&(own.end, own.start), |span| (span.end, span.start)).unwrap_or_else(|place| {
+            spans.insert(place, Span { start: own.start, end: own.end, contents: T::default() });
+            place
+        })
+    })
+}
+
+pub(super) struct SpanAggregate {
+    grouping: Grouping,
+    time: TimeSource,
+    placement: Placement,
+    windows: KeyedStore<Windows>,
+}
+
+impl SpanAggregate {
+    pub fn new(grouping: Grouping, time: TimeSource, placement: Placement) -> Self {
+        let pool = Pool { accumulators: grouping.aggregates.accumulators(), size: 0, free: Vec::new() };
+        Self { grouping, time, placement, windows: KeyedStore::new(Windows { spans: Vec::new(), pool }) }
+    }
+}
+
+impl Timed for SpanAggregate {
+    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let (times, zone) = (self.time.times(&batch, context)?, self.grouping.zone);
+        let (starts, ends) = match self.placement {
+            Placement::Session { gap } => {
+                let starts = wall_clock(times, zone);
+                (starts.clone(), starts.iter().map(|start| start + gap).collect())
+            }
+            Placement::Assigned { end } => (times, TimeSource::Event(end).times(&batch, context)?),
+        };
+        let (keys, inputs) = (Keys::of(&batch, &self.grouping.keys), self.grouping.inputs(&batch)?);
+        let (mut steps, mut absorbed) = (Vec::with_capacity(starts.len()), Vec::new());
+        for (row, key) in keys.iter().enumerate() {
+            let (slot, progress) = (self.windows.entry(key), self.time.progress_at(&batch, row, context));
+            let Windows { spans, pool } = self.windows.values_mut();
+            let (spans, own) = (&mut spans[slot as usize], starts[row]..ends[row]);
+            let place = match self.placement {
+                Placement::Session { .. } => join_sessions(spans, own, progress, zone, &mut absorbed),
+                Placement::Assigned { .. } => find_window(spans, own, progress, zone),
+            };
+            if let Some(place) = place {
+                let pooled = *spans[place].contents.get_or_insert_with(|| pool.acquire());
+                if !absorbed.is_empty() {
+                    pool.accumulators.apply(&inputs, &steps);
+                    steps.clear();
+                    for later in absorbed.drain(..).flatten() {
+                        pool.accumulators.absorb(later, pooled)?;
+                        pool.release(later);
+                    }
+                }
+                steps.push(Step::change(row, pooled, batch.kind(row).weight()));
+            } else {
+                context.count_late(1);
+            }
+            let end = spans.front().map(|span| span.end);
+            await_end(&mut self.windows, slot, end, zone);
+        }
+        self.windows.values_mut().pool.accumulators.apply(&inputs, &steps);
+        Ok(())
+    }
+
+    fn next_due(&self) -> Option<Millis> {
+        self.windows.next_due()
+    }
+
+    fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()> {
+        let zone = self.grouping.zone;
+        let (mut keys, mut pooled, mut starts, mut ends) = (Rows::default(), Vec::new(), Vec::new(), Vec::new());
+        while pooled.len() < context.batch_rows
+            && let Some(slot) = self.windows.pop_due(progress)
+        {
+            let spans = &mut self.windows.values_mut().spans[slot as usize];
+            // A timer is not moved when its session grows, so it may be early.
+            let closed = spans.pop_front_if(|span| closes_at(span.end, zone) <= progress);
+            let next_end = spans.front().map(|span| span.end);
+            if let Some(span) = closed {
+                keys.push(&[self.windows.key(slot)]);
+                pooled.extend(span.contents);
+                starts.push(span.start);
+                ends.push(span.end);
+            }
+            await_end(&mut self.windows, slot, next_end, zone);
+        }
+        let pool = &mut self.windows.values_mut().pool;
+        context.emit(self.grouping.output(keys.iter(), pool.accumulators.read(&pooled)?, starts, ends)?);
+        pooled.into_iter().for_each(|slot| pool.release(slot));
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.windows]
+    }
+}
