@@ -17,6 +17,11 @@ pub const START: Millis = Millis::MIN;
 /// The watermark after the last row.
 pub const END: Millis = Millis::MAX;
 
+/// The watermark that is a millisecond behind another. The end stays the end.
+pub fn just_before(watermark: Millis) -> Millis {
+    if watermark == END { END } else { watermark.saturating_sub(1) }
+}
+
 /// The machine's clock.
 pub fn now() -> Millis {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as Millis)

@@ -54,6 +54,11 @@ pub trait Operator {
         Ok(())
     }
 
+    /// Whether the operator will never emit again, whatever it is given.
+    fn is_exhausted(&self) -> bool {
+        false
+    }
+
     /// The stores that hold all that must survive a restart, always in the same order.
     fn stores(&mut self) -> Vec<&mut dyn Store> {
         Vec::new()

@@ -104,6 +104,13 @@ impl Harness {
         self.operator.stores().iter().map(|store| store.entries()).sum()
     }
 
+    /// The size of a full snapshot of the operator's stores.
+    pub fn state_bytes(&mut self) -> usize {
+        self.saved.clear();
+        self.checkpoint();
+        self.saved.iter().flatten().map(Vec::len).sum()
+    }
+
     /// All that was emitted so far.
     pub fn changes(&self) -> Vec<Change> {
         self.output.batches.iter().flat_map(|(_, batch)| changes(batch)).collect()

@@ -51,7 +51,8 @@ impl Window {
     }
 
     pub(super) fn layout(self) -> Layout {
-        let grid = |step, size, offset, cumulative| Layout::Grid(Grid { step, size, offset, cut: size % step, cumulative });
+        let grid =
+            |step, size, offset, cumulative| Layout::Grid(Grid { step, size, offset, cut: size % step, cumulative });
         match self {
             Self::Tumble { size, offset } => grid(size, size, offset, false),
             Self::Hop { slide, size, offset } => grid(slide, size, offset, false),

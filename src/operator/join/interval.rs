@@ -1,0 +1,229 @@
+//! The join of rows that are near each other in time.
+
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::pairing::{Pairing, Pairs};
+use super::{Join, LEFT, RIGHT};
+use crate::data::time::{self, Millis};
+use crate::data::{Batch, Keys, Row};
+use crate::error::Result;
+use crate::operator::ordered::{Moment, Timeline};
+use crate::operator::{Context, Operator};
+use crate::state::{KeyedStore, Slot, Store};
+
+/// An inner or outer join of the pairs with `lower <= right time - left time <= upper`.
+///
+/// The inputs and the output are append-only: a row is padded only when it can no longer match.
+#[derive(Clone, Debug)]
+pub struct IntervalJoin {
+    pub join: Join,
+    /// Each side's event time column, or `None` for processing time.
+    pub times: Option<[usize; 2]>,
+    pub lower: Millis,
+    pub upper: Millis,
+}
+
+impl IntervalJoin {
+    pub fn schema(&self) -> SchemaRef {
+        self.join.schema()
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        let pairing = Pairing::new(&self.join);
+        Box::new(Joiner { spec: self.clone(), pairing, store: KeyedStore::default(), probe: None, expiring: false })
+    }
+
+    /// The latest time of the other side's rows that a row can match.
+    fn reach(&self, side: usize, time: Millis) -> Millis {
+        if side == LEFT { time.saturating_add(self.upper) } else { time.saturating_sub(self.lower) }
+    }
+
+    /// The earliest such time.
+    fn reach_back(&self, side: usize, time: Millis) -> Millis {
+        if side == LEFT { time.saturating_add(self.lower) } else { time.saturating_sub(self.upper) }
+    }
+
+    /// When a row is dropped. As in Flink, it still meets rows that are exactly at the watermark.
+    fn expiry(&self, side: usize, time: Millis) -> Millis {
+        self.reach(side, time).saturating_add(1)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    row: Row,
+    /// The watermark that the row was judged against. It never matches a row that had expired by then,
+    /// whichever of the two arrives first.
+    watermark: Millis,
+    matched: bool,
+}
+
+struct Joiner {
+    spec: IntervalJoin,
+    pairing: Pairing,
+    store: KeyedStore<Vec<[Timeline<Kept>; 2]>>,
+    probe: Option<Probe>,
+    expiring: bool,
+}
+
+/// A batch that is stored, and is being joined.
+struct Probe {
+    side: usize,
+    batch: Batch,
+    probers: std::vec::IntoIter<Prober>,
+    /// Where the first prober goes on among the other side's rows.
+    resume_at: Option<Moment>,
+}
+
+#[derive(Clone, Copy)]
+struct Prober {
+    row: u32,
+    slot: Slot,
+    moment: Moment,
+    watermark: Millis,
+}
+
+impl Joiner {
+    fn keep(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Probe {
+        let (spec, join) = (&self.spec, &self.spec.join);
+        let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
+        let times = spec.times.map(|times| time::millis(batch.column(times[side])));
+        let can_match = join.can_match(side, &batch);
+        let mut probers = Vec::with_capacity(batch.num_rows());
+        for row in 0..batch.num_rows() {
+            let (time, watermark) = match &times {
+                Some(times) => (times.value(row), batch.watermark_at(row, context.watermark)),
+                None => (context.now, time::START),
+            };
+            let is_late = time < watermark && spec.expiry(1 - side, spec.reach(side, time)) <= watermark;
+            let has_chance = can_match(row) && !is_late && spec.lower <= spec.upper;
+            if !has_chance && !join.kind.shows_alone(side, false) {
+                context.count_late(is_late.into());
+                continue;
+            }
+            let slot = self.store.entry(keys.get(row));
+            let timelines = &mut self.store.values_mut()[slot as usize];
+            let moment = timelines[side].push(time, Kept { row: rows.get(row).into(), watermark, matched: false });
+            if has_chance && !timelines[1 - side].is_empty() {
+                probers.push(Prober { row: row as u32, slot, moment, watermark });
+            }
+            self.store.wake_at(slot, spec.expiry(side, time));
+        }
+        Probe { side, batch, probers: probers.into_iter(), resume_at: None }
+    }
+
+    /// Tests up to `limit` more pairs.
+    fn step(&mut self, probe: &mut Probe, limit: usize) -> Result<Batch> {
+        let (spec, side, other) = (&self.spec, probe.side, 1 - probe.side);
+        let (mut candidates, mut pairs) = (Vec::new(), Pairs::default());
+        'probers: while let Some(&prober) = probe.probers.as_slice().first() {
+            let time = prober.moment.0;
+            let from = probe.resume_at.take().unwrap_or((spec.reach_back(side, time), 0));
+            for (&moment, kept) in self.store.get(prober.slot)[other].range(from..=(spec.reach(side, time), u32::MAX)) {
+                if pairs.len() >= limit {
+                    probe.resume_at = Some(moment);
+                    break 'probers;
+                }
+                if spec.expiry(other, moment.0) > prober.watermark && spec.expiry(side, time) > kept.watermark {
+                    candidates.push((prober, moment));
+                    pairs.push(prober.row, &kept.row);
+                }
+            }
+            probe.probers.next();
+        }
+        let passed = self.pairing.test(side, &probe.batch, &pairs)?;
+        let mut matches = Pairs::default();
+        passed.set_indices().for_each(|index| matches.push(pairs.rows[index], pairs.stored[index]));
+        let output = self.pairing.output(side, &probe.batch, &matches)?;
+
+        for (prober, moment) in passed.set_indices().map(|index| candidates[index]) {
+            for (side, moment) in [(side, prober.moment), (other, moment)] {
+                if spec.join.kind.counts_matches(side) {
+                    self.store.get_mut(prober.slot)[side].get_mut(&moment).expect("the row is kept").matched = true;
+                }
+            }
+        }
+        Ok(output)
+    }
+
+    /// Drops up to a batch's worth of rows that can no longer match, and pads those that never did.
+    fn expire(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let in_event_time = self.spec.times.is_some() || context.watermark == time::END;
+        let now = if in_event_time { context.watermark } else { context.now };
+        let mut budget = context.batch_rows;
+        let mut unmatched = [Vec::new(), Vec::new()];
+        while budget > 0
+            && let Some(slot) = self.store.pop_due(now)
+        {
+            let timelines = self.store.get_mut(slot);
+            let next_expiry = |side, rows: &Timeline<Kept>| rows.first_time().map(|time| self.spec.expiry(side, time));
+            for (side, rows) in timelines.iter_mut().enumerate() {
+                while budget > 0
+                    && next_expiry(side, rows).is_some_and(|expiry| expiry <= now)
+                    && let Some((_, kept)) = rows.pop_first()
+                {
+                    budget -= 1;
+                    if self.spec.join.kind.shows_alone(side, kept.matched) {
+                        unmatched[side].push(kept.row);
+                    }
+                }
+            }
+            match [LEFT, RIGHT].into_iter().filter_map(|side| next_expiry(side, &timelines[side])).min() {
+                Some(expiry) => self.store.wake_at(slot, expiry),
+                None => self.store.remove(slot),
+            }
+        }
+        self.expiring = budget == 0;
+        for (side, rows) in unmatched.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
+            context.emit(self.pairing.padded(side, &rows.iter().map(|row| &**row).collect::<Vec<_>>())?);
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Joiner {
+    fn on_batch(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        self.probe = Some(self.keep(input, batch, context));
+        self.resume(context)
+    }
+
+    fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.expire(context)
+    }
+
+    fn output_watermark(&self, input: Millis) -> Millis {
+        if self.spec.times.is_none() || input == time::END {
+            return input;
+        }
+        let longest_wait = self.spec.expiry(LEFT, 0).max(self.spec.expiry(RIGHT, 0));
+        input.saturating_sub(longest_wait.max(1))
+    }
+
+    fn next_alarm(&self) -> Option<Millis> {
+        self.store.next_due().filter(|_| self.spec.times.is_none())
+    }
+
+    fn on_clock(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.expire(context)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.probe.is_some() || self.expiring
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        match self.probe.take().filter(|probe| probe.probers.len() > 0) {
+            Some(mut probe) => {
+                context.emit(self.step(&mut probe, context.batch_rows)?);
+                self.probe = Some(probe);
+                Ok(())
+            }
+            None => self.expire(context),
+        }
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.store]
+    }
+}

@@ -1,0 +1,94 @@
+//! Joins. Input 0 is the left side and input 1 the right, each partitioned by its key columns.
+
+mod bag;
+mod interval;
+mod pairing;
+mod probe;
+mod regular;
+mod temporal;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{Schema, SchemaRef};
+
+pub use interval::IntervalJoin;
+pub use regular::RegularJoin;
+pub use temporal::TemporalJoin;
+pub use window::WindowJoin;
+
+use crate::data::Batch;
+use crate::function::Expr;
+
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    /// The left rows that have a match.
+    Semi,
+    /// The left rows that have none.
+    Anti,
+}
+
+impl JoinKind {
+    /// Whether the result has a row for each matching pair.
+    fn shows_pairs(self) -> bool {
+        !matches!(self, Self::Semi | Self::Anti)
+    }
+
+    /// Whether a row of one side is in the result on its own, given whether it has a match.
+    fn shows_alone(self, side: usize, matched: bool) -> bool {
+        match self {
+            Self::Inner => false,
+            Self::Left | Self::Anti => side == LEFT && !matched,
+            Self::Right => side == RIGHT && !matched,
+            Self::Full => !matched,
+            Self::Semi => side == LEFT && matched,
+        }
+    }
+
+    /// Whether it matters to a row of one side that it has a match.
+    fn counts_matches(self, side: usize) -> bool {
+        self.shows_alone(side, true) || self.shows_alone(side, false)
+    }
+}
+
+/// What all joins have in common. Arrays hold the left side and then the right.
+#[derive(Clone, Debug)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub inputs: [SchemaRef; 2],
+    /// The columns that must be equal. They have the same types on both sides.
+    pub keys: [Vec<usize>; 2],
+    /// For each key, whether NULL equals NULL.
+    pub nulls_equal: Vec<bool>,
+    /// What else a pair must satisfy, over the left columns and then the right.
+    /// The columns that it reads decide how rows are laid out in state.
+    pub condition: Option<Expr>,
+}
+
+impl Join {
+    /// The left columns and then, except in a semi or anti join, the right.
+    pub fn schema(&self) -> SchemaRef {
+        let sides = &self.inputs[..if self.kind.shows_pairs() { 2 } else { 1 }];
+        Arc::new(Schema::new(sides.iter().flat_map(|side| side.fields().iter().cloned()).collect::<Vec<_>>()))
+    }
+
+    /// Tells for each row whether its key can equal any other.
+    fn can_match(&self, side: usize, batch: &Batch) -> impl Fn(usize) -> bool + use<> {
+        let strict = self.keys[side].iter().zip(&self.nulls_equal).filter(|(_, nulls_equal)| !**nulls_equal);
+        let nulls = strict.fold(None, |nulls: Option<NullBuffer>, (&key, _)| {
+            NullBuffer::union(nulls.as_ref(), batch.column(key).logical_nulls().as_ref())
+        });
+        move |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+    }
+}

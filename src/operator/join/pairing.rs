@@ -1,0 +1,164 @@
+//! Puts rows of a batch together with stored rows of the other side, many pairs at a time.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array, new_null_array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::take_arrays;
+use arrow::datatypes::{Schema, SchemaRef};
+
+use super::{Join, LEFT, RIGHT};
+use crate::data::{Batch, Row, Rows, decode_rows};
+use crate::error::Result;
+use crate::function::Expr;
+
+/// Stands for NULLs in place of a row of the batch.
+pub const NO_ROW: u32 = u32::MAX;
+
+/// Rows of a batch, each with an encoded row of the other side.
+#[derive(Default)]
+pub struct Pairs<'a> {
+    pub rows: Vec<u32>,
+    pub stored: Vec<&'a [u8]>,
+}
+
+impl<'a> Pairs<'a> {
+    #[inline]
+    pub fn push(&mut self, row: u32, stored: &'a [u8]) {
+        self.rows.push(row);
+        self.stored.push(stored);
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+}
+
+/// How one side's rows are stored: first the columns that the condition reads, so that a test decodes no others.
+struct Layout {
+    input: SchemaRef,
+    columns: Vec<usize>,
+    tested: usize,
+    nulls: Row,
+}
+
+impl Layout {
+    fn decode_first(&self, columns: usize, rows: &[&[u8]]) -> Result<Vec<ArrayRef>> {
+        let types = self.columns[..columns].iter().map(|&column| self.input.field(column).data_type());
+        decode_rows(types, rows.iter().copied())
+    }
+
+    /// All columns, in the input's order.
+    fn decode(&self, rows: &[&[u8]]) -> Result<Vec<ArrayRef>> {
+        let mut columns: Vec<_> = self.columns.iter().zip(self.decode_first(self.columns.len(), rows)?).collect();
+        columns.sort_unstable_by_key(|(position, _)| **position);
+        Ok(columns.into_iter().map(|(_, column)| column).collect())
+    }
+}
+
+/// A join's row layouts, condition and output.
+pub struct Pairing {
+    pub join: Join,
+    layouts: [Layout; 2],
+    /// The condition over only the columns that it reads, and their schema.
+    condition: Option<(Expr, SchemaRef)>,
+    output: SchemaRef,
+}
+
+impl Pairing {
+    pub fn new(join: &Join) -> Self {
+        let mut condition = join.condition.clone();
+        let mut references = Vec::new();
+        condition.iter_mut().for_each(|condition| column_references(condition, &mut references));
+        let mut read: Vec<usize> = references.iter().map(|index| **index).collect();
+        read.sort_unstable();
+        read.dedup();
+        references.into_iter().for_each(|index| *index = read.partition_point(|other| other < index));
+
+        let layouts = [LEFT, RIGHT].map(|side| {
+            let input = Arc::clone(&join.inputs[side]);
+            let first = side * join.inputs[LEFT].fields().len();
+            let (mut columns, others): (Vec<_>, Vec<_>) =
+                (0..input.fields().len()).partition(|column| read.contains(&(first + column)));
+            let tested = columns.len();
+            if side == LEFT || join.kind.shows_pairs() {
+                columns.extend(others);
+            }
+            Layout { input, nulls: Rows::all_null(columns.len()), columns, tested }
+        });
+        let fields = layouts.iter().flat_map(|layout| {
+            layout.columns[..layout.tested].iter().map(|&column| Arc::clone(&layout.input.fields()[column]))
+        });
+        let tested = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Self { join: join.clone(), layouts, condition: condition.map(|test| (test, tested)), output: join.schema() }
+    }
+
+    pub fn encode(&self, side: usize, batch: &Batch) -> Rows {
+        Rows::encode(&batch.select(&self.layouts[side].columns), batch.num_rows())
+    }
+
+    /// Stored left rows as a batch again.
+    pub fn decode_left(&self, rows: &[&[u8]]) -> Result<Batch> {
+        Batch::new(&self.layouts[LEFT].input, self.layouts[LEFT].decode(rows)?, rows.len())
+    }
+
+    /// The stored row that pads a row of the other side.
+    pub fn nulls(&self, side: usize) -> &[u8] {
+        &self.layouts[side].nulls
+    }
+
+    /// Which pairs satisfy the condition. `side` is the batch's.
+    pub fn test(&self, side: usize, batch: &Batch, pairs: &Pairs<'_>) -> Result<BooleanBuffer> {
+        let Some((condition, schema)) = self.condition.as_ref().filter(|_| pairs.len() > 0) else {
+            return Ok(BooleanBuffer::new_set(pairs.len()));
+        };
+        let (own, other) = (&self.layouts[side], &self.layouts[1 - side]);
+        let taken = take(&batch.select(&own.columns[..own.tested]), &pairs.rows)?;
+        let columns = side_by_side(side, taken, other.decode_first(other.tested, &pairs.stored)?);
+        Ok(condition.holds(&Batch::new(schema, columns, pairs.len())?)?.into_parts().0)
+    }
+
+    /// The output rows of these pairs. `side` is the batch's.
+    pub fn output(&self, side: usize, batch: &Batch, pairs: &Pairs<'_>) -> Result<Batch> {
+        let own = || take(batch.columns(), &pairs.rows);
+        let other = || self.layouts[1 - side].decode(&pairs.stored);
+        let columns = match (self.join.kind.shows_pairs(), side) {
+            (true, _) => side_by_side(side, own()?, other()?),
+            (false, LEFT) => own()?,
+            (false, _) => other()?,
+        };
+        Batch::new(&self.output, columns, pairs.len())
+    }
+
+    /// The output rows of an outer join's stored rows that found no match.
+    pub fn padded(&self, side: usize, rows: &[&[u8]]) -> Result<Batch> {
+        let fields = self.layouts[1 - side].input.fields();
+        let nulls = fields.iter().map(|field| new_null_array(field.data_type(), rows.len())).collect();
+        Batch::new(&self.output, side_by_side(side, self.layouts[side].decode(rows)?, nulls), rows.len())
+    }
+}
+
+fn column_references<'a>(expr: &'a mut Expr, references: &mut Vec<&'a mut usize>) {
+    match expr {
+        Expr::Column { index, .. } => references.push(index),
+        other => other.children_mut().iter_mut().for_each(|child| column_references(child, references)),
+    }
+}
+
+fn side_by_side(side: usize, own: Vec<ArrayRef>, other: Vec<ArrayRef>) -> Vec<ArrayRef> {
+    let (mut left, right) = if side == LEFT { (own, other) } else { (other, own) };
+    left.extend(right);
+    left
+}
+
+/// Copies nothing if the rows are a run, as they are when each has one match.
+fn take(columns: &[ArrayRef], rows: &[u32]) -> Result<Vec<ArrayRef>> {
+    let nulls = rows.contains(&NO_ROW).then(|| rows.iter().map(|&row| row != NO_ROW).collect::<NullBuffer>());
+    if let (None, Some(&first)) = (&nulls, rows.first())
+        && rows.iter().zip(first..).all(|(&row, expected)| row == expected)
+    {
+        return Ok(columns.iter().map(|column| column.slice(first as usize, rows.len())).collect());
+    }
+    let rows = rows.iter().map(|&row| if row == NO_ROW { 0 } else { row });
+    Ok(take_arrays(columns, &UInt32Array::new(rows.collect(), nulls), None)?)
+}

@@ -1,0 +1,140 @@
+//! Joins one batch with the other side's bags, a bounded number of pairs at a time.
+
+use super::bag::Bags;
+use super::pairing::{NO_ROW, Pairing, Pairs};
+use super::{JoinKind, LEFT};
+use crate::data::{Batch, RowKind};
+use crate::error::Result;
+use crate::state::Slot;
+
+/// A row of the batch that takes part.
+pub struct Prober {
+    pub row: u32,
+    /// The other side's bag for the row's key.
+    pub partner: Option<Slot>,
+    /// Whether the row was known to have a match. It may have expired since.
+    pub had_match: bool,
+    /// How many matches were found so far.
+    pub matches: u32,
+}
+
+/// A stored row that may match.
+struct Candidate {
+    prober: usize,
+    offset: usize,
+    is_last_copy: bool,
+}
+
+/// A row of the output: a row of the batch, a stored row, or both.
+struct Change {
+    kind: RowKind,
+    row: u32,
+    stored: Option<(Slot, usize)>,
+}
+
+pub struct Probe {
+    pub side: usize,
+    pub probers: Vec<Prober>,
+    batch: Batch,
+    /// Whether the stored rows are in the output on their own already, and so must follow their matches.
+    revises_stored: bool,
+    /// The next candidate: its prober, its offset in the bag, and which copy it is.
+    cursor: (usize, usize, u32),
+}
+
+impl Probe {
+    pub fn new(side: usize, batch: Batch, probers: Vec<Prober>, revises_stored: bool) -> Self {
+        Self { side, probers, batch, revises_stored, cursor: (0, 0, 0) }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.cursor.0 == self.probers.len()
+    }
+
+    /// Tests up to `limit` more pairs, and returns how they change the result.
+    pub fn step(&mut self, pairing: &Pairing, bags: &mut Bags, limit: usize) -> Result<Batch> {
+        let (kind, first) = (pairing.join.kind, self.cursor.0);
+        let (candidates, pairs) = self.next_candidates(kind, bags, limit);
+        let passed = pairing.test(self.side, &self.batch, &pairs)?;
+
+        let mut changes = Vec::with_capacity(passed.count_set_bits());
+        let mut unfinished = first;
+        for candidate in passed.set_indices().map(|index| &candidates[index]) {
+            (unfinished..candidate.prober).for_each(|prober| self.finish(prober, kind, &mut changes));
+            unfinished = candidate.prober;
+            self.on_match(candidate, kind, bags, &mut changes);
+        }
+        (unfinished..self.cursor.0).for_each(|prober| self.finish(prober, kind, &mut changes));
+
+        let nulls = pairing.nulls(1 - self.side);
+        let stored = |change: &Change| change.stored.map_or(nulls, |(slot, offset)| bags.get(slot).get(offset).row);
+        let rows = changes.iter().map(|change| change.row).collect();
+        let output =
+            pairing.output(self.side, &self.batch, &Pairs { rows, stored: changes.iter().map(stored).collect() })?;
+        Ok(output.with_kinds(changes.iter().map(|change| change.kind).collect()))
+    }
+
+    fn next_candidates<'a>(&mut self, kind: JoinKind, bags: &'a Bags, limit: usize) -> (Vec<Candidate>, Pairs<'a>) {
+        let (mut candidates, mut pairs) = (Vec::new(), Pairs::default());
+        // A semi or anti join treats its right side as a set.
+        let most_copies = if self.side == LEFT && !kind.shows_pairs() { 1 } else { u32::MAX };
+        while let Some(&Prober { row, partner, .. }) = self.probers.get(self.cursor.0) {
+            let (prober, offset, mut first_copy) = self.cursor;
+            for entry in partner.into_iter().flat_map(|slot| bags.get(slot).entries(offset)) {
+                let copies = entry.copies.min(most_copies);
+                for copy in std::mem::take(&mut first_copy)..copies {
+                    if candidates.len() >= limit {
+                        self.cursor = (prober, entry.offset, copy);
+                        return (candidates, pairs);
+                    }
+                    candidates.push(Candidate { prober, offset: entry.offset, is_last_copy: copy + 1 == copies });
+                    pairs.push(row, entry.row);
+                }
+            }
+            self.cursor = (prober + 1, 0, 0);
+        }
+        (candidates, pairs)
+    }
+
+    fn on_match(&mut self, candidate: &Candidate, kind: JoinKind, bags: &mut Bags, changes: &mut Vec<Change>) {
+        let prober = &mut self.probers[candidate.prober];
+        prober.matches += 1;
+        let slot = prober.partner.expect("a candidate comes from a bag");
+        let (stored, other) = (Some((slot, candidate.offset)), 1 - self.side);
+        let row_kind = self.batch.kind(prober.row as usize);
+        let (mut was_alone, mut is_alone) = (false, false);
+        if kind.counts_matches(other) {
+            let before = bags.get(slot).get(candidate.offset).matches;
+            let after = before.saturating_add_signed(row_kind.weight() as i32);
+            if candidate.is_last_copy {
+                bags.get_mut(slot).set_matches(candidate.offset, after);
+            }
+            if self.revises_stored {
+                (was_alone, is_alone) = (kind.shows_alone(other, before > 0), kind.shows_alone(other, after > 0));
+            }
+        }
+        if was_alone && !is_alone {
+            changes.push(Change { kind: RowKind::Delete, row: NO_ROW, stored });
+        }
+        if kind.shows_pairs() {
+            let pair_kind = if kind == JoinKind::Inner { row_kind } else { insert_or_delete(row_kind) };
+            changes.push(Change { kind: pair_kind, row: prober.row, stored });
+        }
+        if is_alone && !was_alone {
+            changes.push(Change { kind: RowKind::Insert, row: NO_ROW, stored });
+        }
+    }
+
+    /// All of a row's candidates have been tested.
+    fn finish(&self, prober: usize, kind: JoinKind, changes: &mut Vec<Change>) {
+        let Prober { row, had_match, matches, .. } = self.probers[prober];
+        if kind.shows_alone(self.side, had_match || matches > 0) {
+            changes.push(Change { kind: insert_or_delete(self.batch.kind(row as usize)), row, stored: None });
+        }
+    }
+}
+
+/// Padding comes and goes between the halves of an update, so they no longer make one.
+fn insert_or_delete(kind: RowKind) -> RowKind {
+    if kind.is_retraction() { RowKind::Delete } else { RowKind::Insert }
+}

@@ -1,0 +1,144 @@
+//! The join that keeps both sides whole and revises its result as they change.
+
+use arrow::datatypes::SchemaRef;
+
+use super::bag::Bags;
+use super::pairing::Pairing;
+use super::probe::{Probe, Prober};
+use super::{Join, JoinKind, RIGHT};
+use crate::data::{Batch, Keys};
+use crate::error::Result;
+use crate::operator::{Context, Operator};
+use crate::state::{Slot, Store};
+
+/// A join without time bounds. Its two stores hold the left side and the right.
+#[derive(Clone, Debug)]
+pub struct RegularJoin {
+    pub join: Join,
+    /// Whether each side may retract rows.
+    pub updating: [bool; 2],
+}
+
+impl RegularJoin {
+    pub fn schema(&self) -> SchemaRef {
+        self.join.schema()
+    }
+
+    /// Whether the output may retract rows.
+    pub fn is_updating(&self) -> bool {
+        self.updating.contains(&true) || !matches!(self.join.kind, JoinKind::Inner | JoinKind::Semi)
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        let pairing = Pairing::new(&self.join);
+        Box::new(Joiner { pairing, updating: self.updating, sides: Default::default(), work: None })
+    }
+}
+
+struct Joiner {
+    pairing: Pairing,
+    updating: [bool; 2],
+    sides: [Bags; 2],
+    work: Option<Work>,
+}
+
+/// A batch that is stored, and is being joined.
+struct Work {
+    probe: Probe,
+    /// The probers whose matches are to be noted, with where their rows are stored.
+    counted: Vec<(usize, Slot, usize)>,
+    /// The bags that lost a row.
+    shrunk: Vec<Slot>,
+}
+
+impl Joiner {
+    /// Applies a batch to its own side. The other side's rows stay the same throughout the batch.
+    fn store(&mut self, side: usize, batch: Batch) -> Work {
+        let join = &self.pairing.join;
+        let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
+        let can_match = join.can_match(side, &batch);
+        let [own, other] = self.sides.get_disjoint_mut([side, 1 - side]).expect("the sides differ");
+        // To a semi or anti join only the first copy of a right row matters.
+        let is_set = side == RIGHT && !join.kind.shows_pairs();
+        let mut probers = Vec::with_capacity(batch.num_rows());
+        let (mut counted, mut shrunk) = (Vec::new(), Vec::new());
+        for (row, (key, bytes)) in keys.iter().zip(rows.iter()).enumerate() {
+            if !can_match(row) && !join.kind.shows_alone(side, false) {
+                continue;
+            }
+            let mut had_match = false;
+            if batch.kind(row).is_retraction() {
+                let Some(slot) = own.find(key) else { continue };
+                let Some(entry) = own.get_mut(slot).retract(bytes) else { continue };
+                had_match = entry.matches > 0;
+                if entry.copies == 0 {
+                    shrunk.push(slot);
+                } else if is_set {
+                    continue;
+                }
+            } else if can_match(row) || self.updating[side] {
+                let slot = own.entry(key);
+                let bag = &mut own.values_mut()[slot as usize];
+                let offset = if self.updating[side] || is_set {
+                    let entry = bag.add(bytes);
+                    if is_set && entry.copies > 1 {
+                        continue;
+                    }
+                    had_match = entry.matches > 0;
+                    entry.offset
+                } else {
+                    bag.push(bytes)
+                };
+                if join.kind.counts_matches(side) && !had_match {
+                    counted.push((probers.len(), slot, offset));
+                }
+            }
+            let partner = other.find(key).filter(|_| can_match(row));
+            if partner.is_some() || join.kind.counts_matches(side) {
+                probers.push(Prober { row: row as u32, partner, had_match, matches: 0 });
+            }
+        }
+        Work { probe: Probe::new(side, batch, probers, true), counted, shrunk }
+    }
+
+    fn finish(&mut self, Work { probe, counted, mut shrunk }: Work) {
+        let own = &mut self.sides[probe.side];
+        for (prober, slot, offset) in counted {
+            own.get_mut(slot).set_matches(offset, probe.probers[prober].matches);
+        }
+        shrunk.sort_unstable();
+        shrunk.dedup();
+        for slot in shrunk {
+            if !own.get_mut(slot).tidy() {
+                own.remove(slot);
+            }
+        }
+    }
+}
+
+impl Operator for Joiner {
+    fn on_batch(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        self.work = Some(self.store(input, batch));
+        self.resume(context)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.work.is_some()
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        if let Some(Work { probe, .. }) = &mut self.work
+            && !probe.is_done()
+        {
+            context.emit(probe.step(&self.pairing, &mut self.sides[1 - probe.side], context.batch_rows)?);
+        }
+        if let Some(work) = self.work.take_if(|work| work.probe.is_done()) {
+            self.finish(work);
+        }
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        self.sides.iter_mut().map(|side| side as &mut dyn Store).collect()
+    }
+}

@@ -1,0 +1,259 @@
+//! Each join against nested loops over its final inputs.
+
+use arrow::datatypes::DataType;
+use rand::prelude::*;
+
+use super::*;
+use crate::data::testing::{Change, Values, batch, fold};
+use crate::data::time::Millis;
+use crate::data::{RowKind, types};
+use crate::function::{self, Env};
+use crate::operator::testing::{Harness, random_changelog};
+
+const KINDS: [JoinKind; 6] =
+    [JoinKind::Inner, JoinKind::Left, JoinKind::Right, JoinKind::Full, JoinKind::Semi, JoinKind::Anti];
+const KEY: usize = 0;
+const TIME: usize = 1;
+const VALUE: usize = 2;
+
+fn input() -> SchemaRef {
+    types::schema([("key", DataType::Int64), ("time", types::timestamp(3)), ("value", DataType::Int64)])
+}
+
+fn plain(kind: JoinKind) -> Join {
+    Join { kind, inputs: [input(), input()], keys: [vec![KEY], vec![KEY]], nulls_equal: vec![false], condition: None }
+}
+
+/// A join that may have a key and the condition `left.value < right.value`.
+fn random_join(kind: JoinKind, rng: &mut StdRng) -> Join {
+    let keys = Vec::from_iter(rng.random_bool(0.8).then_some(KEY));
+    let values = [VALUE, 3 + VALUE].map(|index| Expr::column(index, DataType::Int64));
+    Join {
+        nulls_equal: keys.iter().map(|_| rng.random()).collect(),
+        keys: [keys.clone(), keys],
+        condition: rng
+            .random_bool(0.5)
+            .then(|| function::call("<", values.into(), &Env { zone: chrono_tz::Tz::UTC }).unwrap()),
+        ..plain(kind)
+    }
+}
+
+fn random_row(rng: &mut StdRng, time: Millis) -> Values {
+    let mut small = || rng.random_bool(0.85).then(|| rng.random_range(0..4));
+    vec![small(), Some(time), small()]
+}
+
+/// Inserts whose times rise by about 1 each, and are at most 5 ahead of their position.
+fn timed_rows(rng: &mut StdRng, length: i64) -> Vec<Change> {
+    let mut row = |position| {
+        let time = position + rng.random_range(0..=5);
+        (RowKind::Insert, random_row(rng, time))
+    };
+    (0..length).map(&mut row).collect()
+}
+
+fn naive(join: &Join, logs: &[Vec<Change>; 2], in_time: impl Fn(&Values, &Values) -> bool) -> Vec<Values> {
+    let [lefts, rights] = logs.each_ref().map(|log| fold(log));
+    let matches = |left: &Values, right: &Values| {
+        join.nulls_equal.iter().all(|&nulls_equal| left[KEY] == right[KEY] && (nulls_equal || left[KEY].is_some()))
+            && (join.condition.is_none() || left[VALUE].is_some() && left[VALUE] < right[VALUE])
+            && in_time(left, right)
+    };
+    let (mut result, nulls) = (Vec::new(), [None; 3]);
+    for left in &lefts {
+        let pairs: Vec<_> =
+            rights.iter().filter(|right| matches(left, right)).map(|r| [&left[..], r].concat()).collect();
+        match (join.kind, pairs.is_empty()) {
+            (JoinKind::Semi, false) | (JoinKind::Anti, true) => result.push(left.clone()),
+            (JoinKind::Semi | JoinKind::Anti, _) => {}
+            (JoinKind::Left | JoinKind::Full, true) => result.push([&left[..], &nulls].concat()),
+            _ => result.extend(pairs),
+        }
+    }
+    if matches!(join.kind, JoinKind::Right | JoinKind::Full) {
+        let unmatched = rights.iter().filter(|right| !lefts.iter().any(|left| matches(left, right)));
+        result.extend(unmatched.map(|right| [&nulls, &right[..]].concat()));
+    }
+    result.sort();
+    result
+}
+
+/// Feeds both logs in random turns and batches. The watermark follows the slower side, as `timed_rows` allows.
+fn run(harness: &mut Harness, logs: &[Vec<Change>; 2], rng: &mut StdRng) -> Vec<Change> {
+    let mut fed = [0, 0];
+    while fed != logs.each_ref().map(Vec::len) {
+        let side = rng.random_range(0..2);
+        let end = logs[side].len().min(fed[side] + rng.random_range(1..8));
+        harness.push(side, batch(&input(), &logs[side][fed[side]..end])).unwrap();
+        fed[side] = end;
+        harness.watermark(fed[LEFT].min(fed[RIGHT]) as Millis - rng.random_range(0..10));
+        harness.disturb(rng);
+    }
+    harness.finish()
+}
+
+fn assert_inserts(changes: &[Change]) {
+    assert!(changes.iter().all(|(kind, _)| *kind == RowKind::Insert));
+}
+
+fn insert(row: [i64; 3]) -> Change {
+    (RowKind::Insert, row.map(Some).into())
+}
+
+#[test]
+fn regular_joins_fold_to_the_join_of_their_tables() {
+    let mut rng = StdRng::seed_from_u64(1);
+    for kind in KINDS.into_iter().cycle().take(60) {
+        let spec = RegularJoin { join: random_join(kind, &mut rng), updating: [rng.random(), rng.random()] };
+        let logs = spec.updating.map(|updating| random_changelog(&mut rng, 20, updating, |rng| random_row(rng, 0)));
+        let (expected, is_updating) = (naive(&spec.join, &logs, |_, _| true), spec.is_updating());
+        let output = run(&mut Harness::new(move || spec.build()), &logs, &mut rng);
+        assert_eq!(fold(&output), expected, "{kind:?}");
+        if !is_updating {
+            assert_inserts(&output);
+        }
+    }
+}
+
+#[test]
+fn retracting_everything_leaves_no_state_and_unknown_rows_are_ignored() {
+    let spec = RegularJoin { join: plain(JoinKind::Full), updating: [true; 2] };
+    let mut harness = Harness::new(move || spec.build());
+    let inserts: Vec<_> = (0..12).map(|value| insert([1, 0, value])).collect();
+    let deletes: Vec<_> = inserts.iter().map(|(_, row)| (RowKind::Delete, row.clone())).collect();
+    for changes in [&inserts, &deletes, &deletes] {
+        for (side, part) in changes.chunks(5).flat_map(|part| [(LEFT, part), (RIGHT, part)]) {
+            harness.push(side, batch(&input(), part)).unwrap();
+        }
+    }
+    assert_eq!((fold(&harness.finish()), harness.state_entries()), (vec![], 0));
+}
+
+#[test]
+fn interval_joins_match_the_rows_within_their_bounds() {
+    let mut rng = StdRng::seed_from_u64(2);
+    for kind in KINDS[..4].iter().cycle().take(40) {
+        let lower = rng.random_range(-6..4);
+        let upper = lower + rng.random_range(-1..8);
+        let spec = IntervalJoin { join: random_join(*kind, &mut rng), times: Some([TIME; 2]), lower, upper };
+        let logs = [timed_rows(&mut rng, 30), timed_rows(&mut rng, 30)];
+        let in_time =
+            |left: &Values, right: &Values| (lower..=upper).contains(&(right[TIME].unwrap() - left[TIME].unwrap()));
+        let expected = naive(&spec.join, &logs, in_time);
+        let mut harness = Harness::new(move || spec.build());
+        let output = run(&mut harness, &logs, &mut rng);
+        assert_eq!((fold(&output), harness.state_entries()), (expected, 0), "{kind:?} {lower} {upper}");
+        assert_inserts(&output);
+    }
+}
+
+#[test]
+fn an_interval_join_emits_nothing_behind_its_watermark() {
+    let spec = IntervalJoin { join: plain(JoinKind::Full), times: Some([TIME; 2]), lower: -2, upper: 4 };
+    let (mut harness, mut rng) = (Harness::new(move || spec.build()), StdRng::seed_from_u64(3));
+    let logs = [timed_rows(&mut rng, 60), timed_rows(&mut rng, 60)];
+    let mut promised = Millis::MIN;
+    for position in 0..60 {
+        [LEFT, RIGHT].map(|side| harness.push(side, batch(&input(), &logs[side][position..=position])).unwrap());
+        let next = harness.watermark(position as Millis);
+        let times = harness.changes().into_iter().flat_map(|(_, row)| [row[TIME], row[3 + TIME]]);
+        assert!(times.flatten().all(|time| time > promised));
+        harness.output.batches.clear();
+        promised = next;
+    }
+    assert_eq!(promised, 54);
+}
+
+#[test]
+fn a_late_row_matches_the_same_rows_whichever_side_comes_first() {
+    for order in [[LEFT, RIGHT], [RIGHT, LEFT]] {
+        let spec = IntervalJoin { join: plain(JoinKind::Inner), times: Some([TIME; 2]), lower: 0, upper: 10 };
+        let mut harness = Harness::new(move || spec.build());
+        let left = batch(&input(), &[insert([1, 2, 0]), insert([1, 8, 0])]);
+        let right = batch(&input(), &[insert([1, 9, 0]), insert([1, 3, 0])]).with_watermarks(vec![15, 15]);
+        order.map(|side| harness.push(side, [&left, &right][side].clone()).unwrap());
+        assert_eq!(fold(&harness.finish()), [[1, 8, 0, 1, 9, 0].map(Some)]);
+        assert_eq!(harness.output.late_rows, 1);
+    }
+}
+
+#[test]
+fn an_interval_join_in_processing_time_follows_the_clock() {
+    let spec = IntervalJoin { join: plain(JoinKind::Left), times: None, lower: 0, upper: 10 };
+    let mut harness = Harness::new(move || spec.build());
+    harness.push(LEFT, batch(&input(), &[insert([1, 0, 0]), insert([2, 0, 0])])).unwrap();
+    harness.set_clock(10);
+    harness.push(RIGHT, batch(&input(), &[insert([1, 0, 7])])).unwrap();
+    assert_eq!(harness.changes().len(), 1);
+    harness.set_clock(11);
+    let values: Vec<_> = harness.changes().iter().map(|(_, row)| (row[KEY], row[3 + VALUE])).collect();
+    assert_eq!((values, harness.state_entries()), (vec![(Some(1), Some(7)), (Some(2), None)], 0));
+}
+
+#[test]
+fn window_joins_match_the_rows_of_one_window() {
+    let mut rng = StdRng::seed_from_u64(4);
+    for kind in KINDS.into_iter().cycle().take(42) {
+        let spec = WindowJoin { join: random_join(kind, &mut rng), window_ends: [TIME; 2], zone: None };
+        let mut logs = [timed_rows(&mut rng, 30), timed_rows(&mut rng, 30)];
+        logs.iter_mut().flatten().for_each(|(_, row)| row[TIME] = row[TIME].map(|time| time / 10 * 10 + 11));
+        let expected = naive(&spec.join, &logs, |left, right| left[TIME] == right[TIME]);
+        let output = run(&mut Harness::new(move || spec.build()), &logs, &mut rng);
+        assert_eq!(fold(&output), expected, "{kind:?}");
+        assert_inserts(&output);
+    }
+}
+
+#[test]
+fn temporal_joins_take_the_version_of_the_rows_time() {
+    let mut rng = StdRng::seed_from_u64(5);
+    for kind in KINDS[..2].iter().cycle().take(30) {
+        let spec = TemporalJoin { join: random_join(*kind, &mut rng), times: [TIME; 2] };
+        let (lefts, mut changes) = (timed_rows(&mut rng, 40), timed_rows(&mut rng, 40));
+        let kinds = [RowKind::Insert, RowKind::UpdateAfter, RowKind::UpdateBefore, RowKind::Delete];
+        changes.iter_mut().for_each(|(kind, _)| *kind = *kinds.choose(&mut rng).unwrap());
+        let mut expected = Vec::new();
+        for left in &lefts {
+            let same_key = |right: &Values| spec.join.nulls_equal.is_empty() || right[KEY] == left.1[KEY];
+            let known = changes.iter().filter(|(kind, right)| {
+                *kind != RowKind::UpdateBefore && same_key(right) && right[TIME] <= left.1[TIME]
+            });
+            let version = known.max_by_key(|(_, right)| right[TIME]).filter(|(kind, _)| !kind.is_retraction());
+            expected.extend(naive(&spec.join, &[vec![left.clone()], Vec::from_iter(version.cloned())], |_, _| true));
+        }
+        expected.sort();
+        let output = run(&mut Harness::new(move || spec.build()), &[lefts, changes], &mut rng);
+        assert_eq!(fold(&output), expected, "{kind:?}");
+    }
+}
+
+#[test]
+fn a_deletion_with_its_versions_old_time_takes_effect_at_its_watermark() {
+    let spec = TemporalJoin { join: plain(JoinKind::Inner), times: [TIME; 2] };
+    let mut harness = Harness::new(move || spec.build());
+    let versions = [insert([1, 0, 7]), (RowKind::Delete, insert([1, 0, 7]).1)];
+    harness.push(RIGHT, batch(&input(), &versions).with_watermarks(vec![-1, 20])).unwrap();
+    harness.push(LEFT, batch(&input(), &[insert([1, 19, 0]), insert([1, 20, 0])])).unwrap();
+    assert_eq!((fold(&harness.finish()), harness.state_entries()), (vec![[1, 19, 0, 1, 0, 7].map(Some).into()], 0));
+}
+
+#[test]
+fn the_state_of_joins_in_time_stays_flat() {
+    let builders: [fn() -> Box<dyn crate::operator::Operator>; 3] = [
+        || IntervalJoin { join: plain(JoinKind::Full), times: Some([TIME; 2]), lower: -5, upper: 5 }.build(),
+        || WindowJoin { join: plain(JoinKind::Full), window_ends: [TIME; 2], zone: None }.build(),
+        || TemporalJoin { join: plain(JoinKind::Left), times: [TIME; 2] }.build(),
+    ];
+    for build in builders {
+        let [short, long] = [10, 100].map(|rounds| {
+            let mut harness = Harness::new(build);
+            for start in (0..rounds).map(|round| 100_000 + round * 10) {
+                let rows: Vec<_> = (start..start + 10).map(|time| insert([time % 5, time, 0])).collect();
+                [LEFT, RIGHT].map(|side| harness.push(side, batch(&input(), &rows)).unwrap());
+                harness.watermark(start - 2);
+            }
+            harness.state_bytes()
+        });
+        assert!(short > 0 && long == short, "{short} bytes grew to {long}");
+    }
+}

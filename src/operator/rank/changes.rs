@@ -1,0 +1,85 @@
+//! Output that mixes rows of the input batch with rows from state.
+
+use arrow::array::{Array, UInt32Array};
+use arrow::compute::{interleave, take_arrays};
+use arrow::datatypes::SchemaRef;
+
+use crate::data::{Batch, RowKind, Rows, decode_rows, time};
+use crate::error::Result;
+
+const STORED: usize = 0;
+const FRESH: usize = 1;
+
+#[derive(Default)]
+pub struct Changes {
+    kinds: Vec<RowKind>,
+    /// Where each row is: stored or fresh, and its position there.
+    sources: Vec<(usize, usize)>,
+    stored: Rows,
+}
+
+impl Changes {
+    pub fn len(&self) -> usize {
+        self.kinds.len()
+    }
+
+    /// Adds a row of the input batch.
+    #[inline]
+    pub fn fresh(&mut self, kind: RowKind, row: u32) {
+        self.kinds.push(kind);
+        self.sources.push((FRESH, row as usize));
+    }
+
+    /// Adds an encoded row.
+    #[inline]
+    pub fn stored(&mut self, kind: RowKind, row: &[u8]) {
+        self.kinds.push(kind);
+        self.sources.push((STORED, self.stored.len()));
+        self.stored.push(&[row]);
+    }
+
+    /// `input` is the batch that the fresh rows are from. They keep their watermarks.
+    pub fn finish(self, schema: &SchemaRef, input: Option<&Batch>) -> Result<Batch> {
+        let stored = || decode_rows(schema.fields().iter().map(|field| field.data_type()), self.stored.iter());
+        let Some(input) = input.filter(|_| self.stored.len() < self.len()) else {
+            return Ok(Batch::new(schema, stored()?, self.len())?.with_kinds(self.kinds));
+        };
+        let columns = if self.stored.is_empty() {
+            let rows: UInt32Array = self.sources.iter().map(|&(_, row)| row as u32).collect();
+            take_arrays(input.columns(), &rows, None)?
+        } else {
+            let mix = |(stored, fresh): (_, _)| interleave(&[&stored as &dyn Array, fresh], &self.sources);
+            stored()?.into_iter().zip(input.columns().iter().map(AsRef::as_ref)).map(mix).collect::<Result<_, _>>()?
+        };
+        let batch = Batch::new(schema, columns, self.len())?.with_kinds(self.kinds);
+        let Some(watermarks) = input.watermarks() else { return Ok(batch) };
+        let watermark = |&(source, row): &(usize, usize)| if source == FRESH { watermarks[row] } else { time::START };
+        Ok(batch.with_watermarks(self.sources.iter().map(watermark).collect()))
+    }
+}
+
+/// Some rows of a batch, encoded.
+pub struct Picked<'a> {
+    rows: &'a [u32],
+    encoded: Rows,
+    /// Whether the whole batch was encoded, which is cheaper than first copying most of it.
+    is_whole: bool,
+}
+
+impl<'a> Picked<'a> {
+    pub fn encode(batch: &Batch, rows: &'a [u32]) -> Result<Self> {
+        let is_whole = rows.len() * 2 > batch.num_rows();
+        let encoded = if is_whole {
+            Rows::encode(batch.columns(), batch.num_rows())
+        } else {
+            Rows::encode(&take_arrays(batch.columns(), &UInt32Array::from(rows.to_vec()), None)?, rows.len())
+        };
+        Ok(Self { rows, encoded, is_whole })
+    }
+
+    /// The rows in the order in which they were picked.
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let rows = self.rows.iter().enumerate();
+        rows.map(|(index, &row)| self.encoded.get(if self.is_whole { row as usize } else { index }))
+    }
+}

@@ -1,0 +1,123 @@
+//! Deduplication that keeps each key's first row.
+
+use std::sync::Arc;
+
+use arrow::array::BooleanArray;
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::changes::{Changes, Picked};
+use crate::data::time::{self, Millis};
+use crate::data::{Batch, Keys, Row, RowKind};
+use crate::error::Result;
+use crate::operator::{Context, Operator};
+use crate::state::{KeyedStore, Store};
+
+/// The first row of each key. Input and output are append-only.
+#[derive(Clone, Debug)]
+pub struct KeepFirst {
+    pub input: SchemaRef,
+    pub keys: Vec<usize>,
+    /// The event time column, by which a row waits for the watermark. Without one, arrival decides.
+    pub time: Option<usize>,
+}
+
+impl KeepFirst {
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.input)
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        match self.time {
+            Some(time) => Box::new(ByTime { spec: self.clone(), time, store: KeyedStore::default(), firing: false }),
+            None => Box::new(ByArrival { keys: self.keys.clone(), seen: KeyedStore::default() }),
+        }
+    }
+}
+
+struct ByArrival {
+    keys: Vec<usize>,
+    seen: KeyedStore<Vec<()>>,
+}
+
+impl Operator for ByArrival {
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let keys = Keys::of(&batch, &self.keys);
+        let firsts = keys.iter().map(|key| {
+            let is_first = self.seen.find(key).is_none();
+            if is_first {
+                self.seen.entry(key);
+            }
+            is_first
+        });
+        context.emit(batch.filter(&BooleanArray::new(firsts.collect(), None))?);
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.seen]
+    }
+}
+
+/// A key's earliest row so far.
+#[derive(Default, Serialize, Deserialize)]
+struct Earliest {
+    time: Millis,
+    /// Empty once it is emitted. No row that is not late can then be earlier.
+    row: Row,
+}
+
+struct ByTime {
+    spec: KeepFirst,
+    time: usize,
+    store: KeyedStore<Vec<Earliest>>,
+    firing: bool,
+}
+
+impl Operator for ByTime {
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let keys = Keys::of(&batch, &self.spec.keys);
+        let (mut slots, mut rows) = (Vec::new(), Vec::new());
+        for (row, &time) in time::millis(batch.column(self.time)).values().iter().enumerate() {
+            if time < batch.watermark_at(row, context.watermark) {
+                context.count_late(1);
+            } else if self.store.find(keys.get(row)).is_none_or(|slot| time < self.store.get(slot).time) {
+                let slot = self.store.entry(keys.get(row));
+                self.store.get_mut(slot).time = time;
+                self.store.wake_at(slot, time);
+                slots.push(slot);
+                rows.push(row as u32);
+            }
+        }
+        for (slot, row) in slots.into_iter().zip(Picked::encode(&batch, &rows)?.iter()) {
+            self.store.get_mut(slot).row.set(row);
+        }
+        self.resume(context)
+    }
+
+    fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.resume(context)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.firing
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let mut changes = Changes::default();
+        while changes.len() < context.batch_rows
+            && let Some(slot) = self.store.pop_due(context.watermark)
+        {
+            changes.stored(RowKind::Insert, &std::mem::take(&mut self.store.get_mut(slot).row));
+        }
+        self.firing = changes.len() >= context.batch_rows;
+        if changes.len() > 0 {
+            context.emit(changes.finish(&self.spec.input, None)?);
+        }
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.store]
+    }
+}

@@ -1,0 +1,112 @@
+//! Deduplication that keeps each key's last row, which also turns upserts into a full changelog.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::changes::{Changes, Picked};
+use crate::data::time::{self, Millis};
+use crate::data::{Batch, Keys, Row, RowKind};
+use crate::error::Result;
+use crate::operator::{Context, Operator};
+use crate::state::{KeyedStore, Slot, Store};
+
+/// The last row of each key, as a changelog with full retractions.
+///
+/// A retraction in the input deletes its key, whatever its other columns hold. So without `time`,
+/// this normalizes a stream of upserts and deletes by primary key.
+#[derive(Clone, Debug)]
+pub struct KeepLast {
+    pub input: SchemaRef,
+    pub keys: Vec<usize>,
+    /// The event time column. Arrival decides among equal times, or if there is none.
+    pub time: Option<usize>,
+    /// Whether to emit every version, as a temporal join needs, and not just each batch's net change.
+    pub every_version: bool,
+}
+
+impl KeepLast {
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.input)
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        Box::new(Keeper { spec: self.clone(), store: KeyedStore::default() })
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Latest {
+    /// The row that the output shows.
+    row: Option<Row>,
+    time: Option<Millis>,
+    /// Which of the current batch's winners is this key's.
+    #[serde(skip)]
+    winner: Option<u32>,
+}
+
+struct Keeper {
+    spec: KeepLast,
+    store: KeyedStore<Vec<Latest>>,
+}
+
+impl Keeper {
+    /// The rows that change the output, with their slots.
+    fn winners(&mut self, batch: &Batch) -> (Vec<Slot>, Vec<u32>) {
+        let slots = self.store.entries_for(&Keys::of(batch, &self.spec.keys));
+        let times = self.spec.time.map(|column| time::millis(batch.column(column)));
+        let (mut winning_slots, mut winners) = (Vec::new(), Vec::new());
+        for (row, &slot) in slots.iter().enumerate() {
+            let latest = &mut self.store.values_mut()[slot as usize];
+            let time = times.as_ref().map(|times| times.value(row));
+            let is_replaced_next = batch.kind(row) == RowKind::UpdateBefore && slots.get(row + 1) == Some(&slot);
+            if time < latest.time || is_replaced_next {
+                continue;
+            }
+            latest.time = time;
+            match latest.winner.filter(|_| !self.spec.every_version) {
+                Some(winner) => winners[winner as usize] = row as u32,
+                None => {
+                    latest.winner = Some(winners.len() as u32);
+                    winning_slots.push(slot);
+                    winners.push(row as u32);
+                }
+            }
+        }
+        (winning_slots, winners)
+    }
+}
+
+impl Operator for Keeper {
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let (slots, winners) = self.winners(&batch);
+        let picked = Picked::encode(&batch, &winners)?;
+        let mut changes = Changes::default();
+        for (index, ((slot, &row), bytes)) in slots.into_iter().zip(&winners).zip(picked.iter()).enumerate() {
+            let latest = &mut self.store.values_mut()[slot as usize];
+            let is_keys_last = latest.winner.take_if(|winner| *winner as usize == index).is_some();
+            if batch.kind(row as usize).is_retraction() {
+                if let Some(old) = latest.row.take() {
+                    changes.stored(RowKind::Delete, &old);
+                }
+                if is_keys_last {
+                    self.store.remove(slot);
+                }
+            } else if let Some(old) = &mut latest.row {
+                changes.stored(RowKind::UpdateBefore, old);
+                changes.fresh(RowKind::UpdateAfter, row);
+                old.set(bytes);
+            } else {
+                changes.fresh(RowKind::Insert, row);
+                latest.row = Some(bytes.into());
+            }
+        }
+        context.emit(changes.finish(&self.spec.input, Some(&batch))?);
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.store]
+    }
+}

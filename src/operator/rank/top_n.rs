@@ -1,0 +1,175 @@
+//! Top-N that revises its output after each batch, with one net change for each key.
+
+use std::sync::Arc;
+
+use arrow::array::Int64Array;
+
+use super::TopN;
+use super::changes::{Changes, Picked};
+use super::ranking::{Entry, Ranking};
+use crate::data::{Batch, Keys, RowKind, Rows, sort_keys};
+use crate::error::Result;
+use crate::operator::{Context, Operator};
+use crate::state::{KeyedStore, Slot, Store};
+
+pub type Rankings = KeyedStore<Vec<Ranking>>;
+
+/// A batch with what decides its rows' ranks.
+pub struct Contest {
+    batch: Batch,
+    keys: Keys,
+    sort_keys: Rows,
+}
+
+impl Contest {
+    pub fn new(spec: &TopN, batch: Batch) -> Self {
+        let sort_keys = sort_keys(batch.columns(), batch.num_rows(), &spec.order);
+        Self { keys: Keys::of(&batch, &spec.keys), sort_keys, batch }
+    }
+
+    /// Those of the rows that have a chance, with their slots, grouped by key.
+    pub fn contenders(&self, spec: &TopN, store: &mut Rankings, rows: impl Iterator<Item = u32>) -> Vec<(Slot, u32)> {
+        let mut contenders = Vec::new();
+        for row in rows.filter(|_| spec.to > 0) {
+            let key = self.keys.get(row as usize);
+            let slot = store.find(key).unwrap_or_else(|| store.entry(key));
+            if !store.get(slot).rejects(spec, self.sort_keys.get(row as usize)) {
+                contenders.push((slot, row));
+            }
+        }
+        contenders.sort_unstable_by_key(|&(slot, row)| u64::from(slot) << 32 | u64::from(row));
+        contenders
+    }
+
+    /// Offers one key's contenders to its ranking.
+    pub fn offer(&self, spec: &TopN, ranking: &mut Ranking, contenders: &[(Slot, u32)], gone: &mut Vec<Entry>) {
+        ranking.offer(spec, contenders.iter().map(|&(_, row)| (row, self.sort_keys.get(row as usize))), gone);
+    }
+
+    /// Encodes the rows that these contenders' rankings have kept.
+    pub fn keep_winners(&self, store: &mut Rankings, contenders: &[(Slot, u32)]) -> Result<()> {
+        let slots = || by_key(contenders).map(|(slot, _)| slot);
+        let mut winners = Vec::new();
+        slots().for_each(|slot| winners.extend(store.get_mut(slot).fresh().filter_map(|entry| entry.fresh)));
+        let picked = Picked::encode(&self.batch, &winners)?;
+        let mut rows = picked.iter();
+        for slot in slots() {
+            for (entry, row) in store.get_mut(slot).fresh().zip(&mut rows) {
+                (entry.row, entry.fresh) = (row.into(), None);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn by_key(contenders: &[(Slot, u32)]) -> impl Iterator<Item = (Slot, &[(Slot, u32)])> {
+    contenders.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0, run))
+}
+
+/// Changes with the rank of each.
+#[derive(Default)]
+pub struct RankedChanges {
+    changes: Changes,
+    ranks: Vec<i64>,
+}
+
+impl RankedChanges {
+    pub fn len(&self) -> usize {
+        self.changes.len()
+    }
+
+    pub fn push(&mut self, kind: RowKind, entry: &Entry, rank: u64) {
+        match entry.fresh {
+            Some(row) => self.changes.fresh(kind, row),
+            None => self.changes.stored(kind, &entry.row),
+        }
+        self.ranks.push(rank as i64);
+    }
+
+    pub fn emit(self, spec: &TopN, input: Option<&Batch>, context: &mut Context<'_>) -> Result<()> {
+        if self.ranks.is_empty() {
+            return Ok(());
+        }
+        let mut batch = self.changes.finish(&spec.input, input)?;
+        if spec.with_rank {
+            let mut columns = batch.columns().to_vec();
+            columns.push(Arc::new(Int64Array::from(self.ranks)));
+            batch = batch.with_columns(&spec.schema(), columns)?;
+        }
+        context.emit(batch);
+        Ok(())
+    }
+}
+
+pub struct Ranker {
+    spec: TopN,
+    store: Rankings,
+    work: Option<Work>,
+}
+
+struct Work {
+    contest: Contest,
+    /// All rows, if the input is updating.
+    encoded: Option<Rows>,
+    contenders: Vec<(Slot, u32)>,
+    done: usize,
+}
+
+impl Ranker {
+    pub fn new(spec: &TopN) -> Self {
+        Self { spec: spec.clone(), store: Rankings::default(), work: None }
+    }
+}
+
+impl Operator for Ranker {
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let rows = batch.num_rows();
+        let encoded = self.spec.updating.then(|| Rows::encode(batch.columns(), rows));
+        let contest = Contest::new(&self.spec, batch);
+        let contenders = contest.contenders(&self.spec, &mut self.store, 0..rows as u32);
+        self.work = Some(Work { contest, encoded, contenders, done: 0 });
+        self.resume(context)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.work.is_some()
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let Some(Work { contest, encoded, contenders, done }) = &mut self.work else { return Ok(()) };
+        let (spec, first) = (&self.spec, *done);
+        let (mut output, mut gone) = (RankedChanges::default(), Vec::new());
+        for (slot, run) in by_key(&contenders[first..]) {
+            let ranking = self.store.get_mut(slot);
+            if let Some(encoded) = encoded {
+                for row in run.iter().map(|&(_, row)| row as usize) {
+                    if contest.batch.kind(row).is_retraction() {
+                        ranking.retract(contest.sort_keys.get(row), encoded.get(row), &mut gone);
+                    } else {
+                        ranking.add(spec, contest.sort_keys.get(row), encoded.get(row));
+                    }
+                }
+            } else {
+                contest.offer(spec, ranking, run, &mut gone);
+            }
+            ranking.settle(spec, &mut gone, |kind, entry, rank| output.push(kind, entry, rank));
+            if ranking.is_empty() {
+                self.store.remove(slot);
+            }
+            *done += run.len();
+            if output.len() >= context.batch_rows {
+                break;
+            }
+        }
+        if encoded.is_none() && *done > first {
+            contest.keep_winners(&mut self.store, &contenders[first..*done])?;
+        }
+        output.emit(spec, Some(&contest.batch), context)?;
+        self.work.take_if(|work| work.done == work.contenders.len());
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.store]
+    }
+}

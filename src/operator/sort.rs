@@ -1,0 +1,188 @@
+//! ORDER BY without a limit. Both sorts run as one subtask.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::ordered::Ordered;
+use super::{Context, Operator};
+use crate::data::time::{self, Millis};
+use crate::data::{Batch, Key, Row, Rows, SortOrder, decode_rows, sort_keys};
+use crate::error::Result;
+use crate::state::{KeyedStore, Store};
+
+/// Emits rows in order, as inserts.
+#[derive(Clone, Debug)]
+pub struct Sort {
+    pub input: SchemaRef,
+    /// The event time column that comes before `order`: rows are emitted as the watermark passes them.
+    /// Without one, the input must be bounded and may be a changelog, and its final table is emitted at the end.
+    pub time: Option<usize>,
+    pub order: Vec<SortOrder>,
+}
+
+impl Sort {
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.input)
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        Box::new(Sorter { spec: self.clone(), store: KeyedStore::default(), firing: false })
+    }
+}
+
+/// A row's time, its sort key, and what breaks ties: its arrival, or its bytes if a retraction must find it.
+type Place = (Millis, Row);
+
+#[derive(Default, Serialize, Deserialize)]
+struct Buffer {
+    /// Rows with their number of copies.
+    rows: Ordered<Place, (Row, u64)>,
+    arrivals: u64,
+    last_emitted: Option<Millis>,
+}
+
+impl Buffer {
+    /// As in Flink, a row behind the watermark is dropped only if rows of its time or later were due already.
+    fn is_late(&self, time: Millis, watermark: Millis) -> bool {
+        let next_waiting = || self.rows.range((time, Row::default())..).next().map(|(place, _)| place.0);
+        time < watermark && (self.last_emitted >= Some(time) || next_waiting().is_some_and(|next| next < watermark))
+    }
+
+    fn add(&mut self, place: Place, row: &[u8]) {
+        match self.rows.get_mut(&place) {
+            Some((_, copies)) => *copies += 1,
+            None => self.rows.insert(place, (row.into(), 1)),
+        }
+    }
+
+    fn retract(&mut self, place: &Place) {
+        match self.rows.get_mut(place) {
+            Some((_, copies @ 2..)) => *copies -= 1,
+            _ => drop(self.rows.remove(place)),
+        }
+    }
+}
+
+struct Sorter {
+    spec: Sort,
+    store: KeyedStore<Vec<Buffer>>,
+    firing: bool,
+}
+
+fn buffer(store: &mut KeyedStore<Vec<Buffer>>) -> &mut Buffer {
+    let slot = store.entry(Key::new(&[]));
+    store.get_mut(slot)
+}
+
+impl Operator for Sorter {
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let keys = sort_keys(batch.columns(), batch.num_rows(), &self.spec.order);
+        let times = self.spec.time.map(|column| time::millis(batch.column(column)));
+        let buffer = buffer(&mut self.store);
+        let mut key = Vec::new();
+        for (row, bytes) in Rows::encode(batch.columns(), batch.num_rows()).iter().enumerate() {
+            let time = times.as_ref().map_or(time::END, |times| times.value(row));
+            buffer.arrivals += 1;
+            let arrival = buffer.arrivals.to_be_bytes();
+            key.clear();
+            key.extend_from_slice(keys.get(row));
+            key.extend_from_slice(if times.is_some() { &arrival } else { bytes });
+            if buffer.is_late(time, batch.watermark_at(row, context.watermark)) {
+                context.count_late(1);
+            } else if batch.kind(row).is_retraction() {
+                buffer.retract(&(time, key[..].into()));
+            } else {
+                buffer.add((time, key[..].into()), bytes);
+            }
+        }
+        self.resume(context)
+    }
+
+    fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.resume(context)
+    }
+
+    /// Rows exactly at the watermark wait, for others of the same time may still come.
+    fn output_watermark(&self, input: Millis) -> Millis {
+        time::just_before(input)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.firing
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let buffer = buffer(&mut self.store);
+        let mut rows = Rows::default();
+        while rows.len() < context.batch_rows
+            && buffer.rows.first_key().is_some_and(|place| place.0 <= time::just_before(context.watermark))
+            && let Some((place, (row, copies))) = buffer.rows.pop_first()
+        {
+            rows.push(&[&row]);
+            buffer.last_emitted = Some(place.0);
+            if copies > 1 {
+                buffer.rows.insert(place, (row, copies - 1));
+            }
+        }
+        self.firing = rows.len() >= context.batch_rows;
+        if !rows.is_empty() {
+            let columns = decode_rows(self.spec.input.fields().iter().map(|field| field.data_type()), rows.iter())?;
+            context.emit(Batch::new(&self.spec.input, columns, rows.len())?);
+        }
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        vec![&mut self.store]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::DataType;
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::data::testing::{Values, batch, fold};
+    use crate::data::{RowKind, types};
+    use crate::operator::testing::{Harness, random_changelog};
+
+    fn sorter(time: Option<usize>) -> (SchemaRef, Harness) {
+        let input = types::schema([("time", types::timestamp(3)), ("value", DataType::Int64)]);
+        let order = vec![SortOrder { column: 1, descending: true, nulls_first: false }];
+        let spec = Sort { input, time, order };
+        (spec.schema(), Harness::new(move || spec.build()))
+    }
+
+    #[test]
+    fn a_bounded_changelog_ends_as_its_sorted_table() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let (schema, mut harness) = sorter(None);
+        let log = random_changelog(&mut rng, 200, true, |rng| vec![Some(0), Some(rng.random_range(0..20))]);
+        for part in log.chunks(7) {
+            harness.push(0, batch(&schema, part)).unwrap();
+            harness.disturb(&mut rng);
+        }
+        let sorted: Vec<Values> = harness.finish().into_iter().map(|(_, row)| row).rev().collect();
+        assert_eq!(sorted, fold(&log));
+    }
+
+    #[test]
+    fn a_late_row_is_dropped_only_if_it_would_break_the_order() {
+        let rows = [(10, 1, 0), (5, 2, 0), (10, 3, 10), (7, 4, 10), (6, 5, 10), (20, 6, 10), (9, 7, 15)];
+        for watermark_lags in [false, true] {
+            let (schema, mut harness) = sorter(Some(0));
+            for (time, value, watermark) in rows {
+                harness.watermark(if watermark_lags { 0 } else { watermark });
+                let row = batch(&schema, &[(RowKind::Insert, vec![Some(time), Some(value)])]);
+                harness.push(0, row.with_watermarks(vec![watermark])).unwrap();
+            }
+            harness.watermark(15);
+            assert_eq!(harness.changes().len(), 4);
+            assert_eq!(harness.finish().iter().flat_map(|(_, row)| row[1]).collect::<Vec<_>>(), [2, 4, 3, 1, 6]);
+            assert_eq!(harness.output.late_rows, 2);
+        }
+    }
+}

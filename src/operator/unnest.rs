@@ -1,0 +1,164 @@
+//! UNNEST: a row for each element of a collection.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array};
+use arrow::compute::take_arrays;
+use arrow::datatypes::{DataType, FieldRef, Int32Type, Schema, SchemaRef};
+
+use super::{Context, Operator};
+use crate::data::{Batch, types};
+use crate::error::Result;
+
+/// Repeats each row for the elements of an array or map, which follow the input's columns.
+///
+/// An element that is a row or a map entry becomes one column for each of its fields.
+#[derive(Clone, Debug)]
+pub struct Unnest {
+    pub input: SchemaRef,
+    pub column: usize,
+    /// Whether a row without elements is kept, with NULLs.
+    pub outer: bool,
+    /// Whether a last INT column numbers each row's elements from 1.
+    pub with_ordinality: bool,
+    /// Whether the map is a multiset, whose elements are its keys, each as often as its value says.
+    pub multiset: bool,
+}
+
+impl Unnest {
+    pub fn schema(&self) -> SchemaRef {
+        let element = match self.input.field(self.column).data_type() {
+            DataType::List(element) => element.data_type(),
+            map @ DataType::Map(entry, _) => {
+                types::map_parts(map).filter(|_| self.multiset).map_or(entry.data_type(), |(key, _)| key)
+            }
+            other => unreachable!("{other} is not a collection"),
+        };
+        let mut fields: Vec<FieldRef> = self.input.fields().to_vec();
+        match element {
+            DataType::Struct(parts) => {
+                fields.extend(parts.iter().map(|f| types::field(f.name(), f.data_type().clone())))
+            }
+            single => fields.push(types::field("element", single.clone())),
+        }
+        fields.extend(self.with_ordinality.then(|| types::field("ordinality", DataType::Int32)));
+        Arc::new(Schema::new(fields))
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        Box::new(Unnester { spec: self.clone(), output: self.schema(), work: None })
+    }
+}
+
+struct Unnester {
+    spec: Unnest,
+    output: SchemaRef,
+    work: Option<Work>,
+}
+
+struct Work {
+    batch: Batch,
+    elements: ArrayRef,
+    /// The output rows to come.
+    places: std::iter::Peekable<Box<dyn Iterator<Item = Place>>>,
+}
+
+/// An input row, and an element's position among the batch's and its number in the row.
+type Place = (u32, Option<(u32, i32)>);
+
+impl Operator for Unnester {
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let column = batch.column(self.spec.column);
+        let (offsets, elements, counts): (_, ArrayRef, _) = match column.as_map_opt() {
+            Some(map) if self.spec.multiset => {
+                let counts = map.values().as_primitive::<Int32Type>().values().clone();
+                (map.offsets().clone(), Arc::clone(map.keys()), Some(counts))
+            }
+            Some(map) => (map.offsets().clone(), Arc::new(map.entries().clone()), None),
+            None => (column.as_list::<i32>().offsets().clone(), Arc::clone(column.as_list::<i32>().values()), None),
+        };
+        let (nulls, outer) = (column.logical_nulls(), self.spec.outer);
+        let places = (0..batch.num_rows()).flat_map(move |row| {
+            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            let range = if is_null { 0..0 } else { offsets[row] as u32..offsets[row + 1] as u32 };
+            let padding = (outer && range.is_empty()).then_some(None);
+            let counts = counts.clone();
+            let copies = move |element: u32| counts.as_ref().map_or(1, |counts| counts[element as usize].max(0));
+            let elements = range.flat_map(move |element| std::iter::repeat_n(element, copies(element) as usize));
+            elements.zip(1..).map(Some).chain(padding).map(move |element| (row as u32, element))
+        });
+        let places: Box<dyn Iterator<Item = Place>> = Box::new(places);
+        self.work = Some(Work { batch, elements, places: places.peekable() });
+        self.resume(context)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.work.is_some()
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let Some(Work { batch, elements, places }) = &mut self.work else { return Ok(()) };
+        let (rows, picks): (Vec<_>, Vec<_>) = places.take(context.batch_rows).unzip();
+        let repeated = batch.take(&rows.into())?;
+        // The fields of a NULL row may hold anything, so it is taken as no element at all.
+        let present = picks.iter().map(|pick| pick.map(|(at, _)| at).filter(|&at| elements.is_valid(at as usize)));
+        let parts = elements.as_struct_opt().map_or(std::slice::from_ref(&*elements), |row| row.columns());
+        let mut columns = repeated.columns().to_vec();
+        columns.extend(take_arrays(parts, &present.collect::<UInt32Array>(), None)?);
+        if self.spec.with_ordinality {
+            columns.push(Arc::new(picks.iter().map(|pick| pick.map(|(_, number)| number)).collect::<Int32Array>()));
+        }
+        context.emit(repeated.with_columns(&self.output, columns)?);
+        self.work.take_if(|work| work.places.peek().is_none());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Int32Builder, ListArray, MapBuilder};
+
+    use super::*;
+    use crate::data::RowKind;
+    use crate::data::testing::{Change, changes};
+    use crate::operator::testing::Harness;
+
+    /// The new columns that unnesting gives, with ordinality. The first row is a deletion.
+    fn unnest(column: ArrayRef, outer: bool, multiset: bool) -> Vec<Change> {
+        let input = types::schema([("collection", column.data_type().clone())]);
+        let kinds = (0..column.len()).map(|row| if row == 0 { RowKind::Delete } else { RowKind::Insert }).collect();
+        let batch = Batch::new(&input, vec![Arc::clone(&column)], column.len()).unwrap().with_kinds(kinds);
+        let spec = Unnest { input, column: 0, outer, with_ordinality: true, multiset };
+        let added = Arc::new(Schema::new(spec.schema().fields()[1..].to_vec()));
+        let mut harness = Harness::new(move || spec.build());
+        harness.batch_rows = 2;
+        harness.push(0, batch).unwrap();
+        let batches = harness.output.batches.iter();
+        batches.flat_map(|(_, out)| changes(&out.with_columns(&added, out.columns()[1..].to_vec()).unwrap())).collect()
+    }
+
+    #[test]
+    fn a_row_without_elements_stays_only_in_an_outer_join() {
+        let lists = [Some(vec![Some(9)]), Some(vec![Some(5), None]), None, Some(vec![]), Some(vec![Some(7)])];
+        let lists: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists).slice(1, 4));
+        let mut expected = vec![
+            (RowKind::Delete, vec![Some(5), Some(1)]),
+            (RowKind::Delete, vec![None, Some(2)]),
+            (RowKind::Insert, vec![Some(7), Some(1)]),
+        ];
+        assert_eq!(unnest(Arc::clone(&lists), false, false), expected);
+        expected.splice(2..2, vec![(RowKind::Insert, vec![None, None]); 2]);
+        assert_eq!(unnest(lists, true, false), expected);
+    }
+
+    #[test]
+    fn a_map_gives_its_entries_and_a_multiset_its_copies() {
+        let mut maps = MapBuilder::new(None, Int32Builder::new(), Int32Builder::new());
+        maps.keys().append_value(8);
+        maps.values().append_value(2);
+        maps.append(true).unwrap();
+        let maps: ArrayRef = Arc::new(maps.finish());
+        assert_eq!(unnest(Arc::clone(&maps), false, false), [(RowKind::Delete, vec![Some(8), Some(2), Some(1)])]);
+        assert_eq!(unnest(maps, false, true), [1, 2].map(|number| (RowKind::Delete, vec![Some(8), Some(number)])));
+    }
+}
