@@ -74,6 +74,12 @@ impl Batch {
         Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?.into())
     }
 
+    /// A batch of inserts from encoded rows, which may have more columns than the schema.
+    pub(crate) fn decode<'a>(schema: &SchemaRef, rows: impl ExactSizeIterator<Item = &'a [u8]>) -> Result<Self> {
+        let count = rows.len();
+        Self::new(schema, super::decode_rows(schema.fields().iter().map(|field| field.data_type()), rows)?, count)
+    }
+
     /// The same rows with one kind each.
     pub(crate) fn with_kinds(mut self, kinds: Vec<RowKind>) -> Self {
         assert_eq!(kinds.len(), self.num_rows());

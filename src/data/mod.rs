@@ -3,6 +3,7 @@
 mod batch;
 pub mod json;
 mod key;
+pub mod ordered;
 mod rows;
 mod sort_key;
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod binding;
 mod calendar;
 mod cast;
 mod coerce;
+mod columns;
 pub mod decimal;
 mod expr;
 mod nested;

@@ -55,22 +55,20 @@ impl Operator for Limiter {
 
 #[cfg(test)]
 mod tests {
-    use arrow::datatypes::DataType;
+    use rand::prelude::*;
 
     use super::*;
-    use crate::data::testing::batch;
-    use crate::data::{RowKind, types};
-    use crate::operator::testing::Harness;
+
+    use crate::operator::testing::{Harness, insert, run, schema};
 
     #[test]
     fn the_count_goes_on_across_batches_and_restarts() {
-        let spec = Limit { input: types::schema([("n", DataType::Int64)]), offset: 4, count: Some(3) };
-        let (schema, mut harness) = (spec.schema(), Harness::new(move || spec.build()));
-        let rows: Vec<_> = (0..12).map(|n| (RowKind::Insert, vec![Some(n)])).collect();
-        for part in rows.chunks(3) {
-            harness.push(0, batch(&schema, part)).unwrap();
-            harness.restart();
+        let (mut rng, rows) = (StdRng::seed_from_u64(1), Vec::from_iter((0..40).map(|n| insert([0, 0, n]))));
+        for _ in 0..30 {
+            let (offset, count) = (rng.random_range(0..45), rng.random_bool(0.8).then(|| rng.random_range(0..30)));
+            let spec = Limit { input: schema(), offset, count };
+            let expected = rows.iter().skip(offset as usize).take(count.map_or(usize::MAX, |count| count as usize));
+            assert!(run(Harness::new(move || spec.build()), &rows, &mut rng).iter().eq(expected));
         }
-        assert_eq!(harness.finish(), rows[4..7]);
     }
 }

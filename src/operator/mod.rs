@@ -2,10 +2,9 @@
 
 pub mod aggregate;
 mod contract;
+mod input;
 pub mod join;
 pub mod limit;
-mod open_windows;
-mod ordered;
 pub mod over;
 pub mod rank;
 pub mod sort;

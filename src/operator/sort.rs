@@ -5,10 +5,11 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use super::ordered::Ordered;
+use super::input::event_times;
 use super::{Context, Operator};
+use crate::data::ordered::Multiset;
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, Key, Row, Rows, SortOrder, decode_rows, sort_keys};
+use crate::data::{Batch, Key, Row, Rows, SortOrder, sort_keys};
 use crate::error::Result;
 use crate::state::{KeyedStore, Store};
 
@@ -32,13 +33,12 @@ impl Sort {
     }
 }
 
-/// A row's time, its sort key, and what breaks ties: its arrival, or its bytes if a retraction must find it.
-type Place = (Millis, Row);
+/// A row after its time, its sort key, and its arrival unless a retraction must find it.
+type Place = (Millis, Row, u64, Row);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Buffer {
-    /// Rows with their number of copies.
-    rows: Ordered<Place, (Row, u64)>,
+    rows: Multiset<Place>,
     arrivals: u64,
     last_emitted: Option<Millis>,
 }
@@ -46,22 +46,9 @@ struct Buffer {
 impl Buffer {
     /// As in Flink, a row behind the watermark is dropped only if rows of its time or later were due already.
     fn is_late(&self, time: Millis, watermark: Millis) -> bool {
-        let next_waiting = || self.rows.range((time, Row::default())..).next().map(|(place, _)| place.0);
+        let next_waiting =
+            || self.rows.range((time, Row::default(), 0, Row::default())..).next().map(|(place, _)| place.0);
         time < watermark && (self.last_emitted >= Some(time) || next_waiting().is_some_and(|next| next < watermark))
-    }
-
-    fn add(&mut self, place: Place, row: &[u8]) {
-        match self.rows.get_mut(&place) {
-            Some((_, copies)) => *copies += 1,
-            None => self.rows.insert(place, (row.into(), 1)),
-        }
-    }
-
-    fn retract(&mut self, place: &Place) {
-        match self.rows.get_mut(place) {
-            Some((_, copies @ 2..)) => *copies -= 1,
-            _ => drop(self.rows.remove(place)),
-        }
     }
 }
 
@@ -79,22 +66,16 @@ fn buffer(store: &mut KeyedStore<Vec<Buffer>>) -> &mut Buffer {
 impl Operator for Sorter {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let keys = sort_keys(batch.columns(), batch.num_rows(), &self.spec.order);
-        let times = self.spec.time.map(|column| time::millis(batch.column(column)));
+        let times = self.spec.time.map(|column| event_times(&batch, column)).transpose()?;
         let buffer = buffer(&mut self.store);
-        let mut key = Vec::new();
+
         for (row, bytes) in Rows::encode(batch.columns(), batch.num_rows()).iter().enumerate() {
-            let time = times.as_ref().map_or(time::END, |times| times.value(row));
-            buffer.arrivals += 1;
-            let arrival = buffer.arrivals.to_be_bytes();
-            key.clear();
-            key.extend_from_slice(keys.get(row));
-            key.extend_from_slice(if times.is_some() { &arrival } else { bytes });
+            let time = times.as_ref().map_or(time::END, |times| times[row]);
+            buffer.arrivals += u64::from(times.is_some());
             if buffer.is_late(time, batch.watermark_at(row, context.watermark)) {
                 context.count_late(1);
-            } else if batch.kind(row).is_retraction() {
-                buffer.retract(&(time, key[..].into()));
             } else {
-                buffer.add((time, key[..].into()), bytes);
+                buffer.rows.add((time, keys.get(row).into(), buffer.arrivals, bytes.into()), batch.kind(row).weight());
             }
         }
         self.resume(context)
@@ -118,18 +99,15 @@ impl Operator for Sorter {
         let mut rows = Rows::default();
         while rows.len() < context.batch_rows
             && buffer.rows.first_key().is_some_and(|place| place.0 <= time::just_before(context.watermark))
-            && let Some((place, (row, copies))) = buffer.rows.pop_first()
+            && let Some((place, copies)) = buffer.rows.pop_first()
         {
-            rows.push(&[&row]);
+            rows.push(&[&place.3]);
             buffer.last_emitted = Some(place.0);
-            if copies > 1 {
-                buffer.rows.insert(place, (row, copies - 1));
-            }
+            buffer.rows.add(place, copies - 1);
         }
         self.firing = rows.len() >= context.batch_rows;
         if !rows.is_empty() {
-            let columns = decode_rows(self.spec.input.fields().iter().map(|field| field.data_type()), rows.iter())?;
-            context.emit(Batch::new(&self.spec.input, columns, rows.len())?);
+            context.emit(Batch::decode(&self.spec.input, rows.iter())?);
         }
         Ok(())
     }
@@ -147,7 +125,7 @@ mod tests {
     use super::*;
     use crate::data::testing::{Values, batch, fold};
     use crate::data::{RowKind, types};
-    use crate::operator::testing::{Harness, random_changelog};
+    use crate::operator::testing::{Harness, feed, insert, random_changelog, with_watermarks};
 
     fn sorter(time: Option<usize>) -> (SchemaRef, Harness) {
         let input = types::schema([("time", types::timestamp(3)), ("value", DataType::Int64)]);
@@ -167,6 +145,18 @@ mod tests {
         }
         let sorted: Vec<Values> = harness.finish().into_iter().map(|(_, row)| row).rev().collect();
         assert_eq!(sorted, fold(&log));
+    }
+
+    #[test]
+    fn rows_come_out_by_time_and_then_by_their_order() {
+        for seed in 0..10 {
+            let (mut rng, (schema, mut harness)) = (StdRng::seed_from_u64(seed), sorter(Some(0)));
+            let mut row = |n: i64| insert([n / 3 + rng.random_range(0..5), rng.random_range(0..4)]);
+            let mut rows: Vec<_> = (0..80).map(&mut row).collect();
+            feed(&mut harness, &schema, &with_watermarks(rows.clone(), 0, 4), &mut rng);
+            rows.sort_by_key(|(_, row)| (row[0], std::cmp::Reverse(row[1])));
+            assert_eq!(harness.finish(), rows);
+        }
     }
 
     #[test]

@@ -1,99 +1,156 @@
 //! Runs one operator without a runtime.
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use rand::prelude::*;
 
 use super::{Context, Operator, Output};
 use crate::data::testing::{Change, Values, batch, changes};
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, KeyGroups, RowKind};
+use crate::data::{Batch, KeyGroups, Keys, RowKind, types};
 use crate::error::Result;
 use crate::state::Share;
+
+/// The columns of [`schema`].
+pub const KEY: usize = 0;
+pub const TIME: usize = 1;
+pub const VALUE: usize = 2;
+
+/// The input of most tests.
+pub fn schema() -> SchemaRef {
+    types::schema([("key", DataType::Int64), ("time", types::timestamp(3)), ("value", DataType::Int64)])
+}
+
+/// A row of [`schema`] with few different keys and values, some of them NULL.
+pub fn random_row(rng: &mut StdRng, time: Millis) -> Values {
+    let mut maybe = |range| rng.random_bool(0.85).then(|| rng.random_range(range));
+    vec![maybe(0..3), Some(time), maybe(-3..4)]
+}
+
+pub fn insert<const N: usize>(row: [i64; N]) -> Change {
+    (RowKind::Insert, row.map(Some).into())
+}
+
+pub fn assert_inserts(changes: &[Change]) {
+    assert!(changes.iter().all(|(kind, _)| *kind == RowKind::Insert));
+}
 
 /// Drives an operator as the runtime does, and collects what it emits.
 pub struct Harness {
     build: Box<dyn Fn() -> Box<dyn Operator>>,
-    operator: Box<dyn Operator>,
-    /// Each store's snapshots since the last full one.
-    saved: Vec<Vec<Vec<u8>>>,
+    subtasks: Vec<Subtask>,
+    /// Each input's key columns, if the operator may run as several subtasks.
+    keys: Vec<Vec<usize>>,
     watermark: Millis,
     now: Millis,
     pub batch_rows: usize,
     pub output: Output,
 }
 
+struct Subtask {
+    operator: Box<dyn Operator>,
+    share: Share,
+    /// Each store's snapshots since the last full one.
+    saved: Vec<Vec<Vec<u8>>>,
+}
+
 impl Harness {
     pub fn new(build: impl Fn() -> Box<dyn Operator> + 'static) -> Self {
-        let (operator, output) = (build(), Output::default());
+        Self::keyed(&[], build)
+    }
+
+    /// A harness that [`disturb`](Self::disturb) also rescales, given each input's key columns.
+    pub fn keyed(keys: &[Vec<usize>], build: impl Fn() -> Box<dyn Operator> + 'static) -> Self {
         let mut harness = Self {
             build: Box::new(build),
-            operator,
-            saved: Vec::new(),
+            subtasks: Vec::new(),
+            keys: keys.to_vec(),
             watermark: time::START,
             now: 0,
             batch_rows: 4,
-            output,
+            output: Output::default(),
         };
-        harness.call(|operator, context| operator.open(context)).unwrap();
+        harness.restart_as(1);
         harness
     }
 
-    fn call(&mut self, call: impl FnOnce(&mut dyn Operator, &mut Context<'_>) -> Result<()>) -> Result<()> {
+    fn call(&mut self, call: impl Fn(&mut dyn Operator, &Share, &mut Context<'_>) -> Result<()>) -> Result<()> {
         let mut context =
             Context { watermark: self.watermark, now: self.now, batch_rows: self.batch_rows, output: &mut self.output };
-        call(&mut *self.operator, &mut context)?;
-        while self.operator.is_busy() {
-            self.operator.resume(&mut context)?;
+        for Subtask { operator, share, .. } in &mut self.subtasks {
+            call(&mut **operator, share, &mut context)?;
+            while operator.is_busy() {
+                operator.resume(&mut context)?;
+            }
         }
         Ok(())
     }
 
     pub fn push(&mut self, input: usize, batch: Batch) -> Result<()> {
-        self.call(|operator, context| if batch.is_empty() { Ok(()) } else { operator.on_batch(input, batch, context) })
+        let keys = Keys::of(&batch, self.keys.get(input).map_or(&[], Vec::as_slice));
+        self.call(|operator, share, context| {
+            let owned = keys.iter().map(|key| share.owned.contains(&share.key_groups.group_of(key)));
+            let part = batch.filter(&Vec::from_iter(owned).into())?;
+            if part.is_empty() { Ok(()) } else { operator.on_batch(input, part, context) }
+        })
     }
 
     /// Raises the watermark, and returns the output's.
-    pub fn watermark(&mut self, watermark: Millis) -> Millis {
+    pub fn try_watermark(&mut self, watermark: Millis) -> Result<Millis> {
         if watermark > self.watermark {
             self.watermark = watermark;
-            self.call(|operator, context| operator.on_watermark(context)).unwrap();
+            self.call(|operator, _, context| operator.on_watermark(context))?;
         }
-        self.operator.output_watermark(self.watermark)
+        Ok(self.subtasks[0].operator.output_watermark(self.watermark))
+    }
+
+    pub fn watermark(&mut self, watermark: Millis) -> Millis {
+        self.try_watermark(watermark).unwrap()
     }
 
     pub fn set_clock(&mut self, now: Millis) {
         self.now = now;
-        if self.operator.next_alarm().is_some_and(|alarm| alarm <= now) {
-            self.call(|operator, context| operator.on_clock(context)).unwrap();
-        }
+        let is_due = |operator: &dyn Operator| operator.next_alarm().is_some_and(|alarm| alarm <= now);
+        self.call(|operator, _, context| if is_due(operator) { operator.on_clock(context) } else { Ok(()) }).unwrap();
     }
 
     /// Takes an incremental snapshot.
     pub fn checkpoint(&mut self) {
-        let full = self.saved.is_empty();
-        let stores = self.operator.stores();
-        self.saved.resize(stores.len(), Vec::new());
-        for (store, chunks) in stores.into_iter().zip(&mut self.saved) {
-            store.begin_snapshot(full);
-            while !store.continue_snapshot(64, chunks) {}
+        for Subtask { operator, saved, .. } in &mut self.subtasks {
+            let (full, stores) = (saved.is_empty(), operator.stores());
+            saved.resize(stores.len(), Vec::new());
+            for (store, chunks) in stores.into_iter().zip(saved) {
+                store.begin_snapshot(full);
+                while !store.continue_snapshot(64, chunks) {}
+            }
         }
     }
 
     /// Replaces the operator with a new one, restored from its snapshots.
     pub fn restart(&mut self) {
+        self.restart_as(self.subtasks.len());
+    }
+
+    fn restart_as(&mut self, parallelism: usize) {
         self.checkpoint();
-        self.operator = (self.build)();
-        let share = Share::new(KeyGroups::default(), 0, 1);
-        for (store, chunks) in self.operator.stores().into_iter().zip(std::mem::take(&mut self.saved)) {
-            chunks.iter().for_each(|chunk| store.restore(chunk, &share).unwrap());
-        }
-        self.call(|operator, context| operator.open(context)).unwrap();
+        let restore = |subtask| {
+            let (mut operator, share) = ((self.build)(), Share::new(KeyGroups::default(), subtask, parallelism));
+            for earlier in &self.subtasks {
+                let common = share.common(&earlier.share);
+                for (store, chunks) in operator.stores().into_iter().zip(&earlier.saved) {
+                    let chunks = chunks.iter().filter(|_| !common.owned.is_empty());
+                    chunks.for_each(|chunk| store.restore(chunk, &common).unwrap());
+                }
+            }
+            Subtask { operator, share, saved: Vec::new() }
+        };
+        self.subtasks = (0..parallelism).map(restore).collect();
+        self.call(|operator, _, context| operator.open(context)).unwrap();
     }
 
     /// Sometimes takes a snapshot and sometimes restarts, neither of which may change the output.
     pub fn disturb(&mut self, rng: &mut StdRng) {
         match rng.random_range(0..8) {
-            0 => self.restart(),
+            0 => self.restart_as(if self.keys.is_empty() { 1 } else { rng.random_range(1..=4) }),
             1 | 2 => self.checkpoint(),
             _ => {}
         }
@@ -101,14 +158,14 @@ impl Harness {
 
     /// The number of keys in the operator's stores.
     pub fn state_entries(&mut self) -> usize {
-        self.operator.stores().iter().map(|store| store.entries()).sum()
+        self.subtasks.iter_mut().flat_map(|subtask| subtask.operator.stores()).map(|store| store.entries()).sum()
     }
 
     /// The size of a full snapshot of the operator's stores.
     pub fn state_bytes(&mut self) -> usize {
-        self.saved.clear();
+        self.subtasks.iter_mut().for_each(|subtask| subtask.saved.clear());
         self.checkpoint();
-        self.saved.iter().flatten().map(Vec::len).sum()
+        self.subtasks.iter().flat_map(|subtask| &subtask.saved).flatten().map(Vec::len).sum()
     }
 
     /// All that was emitted so far.
@@ -168,4 +225,25 @@ pub fn feed(harness: &mut Harness, schema: &SchemaRef, mut stream: &[(Change, Mi
         }
         harness.disturb(rng);
     }
+}
+
+/// Pushes changes that are never late in random batches, and returns all that is emitted.
+pub fn run(mut harness: Harness, log: &[Change], rng: &mut StdRng) -> Vec<Change> {
+    feed(&mut harness, &schema(), &Vec::from_iter(log.iter().map(|change| (change.clone(), time::START))), rng);
+    harness.finish()
+}
+
+/// Asserts that the largest snapshot is no larger after ten times as many rows, which go to each of the inputs.
+pub fn assert_flat_state(inputs: usize, key_at: fn(Millis) -> i64, build: impl Fn() -> Box<dyn Operator> + 'static) {
+    let (mut harness, mut sizes) = (Harness::new(build), Vec::new());
+    harness.batch_rows = 1_000;
+    // All of these times take the same number of bytes.
+    for start in (0..100).map(|round| 180_000 + round * 18) {
+        let rows: Vec<_> = (start..start + 18).map(|time| insert([key_at(time), time, 0])).collect();
+        (0..inputs).for_each(|input| harness.push(input, batch(&schema(), &rows)).unwrap());
+        harness.watermark(start);
+        sizes.push(harness.state_bytes());
+    }
+    let [short, long] = [10, 100].map(|rounds| sizes[..rounds].iter().copied().max().unwrap());
+    assert!(short > 0 && long == short, "{short} bytes grew to {long}");
 }

@@ -1,16 +1,13 @@
 //! Operators that hold rows back until event time or the clock has passed them.
 
-use arrow::array::Array;
 use arrow::buffer::ScalarBuffer;
 
+use super::input::event_times;
 use super::{Context, Operator};
 use crate::data::Batch;
 use crate::data::time::{self, Millis};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::state::Store;
-
-/// A hundred thousand years. Times within that of 1970 leave room for any window's arithmetic.
-const TIME_LIMIT: Millis = 100_000 * 365 * 86_400_000;
 
 /// The time of an operator's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,15 +21,10 @@ pub enum TimeSource {
 impl TimeSource {
     /// Each row's time.
     pub(super) fn times(self, batch: &Batch, context: &Context<'_>) -> Result<ScalarBuffer<Millis>> {
-        let Self::Event(column) = self else { return Ok(vec![context.now; batch.num_rows()].into()) };
-        let (times, name) = (time::millis(batch.column(column)), batch.records().schema_ref().field(column).name());
-        if times.null_count() > 0 {
-            bail!(Data, "the time column `{name}` is NULL");
+        match self {
+            Self::Event(column) => event_times(batch, column),
+            Self::Processing => Ok(vec![context.now; batch.num_rows()].into()),
         }
-        if let Some(&time) = times.values().iter().find(|time| !(-TIME_LIMIT..TIME_LIMIT).contains(time)) {
-            bail!(Data, "the time column `{name}` holds {}, which is out of range", time::display(time));
-        }
-        Ok(times.into_parts().1)
     }
 
     /// The time up to which all rows have arrived. More may arrive in the clock's current millisecond.
@@ -83,7 +75,7 @@ impl<T: Timed> Operator for Driver<T> {
     }
 
     fn next_alarm(&self) -> Option<Millis> {
-        if self.time == TimeSource::Processing { self.timed.next_due().map(|due| due + 1) } else { None }
+        if self.time == TimeSource::Processing { self.timed.next_due()?.checked_add(1) } else { None }
     }
 
     fn on_clock(&mut self, context: &mut Context<'_>) -> Result<()> {

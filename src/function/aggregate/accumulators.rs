@@ -107,7 +107,7 @@ impl Aggregates {
 }
 
 /// The values of an argument, which is a column or a literal.
-pub fn argument_values<'a>(arg: &Expr, column: impl Fn(usize) -> &'a ArrayRef, rows: usize) -> Result<ArrayRef> {
+fn argument_values<'a>(arg: &Expr, column: impl Fn(usize) -> &'a ArrayRef, rows: usize) -> Result<ArrayRef> {
     match arg {
         Expr::Column { index, .. } => Ok(column(*index).clone()),
         Expr::Literal(value) => Ok(take(value, &UInt32Array::from_value(0, rows), None)?),

@@ -3,9 +3,9 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
-use super::bag::{Collect, Percentile};
 use super::fold::{Accumulator, accumulator};
 use super::list::{List, Shape};
+use super::multiset::{Collect, Percentile};
 use super::numeric::{Count, Total};
 use super::pick::Pick;
 use super::value;

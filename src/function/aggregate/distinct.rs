@@ -109,16 +109,20 @@ impl Sets {
         values: &mut Rows,
         admitted: &mut Admitted,
     ) {
-        let mut members: Vec<_> = other.sets[from as usize].members.iter().collect();
-        if in_order {
-            members.sort_unstable_by_key(|(_, member)| member.arrival);
-        }
-        for (value, member) in members {
+        let add = |(value, member): (&Row, &Member)| {
             let marks = self.sets[into as usize].add(value, member.seen, self.retracting);
             if marks != 0 {
                 admitted.push(Step::add(values.len(), into), marks);
                 values.push(&[value]);
             }
+        };
+        let members = other.sets[from as usize].members.iter();
+        if in_order {
+            let mut members = Vec::from_iter(members);
+            members.sort_unstable_by_key(|(_, member)| member.arrival);
+            members.into_iter().for_each(add);
+        } else {
+            members.for_each(add);
         }
     }
 

@@ -4,11 +4,11 @@
 //! one operator, and makes [`Accumulators`]: their state for any number of groups, a column per call.
 
 mod accumulators;
-mod bag;
 mod call;
 mod distinct;
 mod fold;
 mod list;
+mod multiset;
 mod numeric;
 mod pick;
 #[cfg(test)]
@@ -16,6 +16,6 @@ mod tests;
 mod value;
 mod variance;
 
-pub use accumulators::{Accumulators, Aggregates, Inputs, argument_values};
+pub use accumulators::{Accumulators, Aggregates, Inputs};
 pub use call::{AggregateCall, names};
 pub use fold::Step;

@@ -1,15 +1,14 @@
 //! MIN, MAX, FIRST_VALUE and LAST_VALUE, which pick one of a group's values.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::bag::Bag;
 use super::fold::{Accumulator, Fold, accumulator};
 use super::value::Value;
+use crate::data::ordered::{Multiset, Ordered};
 use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +23,7 @@ impl Pick {
     pub fn accumulator<V: Value>(self, data_type: DataType, retracting: bool) -> Box<dyn Accumulator> {
         match self {
             _ if !retracting => accumulator(Picker::<Option<V>>(self, data_type, PhantomData)),
-            Self::Min | Self::Max => accumulator(Picker::<Bag<V>>(self, data_type, PhantomData)),
+            Self::Min | Self::Max => accumulator(Picker::<Multiset<V>>(self, data_type, PhantomData)),
             Self::First | Self::Last => accumulator(Picker::<Queue<V>>(self, data_type, PhantomData)),
         }
     }
@@ -105,7 +104,7 @@ impl<V: Value> Candidates for Option<V> {
     }
 }
 
-impl<V: Value> Candidates for Bag<V> {
+impl<V: Value> Candidates for Multiset<V> {
     type Value = V;
 
     fn change(&mut self, _pick: Pick, column: &V::Column, row: usize, weight: i64) {
@@ -124,22 +123,22 @@ impl<V: Value> Candidates for Bag<V> {
 /// Values in order of arrival. As in Flink, a retraction takes the oldest copy of its value.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "V: Value")]
-struct Queue<V> {
-    values: BTreeMap<u64, V>,
-    places: BTreeSet<(V, u64)>,
+struct Queue<V: Ord> {
+    values: Ordered<u64, V>,
+    places: Ordered<(V, u64), ()>,
 }
 
-impl<V> Default for Queue<V> {
+impl<V: Ord> Default for Queue<V> {
     fn default() -> Self {
-        Self { values: BTreeMap::new(), places: BTreeSet::new() }
+        Self { values: Ordered::default(), places: Ordered::default() }
     }
 }
 
 impl<V: Value> Queue<V> {
     fn push(&mut self, value: V) {
-        let place = self.values.last_key_value().map_or(0, |(last, _)| last + 1);
+        let place = self.values.last_key().map_or(0, |last| last + 1);
         self.values.insert(place, value.clone());
-        self.places.insert((value, place));
+        self.places.insert((value, place), ());
     }
 }
 
@@ -147,10 +146,12 @@ impl<V: Value> Candidates for Queue<V> {
     type Value = V;
 
     fn change(&mut self, _pick: Pick, column: &V::Column, row: usize, weight: i64) {
-        let mut copy = (V::get(column, row), 0);
         if weight > 0 {
-            self.push(copy.0);
-        } else if let Some(&(_, place)) = self.places.range(&copy..).next().filter(|(value, _)| *value == copy.0) {
+            return self.push(V::get(column, row));
+        }
+        let mut copy = (V::get(column, row), 0);
+        let oldest = self.places.range(&copy..).next().map(|(oldest, ())| oldest);
+        if let Some(&(_, place)) = oldest.filter(|(value, _)| *value == copy.0) {
             copy.1 = place;
             self.values.remove(&place);
             self.places.remove(&copy);
@@ -158,10 +159,10 @@ impl<V: Value> Candidates for Queue<V> {
     }
 
     fn merge(&mut self, _pick: Pick, later: &Self) {
-        later.values.values().for_each(|value| self.push(value.clone()));
+        later.values.iter().for_each(|(_, value)| self.push(value.clone()));
     }
 
     fn picked(&self, pick: Pick) -> Option<&V> {
-        pick.end_of(self.values.values())
+        pick.end_of(self.values.iter()).map(|(_, value)| value)
     }
 }

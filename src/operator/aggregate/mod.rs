@@ -7,9 +7,10 @@ use arrow::compute::{concat, take, take_arrays};
 use arrow::datatypes::{DataType, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use super::input::{check_kinds, named_columns};
 use super::{Context, Operator};
 use crate::data::{Batch, Key, Keys, RowKind, Rows, time, types};
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::function::aggregate::{Accumulators, AggregateCall, Aggregates, Step};
 use crate::state::{KeyedStore, Slot, Store};
 
@@ -44,22 +45,6 @@ impl GroupAggregate {
 pub(super) fn grouped_columns(input: &SchemaRef, keys: &[usize], calls: &[AggregateCall]) -> Vec<(String, DataType)> {
     let calls = calls.iter().map(|call| (call.name.clone(), call.data_type()));
     named_columns(input, keys.iter().copied()).chain(calls).collect()
-}
-
-/// The names and types of some columns.
-pub(super) fn named_columns(
-    input: &SchemaRef,
-    columns: impl Iterator<Item = usize>,
-) -> impl Iterator<Item = (String, DataType)> {
-    columns.map(|column| (input.field(column).name().clone(), input.field(column).data_type().clone()))
-}
-
-/// Refuses a retraction that the operator was not planned for.
-pub(super) fn check_kinds(batch: &Batch, updating: bool) -> Result<()> {
-    if !updating && batch.kinds().is_some_and(|kinds| kinds.iter().any(|kind| kind.is_retraction())) {
-        bail!(Internal, "a row was taken back on a stream that was planned as append-only");
-    }
-    Ok(())
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -12,21 +12,18 @@ use crate::data::time::{self, Millis};
 use crate::data::types;
 use crate::function::Expr;
 use crate::function::aggregate::AggregateCall;
-use crate::operator::testing::{Harness, random_changelog};
+use crate::operator::input::named_columns;
+use crate::operator::testing::{self, Harness, KEY, VALUE, random_changelog};
 
-pub const KEY: usize = 0;
-pub const TIME: usize = 1;
-pub const VALUE: usize = 2;
 const FLAG: usize = 3;
 
+/// The usual input, and a column for FILTER.
 pub fn schema() -> SchemaRef {
-    let (number, time) = (DataType::Int64, types::timestamp(3));
-    types::schema([("key", number.clone()), ("time", time), ("value", number), ("flag", DataType::Boolean)])
+    types::schema(named_columns(&testing::schema(), 0..FLAG).chain([("flag".into(), DataType::Boolean)]))
 }
 
 pub fn random_row(rng: &mut StdRng, time: Millis) -> Values {
-    let mut maybe = |range| rng.random_bool(0.85).then(|| rng.random_range(range));
-    vec![maybe(0..2), Some(time), maybe(-4..5), maybe(0..2)]
+    [testing::random_row(rng, time), vec![rng.random_bool(0.85).then(|| rng.random_range(0..2))]].concat()
 }
 
 pub fn value() -> Expr {
@@ -78,7 +75,7 @@ pub fn naive(changes: &[Change], with_ordered: bool) -> Values {
 
 fn harness(keys: &[usize], calls: Vec<AggregateCall>, updating: bool, emit_empty_at_start: bool) -> Harness {
     let spec = GroupAggregate { input: schema(), keys: keys.to_vec(), calls, updating, emit_empty_at_start };
-    Harness::new(move || spec.build())
+    Harness::keyed(&Vec::from_iter((!keys.is_empty()).then(|| keys.to_vec())), move || spec.build())
 }
 
 fn push(harness: &mut Harness, changes: &[(crate::data::RowKind, i64, i64)]) {

@@ -127,11 +127,19 @@ impl Bag {
     /// Drops the entries without copies once that is worth its cost. Returns whether any row is left.
     pub fn tidy(&mut self) -> bool {
         if self.index.as_ref().is_none_or(|index| index.dead_bytes * 2 > self.bytes.len()) {
-            let mut live = Vec::with_capacity(self.bytes.len() / 2);
-            for entry in self.entries(0).filter(|entry| entry.copies > 0) {
-                live.extend_from_slice(&self.bytes[entry.offset..entry.end()]);
+            let (mut offset, mut live) = (0, 0);
+            while offset < self.bytes.len() {
+                let entry = self.get(offset);
+                let (end, is_live) = (entry.end(), entry.copies > 0);
+                if is_live {
+                    self.bytes.copy_within(offset..end, live);
+                    live += end - offset;
+                }
+                offset = end;
             }
-            *self = Self { bytes: live, index: None };
+            self.bytes.truncate(live);
+            self.bytes.shrink_to(SMALL.max(live * 2));
+            self.index = None;
         }
         !self.bytes.is_empty()
     }

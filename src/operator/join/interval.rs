@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::pairing::{Pairing, Pairs};
 use super::{Join, LEFT, RIGHT};
+use crate::data::ordered::{Moment, Timeline};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row};
 use crate::error::Result;
-use crate::operator::ordered::{Moment, Timeline};
+use crate::operator::input::event_times;
 use crate::operator::{Context, Operator};
 use crate::state::{KeyedStore, Slot, Store};
 
@@ -85,15 +86,15 @@ struct Prober {
 }
 
 impl Joiner {
-    fn keep(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Probe {
+    fn keep(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Result<Probe> {
         let (spec, join) = (&self.spec, &self.spec.join);
         let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
-        let times = spec.times.map(|times| time::millis(batch.column(times[side])));
+        let times = spec.times.map(|times| event_times(&batch, times[side])).transpose()?;
         let can_match = join.can_match(side, &batch);
         let mut probers = Vec::with_capacity(batch.num_rows());
         for row in 0..batch.num_rows() {
             let (time, watermark) = match &times {
-                Some(times) => (times.value(row), batch.watermark_at(row, context.watermark)),
+                Some(times) => (times[row], batch.watermark_at(row, context.watermark)),
                 None => (context.now, time::START),
             };
             let is_late = time < watermark && spec.expiry(1 - side, spec.reach(side, time)) <= watermark;
@@ -110,7 +111,7 @@ impl Joiner {
             }
             self.store.wake_at(slot, spec.expiry(side, time));
         }
-        Probe { side, batch, probers: probers.into_iter(), resume_at: None }
+        Ok(Probe { side, batch, probers: probers.into_iter(), resume_at: None })
     }
 
     /// Tests up to `limit` more pairs.
@@ -184,7 +185,7 @@ impl Joiner {
 
 impl Operator for Joiner {
     fn on_batch(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
-        self.probe = Some(self.keep(input, batch, context));
+        self.probe = Some(self.keep(input, batch, context)?);
         self.resume(context)
     }
 

@@ -68,12 +68,7 @@ pub struct Pairing {
 impl Pairing {
     pub fn new(join: &Join) -> Self {
         let mut condition = join.condition.clone();
-        let mut references = Vec::new();
-        condition.iter_mut().for_each(|condition| column_references(condition, &mut references));
-        let mut read: Vec<usize> = references.iter().map(|index| **index).collect();
-        read.sort_unstable();
-        read.dedup();
-        references.into_iter().for_each(|index| *index = read.partition_point(|other| other < index));
+        let read = Expr::compact_columns(condition.as_mut_slice());
 
         let layouts = [LEFT, RIGHT].map(|side| {
             let input = Arc::clone(&join.inputs[side]);
@@ -135,13 +130,6 @@ impl Pairing {
         let fields = self.layouts[1 - side].input.fields();
         let nulls = fields.iter().map(|field| new_null_array(field.data_type(), rows.len())).collect();
         Batch::new(&self.output, side_by_side(side, self.layouts[side].decode(rows)?, nulls), rows.len())
-    }
-}
-
-fn column_references<'a>(expr: &'a mut Expr, references: &mut Vec<&'a mut usize>) {
-    match expr {
-        Expr::Column { index, .. } => references.push(index),
-        other => other.children_mut().iter_mut().for_each(|child| column_references(child, references)),
     }
 }
 

@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::pairing::{Pairing, Pairs};
 use super::{Join, LEFT, RIGHT};
+use crate::data::ordered::{Ordered, Timeline};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row, RowKind, Rows};
 use crate::error::Result;
-use crate::operator::ordered::{Ordered, Timeline};
+use crate::operator::input::event_times;
 use crate::operator::{Context, Operator};
 use crate::state::{KeyedStore, Store};
 
@@ -150,7 +151,7 @@ impl Operator for Joiner {
         let join = &self.pairing.join;
         let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
         let can_match = join.can_match(side, &batch);
-        for (row, &time) in time::millis(batch.column(self.times[side])).values().iter().enumerate() {
+        for (row, &time) in event_times(&batch, self.times[side])?.iter().enumerate() {
             let kind = batch.kind(row);
             if side == RIGHT && (kind == RowKind::UpdateBefore || !can_match(row)) {
                 continue;

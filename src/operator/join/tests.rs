@@ -4,24 +4,19 @@ use arrow::datatypes::DataType;
 use rand::prelude::*;
 
 use super::*;
+use crate::data::RowKind;
 use crate::data::testing::{Change, Values, batch, fold};
 use crate::data::time::Millis;
-use crate::data::{RowKind, types};
 use crate::function::{self, Env};
-use crate::operator::testing::{Harness, random_changelog};
+use crate::operator::testing::{
+    Harness, KEY, TIME, VALUE, assert_flat_state, assert_inserts, insert, random_changelog, random_row, schema,
+};
 
 const KINDS: [JoinKind; 6] =
     [JoinKind::Inner, JoinKind::Left, JoinKind::Right, JoinKind::Full, JoinKind::Semi, JoinKind::Anti];
-const KEY: usize = 0;
-const TIME: usize = 1;
-const VALUE: usize = 2;
-
-fn input() -> SchemaRef {
-    types::schema([("key", DataType::Int64), ("time", types::timestamp(3)), ("value", DataType::Int64)])
-}
 
 fn plain(kind: JoinKind) -> Join {
-    Join { kind, inputs: [input(), input()], keys: [vec![KEY], vec![KEY]], nulls_equal: vec![false], condition: None }
+    Join { kind, inputs: [schema(), schema()], keys: [vec![KEY], vec![KEY]], nulls_equal: vec![false], condition: None }
 }
 
 /// A join that may have a key and the condition `left.value < right.value`.
@@ -36,11 +31,6 @@ fn random_join(kind: JoinKind, rng: &mut StdRng) -> Join {
             .then(|| function::call("<", values.into(), &Env { zone: chrono_tz::Tz::UTC }).unwrap()),
         ..plain(kind)
     }
-}
-
-fn random_row(rng: &mut StdRng, time: Millis) -> Values {
-    let mut small = || rng.random_bool(0.85).then(|| rng.random_range(0..4));
-    vec![small(), Some(time), small()]
 }
 
 /// Inserts whose times rise by about 1 each, and are at most 5 ahead of their position.
@@ -84,20 +74,12 @@ fn run(harness: &mut Harness, logs: &[Vec<Change>; 2], rng: &mut StdRng) -> Vec<
     while fed != logs.each_ref().map(Vec::len) {
         let side = rng.random_range(0..2);
         let end = logs[side].len().min(fed[side] + rng.random_range(1..8));
-        harness.push(side, batch(&input(), &logs[side][fed[side]..end])).unwrap();
+        harness.push(side, batch(&schema(), &logs[side][fed[side]..end])).unwrap();
         fed[side] = end;
         harness.watermark(fed[LEFT].min(fed[RIGHT]) as Millis - rng.random_range(0..10));
         harness.disturb(rng);
     }
     harness.finish()
-}
-
-fn assert_inserts(changes: &[Change]) {
-    assert!(changes.iter().all(|(kind, _)| *kind == RowKind::Insert));
-}
-
-fn insert(row: [i64; 3]) -> Change {
-    (RowKind::Insert, row.map(Some).into())
 }
 
 #[test]
@@ -107,7 +89,7 @@ fn regular_joins_fold_to_the_join_of_their_tables() {
         let spec = RegularJoin { join: random_join(kind, &mut rng), updating: [rng.random(), rng.random()] };
         let logs = spec.updating.map(|updating| random_changelog(&mut rng, 20, updating, |rng| random_row(rng, 0)));
         let (expected, is_updating) = (naive(&spec.join, &logs, |_, _| true), spec.is_updating());
-        let output = run(&mut Harness::new(move || spec.build()), &logs, &mut rng);
+        let output = run(&mut Harness::keyed(&spec.join.keys.clone(), move || spec.build()), &logs, &mut rng);
         assert_eq!(fold(&output), expected, "{kind:?}");
         if !is_updating {
             assert_inserts(&output);
@@ -123,7 +105,7 @@ fn retracting_everything_leaves_no_state_and_unknown_rows_are_ignored() {
     let deletes: Vec<_> = inserts.iter().map(|(_, row)| (RowKind::Delete, row.clone())).collect();
     for changes in [&inserts, &deletes, &deletes] {
         for (side, part) in changes.chunks(5).flat_map(|part| [(LEFT, part), (RIGHT, part)]) {
-            harness.push(side, batch(&input(), part)).unwrap();
+            harness.push(side, batch(&schema(), part)).unwrap();
         }
     }
     assert_eq!((fold(&harness.finish()), harness.state_entries()), (vec![], 0));
@@ -140,7 +122,7 @@ fn interval_joins_match_the_rows_within_their_bounds() {
         let in_time =
             |left: &Values, right: &Values| (lower..=upper).contains(&(right[TIME].unwrap() - left[TIME].unwrap()));
         let expected = naive(&spec.join, &logs, in_time);
-        let mut harness = Harness::new(move || spec.build());
+        let mut harness = Harness::keyed(&spec.join.keys.clone(), move || spec.build());
         let output = run(&mut harness, &logs, &mut rng);
         assert_eq!((fold(&output), harness.state_entries()), (expected, 0), "{kind:?} {lower} {upper}");
         assert_inserts(&output);
@@ -154,7 +136,9 @@ fn an_interval_join_emits_nothing_behind_its_watermark() {
     let logs = [timed_rows(&mut rng, 60), timed_rows(&mut rng, 60)];
     let mut promised = Millis::MIN;
     for position in 0..60 {
-        [LEFT, RIGHT].map(|side| harness.push(side, batch(&input(), &logs[side][position..=position])).unwrap());
+        for side in [LEFT, RIGHT] {
+            harness.push(side, batch(&schema(), &logs[side][position..=position])).unwrap();
+        }
         let next = harness.watermark(position as Millis);
         let times = harness.changes().into_iter().flat_map(|(_, row)| [row[TIME], row[3 + TIME]]);
         assert!(times.flatten().all(|time| time > promised));
@@ -169,9 +153,11 @@ fn a_late_row_matches_the_same_rows_whichever_side_comes_first() {
     for order in [[LEFT, RIGHT], [RIGHT, LEFT]] {
         let spec = IntervalJoin { join: plain(JoinKind::Inner), times: Some([TIME; 2]), lower: 0, upper: 10 };
         let mut harness = Harness::new(move || spec.build());
-        let left = batch(&input(), &[insert([1, 2, 0]), insert([1, 8, 0])]);
-        let right = batch(&input(), &[insert([1, 9, 0]), insert([1, 3, 0])]).with_watermarks(vec![15, 15]);
-        order.map(|side| harness.push(side, [&left, &right][side].clone()).unwrap());
+        let left = batch(&schema(), &[insert([1, 2, 0]), insert([1, 8, 0])]);
+        let right = batch(&schema(), &[insert([1, 9, 0]), insert([1, 3, 0])]).with_watermarks(vec![15, 15]);
+        for side in order {
+            harness.push(side, [&left, &right][side].clone()).unwrap();
+        }
         assert_eq!(fold(&harness.finish()), [[1, 8, 0, 1, 9, 0].map(Some)]);
         assert_eq!(harness.output.late_rows, 1);
     }
@@ -181,9 +167,9 @@ fn a_late_row_matches_the_same_rows_whichever_side_comes_first() {
 fn an_interval_join_in_processing_time_follows_the_clock() {
     let spec = IntervalJoin { join: plain(JoinKind::Left), times: None, lower: 0, upper: 10 };
     let mut harness = Harness::new(move || spec.build());
-    harness.push(LEFT, batch(&input(), &[insert([1, 0, 0]), insert([2, 0, 0])])).unwrap();
+    harness.push(LEFT, batch(&schema(), &[insert([1, 0, 0]), insert([2, 0, 0])])).unwrap();
     harness.set_clock(10);
-    harness.push(RIGHT, batch(&input(), &[insert([1, 0, 7])])).unwrap();
+    harness.push(RIGHT, batch(&schema(), &[insert([1, 0, 7])])).unwrap();
     assert_eq!(harness.changes().len(), 1);
     harness.set_clock(11);
     let values: Vec<_> = harness.changes().iter().map(|(_, row)| (row[KEY], row[3 + VALUE])).collect();
@@ -198,7 +184,7 @@ fn window_joins_match_the_rows_of_one_window() {
         let mut logs = [timed_rows(&mut rng, 30), timed_rows(&mut rng, 30)];
         logs.iter_mut().flatten().for_each(|(_, row)| row[TIME] = row[TIME].map(|time| time / 10 * 10 + 11));
         let expected = naive(&spec.join, &logs, |left, right| left[TIME] == right[TIME]);
-        let output = run(&mut Harness::new(move || spec.build()), &logs, &mut rng);
+        let output = run(&mut Harness::keyed(&spec.join.keys.clone(), move || spec.build()), &logs, &mut rng);
         assert_eq!(fold(&output), expected, "{kind:?}");
         assert_inserts(&output);
     }
@@ -222,7 +208,8 @@ fn temporal_joins_take_the_version_of_the_rows_time() {
             expected.extend(naive(&spec.join, &[vec![left.clone()], Vec::from_iter(version.cloned())], |_, _| true));
         }
         expected.sort();
-        let output = run(&mut Harness::new(move || spec.build()), &[lefts, changes], &mut rng);
+        let output =
+            run(&mut Harness::keyed(&spec.join.keys.clone(), move || spec.build()), &[lefts, changes], &mut rng);
         assert_eq!(fold(&output), expected, "{kind:?}");
     }
 }
@@ -232,8 +219,8 @@ fn a_deletion_with_its_versions_old_time_takes_effect_at_its_watermark() {
     let spec = TemporalJoin { join: plain(JoinKind::Inner), times: [TIME; 2] };
     let mut harness = Harness::new(move || spec.build());
     let versions = [insert([1, 0, 7]), (RowKind::Delete, insert([1, 0, 7]).1)];
-    harness.push(RIGHT, batch(&input(), &versions).with_watermarks(vec![-1, 20])).unwrap();
-    harness.push(LEFT, batch(&input(), &[insert([1, 19, 0]), insert([1, 20, 0])])).unwrap();
+    harness.push(RIGHT, batch(&schema(), &versions).with_watermarks(vec![-1, 20])).unwrap();
+    harness.push(LEFT, batch(&schema(), &[insert([1, 19, 0]), insert([1, 20, 0])])).unwrap();
     assert_eq!((fold(&harness.finish()), harness.state_entries()), (vec![[1, 19, 0, 1, 0, 7].map(Some).into()], 0));
 }
 
@@ -245,15 +232,10 @@ fn the_state_of_joins_in_time_stays_flat() {
         || TemporalJoin { join: plain(JoinKind::Left), times: [TIME; 2] }.build(),
     ];
     for build in builders {
-        let [short, long] = [10, 100].map(|rounds| {
-            let mut harness = Harness::new(build);
-            for start in (0..rounds).map(|round| 100_000 + round * 10) {
-                let rows: Vec<_> = (start..start + 10).map(|time| insert([time % 5, time, 0])).collect();
-                [LEFT, RIGHT].map(|side| harness.push(side, batch(&input(), &rows)).unwrap());
-                harness.watermark(start - 2);
-            }
-            harness.state_bytes()
-        });
-        assert!(short > 0 && long == short, "{short} bytes grew to {long}");
+        assert_flat_state(2, |time| time % 6, build);
+    }
+    // A versioned table keeps a row for each key, but the others forget their keys.
+    for &build in &builders[..2] {
+        assert_flat_state(2, |time| time / 2, build);
     }
 }

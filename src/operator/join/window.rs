@@ -10,8 +10,7 @@ use super::{Join, LEFT, RIGHT};
 use crate::data::time::Millis;
 use crate::data::{Batch, Key, Keys};
 use crate::error::Result;
-use crate::operator::open_windows::rows_by_open_window;
-use crate::operator::window::closes_at;
+use crate::operator::window::{closes_at, rows_by_open_window};
 use crate::operator::{Context, Operator};
 use crate::state::{Slot, Store, WindowedStore};
 
@@ -68,7 +67,7 @@ impl Operator for Joiner {
         let join = &self.pairing.join;
         let (keys, encoded) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
         let is_set = side == RIGHT && !join.kind.shows_pairs();
-        for (end, rows) in rows_by_open_window(&batch, self.window_ends[side], self.zone, context) {
+        for (end, rows) in rows_by_open_window(&batch, self.window_ends[side], self.zone, context)? {
             let bags = self.sides[side].window(end);
             for row in rows.into_iter().map(|row| row as usize) {
                 let slot = bags.entry(keys.get(row));

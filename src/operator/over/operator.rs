@@ -1,6 +1,6 @@
 //! Puts each partition's rows in time order, and slides the frame over them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
@@ -9,12 +9,13 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::OverCall;
+use crate::data::ordered::Timeline;
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row, Rows, decode_rows, types};
 use crate::error::Result;
 use crate::function::Expr;
-use crate::function::aggregate::{Accumulators, Aggregates, Step, argument_values};
-use crate::operator::aggregate::{check_kinds, named_columns};
+use crate::function::aggregate::{Accumulators, Aggregates, Step};
+use crate::operator::input::{check_kinds, named_columns};
 use crate::operator::timed::{TimeSource, Timed};
 use crate::operator::{Context, Operator};
 use crate::state::{KeyedStore, Slot, Store};
@@ -72,9 +73,8 @@ impl Over {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Partition {
-    /// Rows by time and arrival, each with the progress at which it is due.
-    waiting: BTreeMap<(Millis, u64), (Millis, Row)>,
-    arrivals: u64,
+    /// Each row with the progress at which it is due.
+    waiting: Timeline<(Millis, Row)>,
     /// The time and the aggregates' columns of each row in a bounded frame.
     frame: VecDeque<(Millis, Row)>,
     /// Each LAG's latest values.
@@ -90,7 +90,7 @@ impl Partition {
     /// Whether a row of this time or later was due at `progress`, though it may still be waiting here.
     fn has_passed(&self, time: Millis, progress: Millis) -> bool {
         self.latest >= Some(time)
-            || self.waiting.range((time, 0)..=(progress, u64::MAX)).any(|(_, (due, _))| *due <= progress)
+            || self.waiting.range((time, 0)..=(progress, u32::MAX)).any(|(_, (due, _))| *due <= progress)
     }
 
     /// Counts a row, and returns its ROW_NUMBER, RANK and DENSE_RANK.
@@ -199,10 +199,7 @@ struct Lag<'a> {
 
 impl Lag<'_> {
     fn column(&self, partitions: &mut [Partition], batch: &Batch, places: &[Place]) -> Result<ArrayRef> {
-        let encode = |expr: &Expr| {
-            argument_values(expr, |index| batch.column(index), places.len())
-                .map(|values| Rows::encode(&[values], places.len()))
-        };
+        let encode = |expr: &Expr| expr.evaluate(batch).map(|values| Rows::encode(&[values], places.len()));
         let (values, defaults) = (encode(self.value)?, self.default.as_ref().map(encode).transpose()?);
         let (null, mut results) = (Rows::all_null(1), Rows::default());
         for (row, &(slot, _)) in places.iter().enumerate() {
@@ -234,9 +231,7 @@ impl Timed for Sliding {
                 continue;
             }
             let (slot, due) = (self.partitions.entry(keys.get(row)), time.max(progress.saturating_add(1)));
-            let partition = self.partition(slot);
-            partition.waiting.insert((time, partition.arrivals), (due, rows.get(row).into()));
-            partition.arrivals += 1;
+            self.partition(slot).waiting.push(time, (due, rows.get(row).into()));
             self.partitions.wake_at(slot, due);
         }
         Ok(())
@@ -253,27 +248,22 @@ impl Timed for Sliding {
         {
             // Only the partition's earliest time is taken, so that the timers merge all partitions in time order.
             let waiting = &mut self.partition(slot).waiting;
-            if let Some((&(time, _), _)) = waiting.first_key_value().filter(|(_, (due, _))| *due <= progress) {
-                while let Some(peer) = waiting.first_entry().filter(|entry| entry.key().0 == time) {
-                    let (due, row) = peer.remove();
+            let earliest = waiting.iter().next().filter(|(_, (due, _))| *due <= progress);
+            if let Some((&(time, _), _)) = earliest {
+                while let Some((due, row)) = waiting.pop_until(time) {
                     rows.push(row);
                     places.push((slot, time));
                     watermarks.push(if due > time { due - 1 } else { time::START });
                 }
             }
-            match waiting.first_key_value() {
-                Some((_, &(due, _))) => self.partitions.wake_at(slot, due),
-                None => {
-                    // An emptied tree would keep its root.
-                    *waiting = BTreeMap::new();
-                    quiet.push(slot);
-                }
+            let next_due = waiting.iter().next().map(|(_, (due, _))| *due);
+            match next_due {
+                Some(due) => self.partitions.wake_at(slot, due),
+                None => quiet.push(slot),
             }
         }
         if !rows.is_empty() {
-            let types = self.spec.input.fields().iter().map(|field| field.data_type());
-            let mut batch =
-                Batch::new(&self.spec.input, decode_rows(types, rows.iter().map(|row| &**row))?, rows.len())?;
+            let mut batch = Batch::decode(&self.spec.input, rows.iter().map(|row| &**row))?;
             if watermarks.iter().any(|&watermark| watermark != time::START) {
                 batch = batch.with_watermarks(watermarks);
             }

@@ -9,8 +9,8 @@ use crate::data::RowKind::Insert;
 use crate::data::testing::{Change, Values, batch, fold};
 use crate::data::time::Millis;
 use crate::function::Expr;
-use crate::operator::aggregate::tests::{KEY, TIME, VALUE, calls, naive, random_row, schema, value};
-use crate::operator::testing::{Harness, feed, with_watermarks};
+use crate::operator::aggregate::tests::{calls, naive, random_row, schema, value};
+use crate::operator::testing::{Harness, KEY, TIME, VALUE, feed, with_watermarks};
 use crate::operator::window::TimeSource;
 
 const FRAMES: [Frame; 6] = [
@@ -35,7 +35,7 @@ fn harness(time: TimeSource, frame: Frame, navigating: bool) -> Harness {
         calls.extend([call("LAG", vec![value()]), call("LAG", vec![value(), literal(2), literal(99)])]);
     }
     let spec = Over { input: schema(), keys: vec![KEY], time, frame, calls };
-    Harness::new(move || spec.build())
+    Harness::keyed(&[vec![KEY]], move || spec.build())
 }
 
 fn time_of(change: &Change) -> Millis {
@@ -110,13 +110,15 @@ fn event_time_matches_the_naive_frames_however_the_watermark_lags() {
 }
 
 #[test]
-fn rows_come_out_in_time_order() {
-    let mut rng = StdRng::seed_from_u64(1);
-    let stream = with_watermarks(random_rows(&mut rng, 6), TIME, 7);
+fn a_subtask_emits_rows_in_time_order() {
+    let rows = random_rows(&mut StdRng::seed_from_u64(1), 6);
     let mut harness = harness(TimeSource::Event(TIME), Frame::Range(Some(5)), false);
-    feed(&mut harness, &schema(), &stream, &mut rng);
+    for (row, watermark) in with_watermarks(rows.clone(), TIME, 7) {
+        harness.watermark(watermark);
+        harness.push(0, batch(&schema(), &[row])).unwrap();
+    }
     let times: Vec<_> = harness.finish().iter().map(time_of).collect();
-    assert!(times.len() == stream.len() && times.is_sorted());
+    assert!(times.len() == rows.len() && times.is_sorted());
 }
 
 #[test]

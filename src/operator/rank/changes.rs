@@ -1,10 +1,10 @@
 //! Output that mixes rows of the input batch with rows from state.
 
-use arrow::array::{Array, UInt32Array};
+use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::{interleave, take_arrays};
 use arrow::datatypes::SchemaRef;
 
-use crate::data::{Batch, RowKind, Rows, decode_rows, time};
+use crate::data::{Batch, RowKind, Rows, time};
 use crate::error::Result;
 
 const STORED: usize = 0;
@@ -40,16 +40,16 @@ impl Changes {
 
     /// `input` is the batch that the fresh rows are from. They keep their watermarks.
     pub fn finish(self, schema: &SchemaRef, input: Option<&Batch>) -> Result<Batch> {
-        let stored = || decode_rows(schema.fields().iter().map(|field| field.data_type()), self.stored.iter());
+        let stored = || Batch::decode(schema, self.stored.iter());
         let Some(input) = input.filter(|_| self.stored.len() < self.len()) else {
-            return Ok(Batch::new(schema, stored()?, self.len())?.with_kinds(self.kinds));
+            return Ok(stored()?.with_kinds(self.kinds));
         };
         let columns = if self.stored.is_empty() {
             let rows: UInt32Array = self.sources.iter().map(|&(_, row)| row as u32).collect();
             take_arrays(input.columns(), &rows, None)?
         } else {
-            let mix = |(stored, fresh): (_, _)| interleave(&[&stored as &dyn Array, fresh], &self.sources);
-            stored()?.into_iter().zip(input.columns().iter().map(AsRef::as_ref)).map(mix).collect::<Result<_, _>>()?
+            let mix = |(stored, fresh): (&ArrayRef, &ArrayRef)| interleave(&[stored, fresh], &self.sources);
+            stored()?.columns().iter().zip(input.columns()).map(mix).collect::<Result<_, _>>()?
         };
         let batch = Batch::new(schema, columns, self.len())?.with_kinds(self.kinds);
         let Some(watermarks) = input.watermarks() else { return Ok(batch) };

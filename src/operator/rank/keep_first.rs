@@ -7,9 +7,10 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{Changes, Picked};
-use crate::data::time::{self, Millis};
+use crate::data::time::Millis;
 use crate::data::{Batch, Keys, Row, RowKind};
 use crate::error::Result;
+use crate::operator::input::event_times;
 use crate::operator::{Context, Operator};
 use crate::state::{KeyedStore, Store};
 
@@ -78,7 +79,7 @@ impl Operator for ByTime {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let keys = Keys::of(&batch, &self.spec.keys);
         let (mut slots, mut rows) = (Vec::new(), Vec::new());
-        for (row, &time) in time::millis(batch.column(self.time)).values().iter().enumerate() {
+        for (row, &time) in event_times(&batch, self.time)?.iter().enumerate() {
             if time < batch.watermark_at(row, context.watermark) {
                 context.count_late(1);
             } else if self.store.find(keys.get(row)).is_none_or(|slot| time < self.store.get(slot).time) {

@@ -6,9 +6,10 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{Changes, Picked};
-use crate::data::time::{self, Millis};
+use crate::data::time::Millis;
 use crate::data::{Batch, Keys, Row, RowKind};
 use crate::error::Result;
+use crate::operator::input::event_times;
 use crate::operator::{Context, Operator};
 use crate::state::{KeyedStore, Slot, Store};
 
@@ -53,13 +54,13 @@ struct Keeper {
 
 impl Keeper {
     /// The rows that change the output, with their slots.
-    fn winners(&mut self, batch: &Batch) -> (Vec<Slot>, Vec<u32>) {
+    fn winners(&mut self, batch: &Batch) -> Result<(Vec<Slot>, Vec<u32>)> {
         let slots = self.store.entries_for(&Keys::of(batch, &self.spec.keys));
-        let times = self.spec.time.map(|column| time::millis(batch.column(column)));
+        let times = self.spec.time.map(|column| event_times(batch, column)).transpose()?;
         let (mut winning_slots, mut winners) = (Vec::new(), Vec::new());
         for (row, &slot) in slots.iter().enumerate() {
             let latest = &mut self.store.values_mut()[slot as usize];
-            let time = times.as_ref().map(|times| times.value(row));
+            let time = times.as_ref().map(|times| times[row]);
             let is_replaced_next = batch.kind(row) == RowKind::UpdateBefore && slots.get(row + 1) == Some(&slot);
             if time < latest.time || is_replaced_next {
                 continue;
@@ -74,13 +75,13 @@ impl Keeper {
                 }
             }
         }
-        (winning_slots, winners)
+        Ok((winning_slots, winners))
     }
 }
 
 impl Operator for Keeper {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
-        let (slots, winners) = self.winners(&batch);
+        let (slots, winners) = self.winners(&batch)?;
         let picked = Picked::encode(&batch, &winners)?;
         let mut changes = Changes::default();
         for (index, ((slot, &row), bytes)) in slots.into_iter().zip(&winners).zip(picked.iter()).enumerate() {

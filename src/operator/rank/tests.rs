@@ -6,28 +6,20 @@ use super::*;
 use crate::data::RowKind;
 use crate::data::testing::{Change, Values, batch, fold};
 use crate::data::time::Millis;
-use crate::operator::testing::{Harness, random_changelog};
+use crate::operator::testing::{
+    self, Harness, KEY, TIME, VALUE, assert_flat_state, assert_inserts, insert, random_changelog, run, schema,
+};
 
-const KEY: usize = 0;
-const TIME: usize = 1;
-const VALUE: usize = 2;
-
-fn input() -> SchemaRef {
-    types::schema([("key", DataType::Int64), ("time", types::timestamp(3)), ("value", DataType::Int64)])
-}
-
+/// Few different times, which serve as the ends of windows too.
 fn random_row(rng: &mut StdRng) -> Values {
-    vec![
-        Some(rng.random_range(0..3)),
-        Some(rng.random_range(1..4) * 100),
-        rng.random_bool(0.9).then(|| rng.random_range(0..8)),
-    ]
+    let time = rng.random_range(1..4) * 100;
+    testing::random_row(rng, time)
 }
 
 fn random_top(rng: &mut StdRng, updating: bool) -> TopN {
     let from = rng.random_range(1..3);
     TopN {
-        input: input(),
+        input: schema(),
         keys: Vec::from_iter(rng.random_bool(0.8).then_some(KEY)),
         order: vec![SortOrder { column: VALUE, descending: false, nulls_first: true }],
         function: *[RankFunction::RowNumber, RankFunction::Rank, RankFunction::DenseRank].choose(rng).unwrap(),
@@ -80,20 +72,7 @@ fn naive(spec: &TopN, log: &[Change]) -> Vec<Values> {
 /// The Top-1 of each key by time, or by arrival.
 fn top_one(time: Option<usize>, last: bool) -> TopN {
     let order = Vec::from_iter(time.map(|column| SortOrder { column, descending: last, nulls_first: true }));
-    TopN { order, later_wins_ties: last, ..TopN::materialize(input(), vec![KEY]) }
-}
-
-fn run(build: impl Fn() -> Box<dyn Operator> + 'static, mut log: &[Change], rng: &mut StdRng) -> Vec<Change> {
-    let mut harness = Harness::new(build);
-    while let Some(part) = log.split_off(..log.len().min(rng.random_range(1..12))).filter(|part| !part.is_empty()) {
-        harness.push(0, batch(&input(), part)).unwrap();
-        harness.disturb(rng);
-    }
-    harness.finish()
-}
-
-fn change(kind: RowKind, row: [i64; 3]) -> Change {
-    (kind, row.map(Some).into())
+    TopN { order, later_wins_ties: last, ..TopN::materialize(schema(), vec![KEY]) }
 }
 
 #[test]
@@ -101,10 +80,14 @@ fn top_n_folds_to_the_best_rows_of_its_table() {
     let mut rng = StdRng::seed_from_u64(1);
     for round in 0..100 {
         let spec =
-            if round < 90 { random_top(&mut rng, round % 2 == 0) } else { TopN::materialize(input(), vec![KEY]) };
+            if round < 90 { random_top(&mut rng, round % 2 == 0) } else { TopN::materialize(schema(), vec![KEY]) };
         let log = random_changelog(&mut rng, 50, spec.updating, random_row);
         let expected = naive(&spec, &log);
-        assert_eq!(fold(&run(move || spec.build(), &log, &mut rng)), expected, "round {round}");
+        assert_eq!(
+            fold(&run(Harness::keyed(&[spec.keys.clone()], move || spec.build()), &log, &mut rng)),
+            expected,
+            "round {round}"
+        );
     }
 }
 
@@ -113,10 +96,10 @@ fn top_n_emits_one_net_change_for_a_batch() {
     let spec = top_one(Some(TIME), false);
     let mut harness = Harness::new(move || TopN { updating: false, ..spec.clone() }.build());
     for times in [[9, 8, 7], [5, 4, 6], [4, 5, 6]] {
-        harness.push(0, batch(&input(), &times.map(|time| change(RowKind::Insert, [1, time, 0])))).unwrap();
+        harness.push(0, batch(&schema(), &times.map(|time| insert([1, time, 0])))).unwrap();
     }
     let expected = [(RowKind::Insert, 7), (RowKind::UpdateBefore, 7), (RowKind::UpdateAfter, 4)];
-    assert_eq!(harness.finish(), expected.map(|(kind, time)| change(kind, [1, time, 0])));
+    assert_eq!(harness.finish(), expected.map(|(kind, time)| (kind, insert([1, time, 0]).1)));
 }
 
 #[test]
@@ -126,18 +109,28 @@ fn window_top_n_inserts_the_best_rows_of_each_window() {
         let spec = WindowTopN { top: random_top(&mut rng, false), window_end: TIME, zone: None };
         let log = random_changelog(&mut rng, 60, false, random_row);
         let expected = naive(&TopN { keys: [&spec.top.keys[..], &[TIME]].concat(), ..spec.top.clone() }, &log);
-        let output = run(move || spec.build(), &log, &mut rng);
-        assert!(output.iter().all(|(kind, _)| *kind == RowKind::Insert));
+        let output = run(Harness::keyed(&[spec.top.keys.clone()], move || spec.build()), &log, &mut rng);
+        assert_inserts(&output);
         assert_eq!(fold(&output), expected);
     }
+}
+
+#[test]
+fn the_state_of_window_top_n_stays_flat() {
+    let top = TopN { updating: false, ..top_one(None, true) };
+    assert_flat_state(
+        1,
+        |time| time / 2,
+        move || WindowTopN { top: top.clone(), window_end: TIME, zone: None }.build(),
+    );
 }
 
 #[test]
 fn a_row_is_late_once_its_window_has_closed() {
     let top = TopN { updating: false, ..top_one(None, true) };
     let mut harness = Harness::new(move || WindowTopN { top: top.clone(), window_end: TIME, zone: None }.build());
-    let rows = [1, 2].map(|value| change(RowKind::Insert, [1, 100, value]));
-    harness.push(0, batch(&input(), &rows).with_watermarks(vec![98, 99])).unwrap();
+    let rows = [1, 2].map(|value| insert([1, 100, value]));
+    harness.push(0, batch(&schema(), &rows).with_watermarks(vec![98, 99])).unwrap();
     harness.watermark(99);
     assert_eq!((&harness.changes()[..], harness.output.late_rows, harness.state_entries()), (&rows[..1], 1, 0));
 }
@@ -147,20 +140,24 @@ fn deduplication_is_the_top_one() {
     let mut rng = StdRng::seed_from_u64(3);
     for time in [None, Some(TIME)].into_iter().cycle().take(20) {
         let log = random_changelog(&mut rng, 30, false, random_row);
-        let first = KeepFirst { input: input(), keys: vec![KEY], time };
-        let firsts = run(move || first.build(), &log, &mut rng);
-        assert_eq!((firsts.len(), fold(&firsts)), (3, naive(&top_one(time, false), &log)));
-        let last = KeepLast { input: input(), keys: vec![KEY], time, every_version: rng.random() };
-        assert_eq!(fold(&run(move || last.build(), &log, &mut rng)), naive(&top_one(time, true), &log));
+        let first = KeepFirst { input: schema(), keys: vec![KEY], time };
+        let firsts = run(Harness::keyed(&[vec![KEY]], move || first.build()), &log, &mut rng);
+        assert_inserts(&firsts);
+        assert_eq!(fold(&firsts), naive(&top_one(time, false), &log));
+        let last = KeepLast { input: schema(), keys: vec![KEY], time, every_version: rng.random() };
+        assert_eq!(
+            fold(&run(Harness::keyed(&[vec![KEY]], move || last.build()), &log, &mut rng)),
+            naive(&top_one(time, true), &log)
+        );
     }
 }
 
 #[test]
 fn the_first_row_by_event_time_waits_for_the_watermark() {
-    let mut harness = Harness::new(|| KeepFirst { input: input(), keys: vec![KEY], time: Some(TIME) }.build());
-    let row = |time: Millis| change(RowKind::Insert, [1, time, 0]);
+    let mut harness = Harness::new(|| KeepFirst { input: schema(), keys: vec![KEY], time: Some(TIME) }.build());
+    let row = |time: Millis| insert([1, time, 0]);
     for (time, watermark) in [(20, 10), (15, 14), (13, 15), (15, 30)] {
-        harness.push(0, batch(&input(), &[row(time)])).unwrap();
+        harness.push(0, batch(&schema(), &[row(time)])).unwrap();
         harness.watermark(watermark);
         assert_eq!(harness.changes(), Vec::from_iter((watermark >= 15).then(|| row(15))));
     }
@@ -173,10 +170,12 @@ fn upserts_become_a_changelog_with_full_retractions() {
     for every_version in [false, true].into_iter().cycle().take(20) {
         let kinds = [RowKind::Insert, RowKind::UpdateAfter, RowKind::UpdateBefore, RowKind::Delete];
         let log: Vec<_> = (0..40).map(|_| (*kinds.choose(&mut rng).unwrap(), random_row(&mut rng))).collect();
-        let last = (0..3).filter_map(|key| log.iter().rfind(|(_, row)| row[KEY] == Some(key)));
+        let last = [None, Some(0), Some(1), Some(2)]
+            .into_iter()
+            .filter_map(|key| log.iter().rfind(|(_, row)| row[KEY] == key));
         let expected: Vec<_> = last.filter(|(kind, _)| !kind.is_retraction()).map(|(_, row)| row.clone()).collect();
-        let spec = KeepLast { input: input(), keys: vec![KEY], time: None, every_version };
-        let output = run(move || spec.build(), &log, &mut rng);
+        let spec = KeepLast { input: schema(), keys: vec![KEY], time: None, every_version };
+        let output = run(Harness::keyed(&[vec![KEY]], move || spec.build()), &log, &mut rng);
         assert_eq!(fold(&output), expected);
         let additions = |log: &[Change]| log.iter().filter(|(kind, _)| !kind.is_retraction()).count();
         assert_eq!(additions(&output) == additions(&log), every_version);

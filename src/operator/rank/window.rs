@@ -9,8 +9,7 @@ use super::top_n::{Contest, RankedChanges, Rankings, by_key};
 use crate::data::Batch;
 use crate::data::time::Millis;
 use crate::error::Result;
-use crate::operator::open_windows::rows_by_open_window;
-use crate::operator::window::closes_at;
+use crate::operator::window::{closes_at, rows_by_open_window};
 use crate::operator::{Context, Operator};
 use crate::state::{Slot, Store, WindowedStore};
 
@@ -55,7 +54,7 @@ impl WindowRanker {
 impl Operator for WindowRanker {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let top = &self.spec.top;
-        let windows = rows_by_open_window(&batch, self.spec.window_end, self.spec.zone, context);
+        let windows = rows_by_open_window(&batch, self.spec.window_end, self.spec.zone, context)?;
         let contest = Contest::new(top, batch);
         for (end, rows) in windows {
             let store = self.windows.window(end);

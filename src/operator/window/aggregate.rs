@@ -14,7 +14,8 @@ use crate::data::{Batch, decode_rows, types};
 use crate::error::Result;
 use crate::function::aggregate::{AggregateCall, Aggregates, Inputs};
 use crate::operator::Operator;
-use crate::operator::aggregate::{check_kinds, grouped_columns};
+use crate::operator::aggregate::grouped_columns;
+use crate::operator::input::check_kinds;
 use crate::operator::timed::Timed;
 
 /// Emits the keys, the aggregates, `window_start`, `window_end` and `window_time`.

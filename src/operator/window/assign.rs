@@ -11,7 +11,7 @@ use super::{TimeSource, Window};
 use crate::data::time::Millis;
 use crate::data::{Batch, types};
 use crate::error::Result;
-use crate::operator::aggregate::named_columns;
+use crate::operator::input::named_columns;
 use crate::operator::timed::Timed;
 use crate::operator::{Context, Operator};
 

@@ -4,6 +4,7 @@
 
 mod aggregate;
 mod assign;
+mod assigned;
 mod clock;
 mod grid;
 mod sessions;
@@ -14,6 +15,7 @@ mod tests;
 
 pub use aggregate::{AssignedWindowAggregate, WindowAggregate};
 pub use assign::WindowAssign;
+pub(super) use assigned::rows_by_open_window;
 pub use clock::closes_at;
 pub use grid::Window;
 

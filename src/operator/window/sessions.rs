@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::{wall_clock, window_columns};
 use super::{WindowAssign, closes_at};
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, Keys, Row, RowKind, Rows, decode_rows};
+use crate::data::{Batch, Keys, Row, RowKind, Rows};
 use crate::error::Result;
 use crate::operator::Context;
 use crate::operator::timed::Timed;
@@ -133,8 +133,7 @@ impl Timed for SessionAssign {
             await_end(&mut self.sessions, slot, end, self.zone);
         }
         let rows: Vec<_> = self.ready.drain(..self.ready.len().min(context.batch_rows)).collect();
-        let types = self.spec.input.fields().iter().map(|field| field.data_type());
-        let mut columns = decode_rows(types, rows.iter().map(|row| &*row.contents.1))?;
+        let mut columns = Batch::decode(&self.spec.input, rows.iter().map(|row| &*row.contents.1))?.columns().to_vec();
         let (starts, ends) = rows.iter().map(|row| (row.start, row.end)).unzip();
         columns.extend(window_columns(starts, ends, self.zone));
         let kinds = rows.iter().map(|row| row.contents.0).collect();

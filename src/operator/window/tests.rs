@@ -10,8 +10,10 @@ use crate::data::testing::{Change, Values, batch, fold};
 use crate::data::time::{self, Millis};
 use crate::data::types;
 use crate::function::aggregate::AggregateCall;
-use crate::operator::aggregate::tests::{KEY, TIME, calls, naive, random_row, schema};
-use crate::operator::testing::{Harness, feed, random_changelog, with_watermarks};
+use crate::operator::aggregate::tests::{calls, naive, random_row, schema};
+use crate::operator::testing::{
+    self, Harness, KEY, TIME, assert_flat_state, assert_inserts, feed, random_changelog, with_watermarks,
+};
 
 const WINDOWS: [Window; 8] = [
     Window::Tumble { size: 10, offset: -3 },
@@ -98,7 +100,7 @@ fn assign(window: Window) -> WindowAssign {
 }
 
 fn run(spec: WindowAggregate, stream: &[(Change, Millis)], rng: &mut StdRng) -> Harness {
-    let mut harness = Harness::new(move || spec.build());
+    let mut harness = Harness::keyed(&[vec![KEY]], move || spec.build());
     harness.batch_rows = rng.random_range(2..40);
     feed(&mut harness, &schema(), stream, rng);
     harness
@@ -114,7 +116,7 @@ fn aggregates_match_the_naive_ones_however_the_watermark_lags() {
         let (groups, late) = naive_groups(window, &stream);
         let mut harness = run(aggregate(window, calls(false), updating), &stream, &mut rng);
         let changes = harness.finish();
-        assert!(changes.iter().all(|(kind, _)| *kind == Insert));
+        assert_inserts(&changes);
         assert_eq!(fold(&changes), naive_table(&groups), "seed {seed}");
         assert_eq!((harness.output.late_rows, harness.state_entries()), (late, 0), "seed {seed}");
         assert!(harness.output.batches.iter().all(|(_, batch)| batch.num_rows() <= harness.batch_rows));
@@ -146,7 +148,7 @@ fn assignment_gives_each_row_its_windows() {
     for (seed, window) in (0..).zip(WINDOWS) {
         let (mut rng, is_session) = (StdRng::seed_from_u64(seed), matches!(window, Window::Session { .. }));
         let mut stream = random_stream(&mut rng, 40, !is_session);
-        let mut harness = Harness::new(move || assign(window).build());
+        let mut harness = Harness::keyed(&[vec![KEY]], move || assign(window).build());
         harness.batch_rows = 16;
         feed(&mut harness, &schema(), &stream, &mut rng);
         stream.iter_mut().filter(|_| !is_session).for_each(|(_, watermark)| *watermark = time::START);
@@ -178,7 +180,7 @@ fn assigned_windows_with_one_end_stay_apart() {
         let (input, keys, calls) = (assign(WINDOWS[0]).schema(), vec![KEY], calls(false));
         let spec =
             AssignedWindowAggregate { input: input.clone(), keys, calls, updating: true, start: 4, end: 5, zone: None };
-        let mut harness = Harness::new(move || spec.build());
+        let mut harness = Harness::keyed(&[vec![KEY]], move || spec.build());
         feed(&mut harness, &input, &stream, &mut rng);
         assert_eq!(fold(&harness.finish()), naive_table(&groups));
         assert_eq!((harness.output.late_rows, harness.state_entries()), (late, 0));
@@ -195,20 +197,15 @@ fn counting(window: Window) -> WindowAggregate {
 
 #[test]
 fn state_stays_flat_on_ten_times_the_input() {
-    for window in WINDOWS.into_iter().filter(|window| !matches!(window, Window::Hop { slide: 1, .. })) {
-        let peak = |batches: i64| {
-            let mut harness = Harness::new(move || counting(window).build());
-            harness.batch_rows = 1_000;
-            let entries = (0..batches).map(|n| {
-                let rows: Vec<_> = (n * 18..n * 18 + 18).map(|time| row_at(time / 2, time)).collect();
-                harness.push(0, batch(&schema(), &rows)).unwrap();
-                harness.watermark(n * 18);
-                harness.state_entries()
-            });
-            entries.max()
-        };
-        assert_eq!(peak(10), peak(100), "{window:?}");
+    for window in WINDOWS {
+        let spec = WindowAggregate { input: testing::schema(), ..counting(window) };
+        assert_flat_state(1, |time| time / 2, move || spec.build());
     }
+    let sessions = WindowAssign { input: testing::schema(), ..assign(Window::Session { gap: 3 }) };
+    assert_flat_state(1, |time| time / 2, move || sessions.build());
+    let (input, keys, calls) = (testing::schema(), vec![KEY], vec![AggregateCall::count_rows()]);
+    let assigned = AssignedWindowAggregate { input, keys, calls, updating: false, start: TIME, end: TIME, zone: None };
+    assert_flat_state(1, |time| time / 2, move || assigned.build());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::time::Millis;
+use super::time::Millis;
 
 /// Up to this size, moving entries in a vector is cheaper than keeping a tree.
 const FEW: usize = if cfg!(test) { 4 } else { 32 };
@@ -68,6 +68,10 @@ impl<K: Ord, V> Ordered<K, V> {
         }
     }
 
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        self.few.iter().map(|(key, value)| (key, value)).chain(&self.many)
+    }
+
     pub fn first_key(&self) -> Option<&K> {
         self.few.first().map(|(key, _)| key).or_else(|| self.many.keys().next())
     }
@@ -124,7 +128,34 @@ impl<V> Timeline<V> {
         moment
     }
 
+    /// Takes the first value, unless it is later than `time`.
+    pub fn pop_until(&mut self, time: Millis) -> Option<V> {
+        if self.first_time()? <= time { self.pop_first().map(|(_, value)| value) } else { None }
+    }
+
     pub fn first_time(&self) -> Option<Millis> {
         self.first_key().map(|moment| moment.0)
+    }
+}
+
+/// Values in ascending order, each with its number of copies.
+pub type Multiset<V> = Ordered<V, i64>;
+
+impl<V: Ord> Multiset<V> {
+    /// Adds copies, or takes back those that are there.
+    pub fn add(&mut self, value: V, copies: i64) {
+        match self.get_mut(&value) {
+            Some(held) if *held > -copies => *held = held.saturating_add(copies),
+            Some(_) => drop(self.remove(&value)),
+            None if copies > 0 => self.insert(value, copies),
+            None => {}
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self)
+    where
+        V: Clone,
+    {
+        other.iter().for_each(|(value, &copies)| self.add(value.clone(), copies));
     }
 }

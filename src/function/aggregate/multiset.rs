@@ -1,73 +1,40 @@
-//! Values with their number of copies, and the functions that need them all: COLLECT and PERCENTILE.
+//! The functions that need every value with its number of copies: COLLECT and PERCENTILE.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int32Array, ListArray, MapArray, StructArray};
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Float64Type};
-use serde::{Deserialize, Serialize};
 
 use super::fold::Fold;
 use super::numeric::out_of_range;
 use super::value::{self, Value};
 use crate::data::Row;
+use crate::data::ordered::Multiset;
 use crate::error::Result;
-
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "V: Value")]
-pub struct Bag<V>(BTreeMap<V, i64>);
-
-impl<V> Default for Bag<V> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<V: Value> Bag<V> {
-    /// Adds copies, or takes back those that are there.
-    pub fn add(&mut self, value: V, copies: i64) {
-        match self.0.entry(value) {
-            Entry::Vacant(entry) if copies > 0 => drop(entry.insert(copies)),
-            Entry::Vacant(_) => {}
-            Entry::Occupied(entry) if *entry.get() <= -copies => drop(entry.remove()),
-            Entry::Occupied(mut entry) => *entry.get_mut() = entry.get().saturating_add(copies),
-        }
-    }
-
-    pub fn add_all(&mut self, other: &Self) {
-        other.iter().for_each(|(value, copies)| self.add(value.clone(), copies));
-    }
-
-    /// In ascending order.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&V, i64)> {
-        self.0.iter().map(|(value, &copies)| (value, copies))
-    }
-}
 
 /// COLLECT, with its result type.
 pub struct Collect(pub DataType);
 
 impl Fold for Collect {
     type Input = <Row as Value>::Column;
-    type State = Bag<Row>;
+    type State = Multiset<Row>;
     type Output = Vec<(Row, i64)>;
 
     fn input(&self, operands: &[ArrayRef]) -> Result<Self::Input> {
         Row::encode(&operands[0])
     }
 
-    fn change(&self, bag: &mut Bag<Row>, input: &Self::Input, row: usize, weight: i64) {
+    fn change(&self, bag: &mut Multiset<Row>, input: &Self::Input, row: usize, weight: i64) {
         bag.add(Row::get(input, row), weight);
     }
 
-    fn merge(&self, bag: &mut Bag<Row>, later: &Bag<Row>) {
+    fn merge(&self, bag: &mut Multiset<Row>, later: &Multiset<Row>) {
         bag.add_all(later);
     }
 
-    fn output(&self, bag: &Bag<Row>) -> Self::Output {
-        bag.iter().map(|(value, copies)| (value.clone(), copies)).collect()
+    fn output(&self, bag: &Multiset<Row>) -> Self::Output {
+        bag.iter().map(|(value, &copies)| (value.clone(), copies)).collect()
     }
 
     fn column(&self, bags: Vec<Self::Output>) -> Result<ArrayRef> {
@@ -94,28 +61,28 @@ pub struct Percentile {
 impl Fold for Percentile {
     /// The values, and their frequencies if the call has them.
     type Input = (ScalarBuffer<f64>, Option<ScalarBuffer<i64>>);
-    type State = Bag<i64>;
+    type State = Multiset<i64>;
     type Output = Option<Vec<Option<f64>>>;
 
     fn input(&self, operands: &[ArrayRef]) -> Result<Self::Input> {
         Ok((value::doubles(&operands[0])?, operands.get(1).map(i64::encode).transpose()?))
     }
 
-    fn change(&self, bag: &mut Bag<i64>, (values, frequencies): &Self::Input, row: usize, weight: i64) {
+    fn change(&self, bag: &mut Multiset<i64>, (values, frequencies): &Self::Input, row: usize, weight: i64) {
         let frequency = frequencies.as_ref().map_or(1, |frequencies| frequencies[row].max(0));
         bag.add(value::from_float(values[row]), frequency * weight);
     }
 
-    fn merge(&self, bag: &mut Bag<i64>, later: &Bag<i64>) {
+    fn merge(&self, bag: &mut Multiset<i64>, later: &Multiset<i64>) {
         bag.add_all(later);
     }
 
-    fn output(&self, bag: &Bag<i64>) -> Self::Output {
-        let total: f64 = bag.iter().map(|(_, copies)| copies as f64).sum();
+    fn output(&self, bag: &Multiset<i64>) -> Self::Output {
+        let total: f64 = bag.iter().map(|(_, &copies)| copies as f64).sum();
         let at = |rank: f64| {
             let mut passed = 0.0;
             let found = bag.iter().find(|(_, copies)| {
-                passed += *copies as f64;
+                passed += **copies as f64;
                 passed >= rank
             });
             found.map(|(&found, _)| value::to_float(found))

@@ -1,0 +1,31 @@
+//! For operators whose rows already carry the end of their window.
+
+use std::collections::BTreeMap;
+
+use chrono_tz::Tz;
+
+use super::closes_at;
+use crate::data::Batch;
+use crate::data::time::Millis;
+use crate::error::Result;
+use crate::operator::Context;
+use crate::operator::input::event_times;
+
+/// Groups a batch's rows by the end of their window, and drops those whose window had closed.
+pub fn rows_by_open_window(
+    batch: &Batch,
+    window_end: usize,
+    zone: Option<Tz>,
+    context: &mut Context<'_>,
+) -> Result<BTreeMap<Millis, Vec<u32>>> {
+    let (mut windows, mut rows) = (BTreeMap::<_, Vec<_>>::new(), 0..0);
+    for run in event_times(batch, window_end)?.chunk_by(|a, b| a == b) {
+        rows = rows.end..rows.end + run.len() as u32;
+        let (closing, open) = (closes_at(run[0], zone), windows.entry(run[0]).or_default());
+        let all = open.len() + run.len();
+        open.extend(rows.clone().filter(|&row| batch.watermark_at(row as usize, context.watermark) < closing));
+        context.count_late(all - open.len());
+    }
+    windows.retain(|_, rows| !rows.is_empty());
+    Ok(windows)
+}
