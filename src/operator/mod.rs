@@ -6,6 +6,7 @@ mod input;
 pub mod join;
 pub mod limit;
 pub mod over;
+pub mod pattern;
 pub mod rank;
 pub mod sort;
 #[cfg(test)]
