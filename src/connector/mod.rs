@@ -1,5 +1,6 @@
 //! Where batches come from and go. Connectors know neither the runtime nor SQL.
 
+mod roll_call;
 mod sink;
 mod source;
 
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use chrono_tz::Tz;
+pub use roll_call::{Attendee, RollCall};
 pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};
 
@@ -56,6 +58,14 @@ pub trait Connector: Send + Sync {
         Vec::new()
     }
 
+    /// Whether a row replaces the one with the same primary key, and a retraction removes it.
+    ///
+    /// The source then yields only `+U` and `-D`, and a `-D` may be NULL outside the key. The sink needs all changes
+    /// of a key in one subtask, with each retraction before the row that replaces it.
+    fn is_upsert(&self) -> bool {
+        false
+    }
+
     fn source(&self, _scan: &Scan) -> Result<Arc<dyn Source>> {
         bail!(Invalid, "its connector only writes")
     }
@@ -93,4 +103,6 @@ pub struct JobIdentity {
     pub expects_no_progress: bool,
     /// The user has asked to ignore the progress that this job wrote before.
     pub fresh: bool,
+    /// For [`Sink::start`]: how many of the job's sinks before this one have the same location.
+    pub slot: usize,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::JobIdentity;
+use super::{JobIdentity, RollCall};
 use crate::data::Batch;
 use crate::error::Result;
 
@@ -54,6 +54,8 @@ pub struct ReaderContext<'a> {
     pub batch_rows: usize,
     /// The `table.exec.source.idle-timeout` setting, if it is set.
     pub idle_timeout: Option<Duration>,
+    /// Shared by all readers of the job.
+    pub roll_call: &'a RollCall,
     /// Has the reader polled again. Without it, a pending reader is polled every 100 ms.
     pub waker: Waker,
 }
@@ -89,6 +91,8 @@ pub enum SourceEvent {
     CaughtUp(SplitId),
     /// The split has been quiet for so long that the watermark should not wait for it.
     Idle(SplitId),
+    /// An idle split has rows on their way, so the watermark waits for it again.
+    Awake(SplitId),
     Finished(SplitId),
     /// Nothing has happened. A reader that has only idle splits, or none, is now idle itself.
     Pending,
