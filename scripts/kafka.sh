@@ -5,7 +5,7 @@
 #   scripts/kafka.sh run [DIR [PORT [CONTROLLER_PORT [SETTING…]]]]
 #
 # `run` keeps its data in DIR and stops when its standard input closes, so it never outlives whoever started it.
-# In a terminal, Ctrl-D or Ctrl-C stops it.
+# In a terminal, Ctrl-D or Ctrl-C stops it. A SETTING is the broker's NAME=VALUE, or the storage tool's --NAME=VALUE.
 set -euo pipefail
 
 version=4.4.0
@@ -35,6 +35,10 @@ POM
 run() {
     local dir=${1:-$cache/kafka-data} port=${2:-9092} controller=${3:-9093}
     local java=(java -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -cp "$libs/*")
+    local setting settings=() format=(format --cluster-id d2Vpci10ZXN0LWJyb2tlcg --config "$dir/server.properties")
+    for setting in "${@:4}"; do
+        if [[ $setting == --* ]]; then format+=("$setting"); else settings+=("$setting"); fi
+    done
     mkdir -p "$dir"
     cat >"$dir/server.properties" <<SETTINGS
 process.roles=broker,controller
@@ -52,10 +56,9 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=3000
-$(printf '%s\n' "${@:4}")
+$(printf '%s\n' "${settings[@]}")
 SETTINGS
-    [[ -f $dir/log/meta.properties ]] ||
-        "${java[@]}" kafka.tools.StorageTool format --cluster-id d2Vpci10ZXN0LWJyb2tlcg --config "$dir/server.properties" >&2
+    [[ -f $dir/log/meta.properties ]] || "${java[@]}" kafka.tools.StorageTool "${format[@]}" >&2
     "${java[@]}" kafka.Kafka "$dir/server.properties" &
     broker=$!
     trap 'kill -9 $broker; wait $broker' EXIT

@@ -1,5 +1,6 @@
 //! Where batches come from and go. Connectors know neither the runtime nor SQL.
 
+mod kafka;
 mod roll_call;
 mod sink;
 mod source;
@@ -79,7 +80,7 @@ pub trait Connector: Send + Sync {
 /// only a sink requires is missed when that is made.
 type Factory = fn(&TableSpec, &Options) -> Result<Box<dyn Connector>>;
 
-const CONNECTORS: &[(&str, Factory)] = &[];
+const CONNECTORS: &[(&str, Factory)] = &[("kafka", kafka::plain), ("upsert-kafka", kafka::upsert)];
 
 /// The connector that a table's options describe.
 pub fn create(table: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {

@@ -1,0 +1,75 @@
+//! The `kafka` and `upsert-kafka` connectors.
+
+mod client;
+mod layout;
+mod properties;
+mod queue;
+mod sink;
+mod source;
+mod topics;
+
+use std::sync::Arc;
+
+use self::layout::Layout;
+use self::properties::Properties;
+use self::sink::{KafkaSink, SinkOptions};
+use self::source::{KafkaSource, ScanOptions};
+use self::topics::Topics;
+use super::{Connector, Insert, Metadata, Scan, Sink, Source, TableSpec};
+use crate::error::Result;
+use crate::options::Options;
+
+pub fn plain(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
+    create(spec, options, false)
+}
+
+pub fn upsert(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
+    create(spec, options, true)
+}
+
+fn create(spec: &TableSpec, options: &Options, upsert: bool) -> Result<Box<dyn Connector>> {
+    let (topics, properties) = (Topics::parse(options)?, Properties::parse(options)?);
+    let table = Table {
+        layout: Layout::parse(spec, options, upsert)?,
+        scan: ScanOptions::parse(options, &topics, upsert)?,
+        sink: SinkOptions::parse(options, upsert)?,
+        topics,
+        properties,
+    };
+    Ok(Box::new(Kafka(Arc::new(table))))
+}
+
+/// A table's options.
+struct Table {
+    topics: Topics,
+    properties: Properties,
+    layout: Layout,
+    scan: ScanOptions,
+    sink: SinkOptions,
+}
+
+impl Table {
+    fn location(&self) -> String {
+        format!("kafka://{}/{}", self.properties.servers(), self.topics)
+    }
+}
+
+struct Kafka(Arc<Table>);
+
+impl Connector for Kafka {
+    fn metadata(&self) -> Vec<Metadata> {
+        self.0.layout.metadata()
+    }
+
+    fn is_upsert(&self) -> bool {
+        self.0.layout.upsert
+    }
+
+    fn source(&self, scan: &Scan) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(KafkaSource::new(Arc::clone(&self.0), scan)?))
+    }
+
+    fn sink(&self, insert: &Insert) -> Result<Arc<dyn Sink>> {
+        Ok(Arc::new(KafkaSink::new(Arc::clone(&self.0), insert)?))
+    }
+}

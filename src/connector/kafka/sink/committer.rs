@@ -1,0 +1,127 @@
+//! Exactly-once output: sends what a durable checkpoint holds, in one transaction with a record that says so.
+//!
+//! No transaction is ever resumed. One that a crash leaves open is aborted, and the missing record shows the
+//! next process that it must send the checkpoint's output again. So it does not matter how long the job was down.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::message::{Blob, Message};
+use super::producer::Producer;
+use super::progress::{Progress, ProgressTopic};
+use super::rules::Rules;
+use crate::connector::kafka::Table;
+use crate::connector::{Committer, JobIdentity};
+use crate::error::{ErrorKind, Result, bail, error};
+
+pub struct KafkaCommitter {
+    table: Arc<Table>,
+    job: JobIdentity,
+    /// The key of this sink's progress record.
+    key: String,
+    transactional_id: String,
+    producer: Producer,
+}
+
+impl KafkaCommitter {
+    pub fn new(table: &Arc<Table>, rules: &Rules, job: &JobIdentity) -> Result<Self> {
+        let key = format!("{}-{:08x}-{}", job.job, xxh3_64(table.topics.to_string().as_bytes()) as u32, job.slot);
+        let transactional_id = format!("{}-{key}", table.sink.transactional_prefix);
+        let producer = Producer::new(table, rules, Some(&transactional_id))?;
+        Ok(Self { table: Arc::clone(table), job: job.clone(), key, transactional_id, producer })
+    }
+
+    fn take_over(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+        self.producer.fence(&self.transactional_id)?;
+        let topic = ProgressTopic { properties: &self.table.properties, name: &self.table.sink.progress_topic };
+        let found = topic.read(&self.key)?;
+        let is_sent = is_sent(found.as_ref(), &self.job, checkpoint, !parts.is_empty())
+            .map_err(|error| error.at(format_args!("record '{}' of topic '{}'", self.key, topic.name)))?;
+        // Even without output this claims the record for our run, and proves the right to write it.
+        self.send(checkpoint, if is_sent { &[] } else { parts })
+    }
+
+    fn send(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+        self.producer.begin()?;
+        parts.iter().try_for_each(|part| self.producer.send_all(part))?;
+        // While the record is uncommitted, other jobs that start must wait. So it goes last.
+        self.producer.flush()?;
+        let progress = serde_json::to_vec(&Progress { run: self.job.run.clone(), checkpoint }).expect("it has no maps");
+        self.producer.send(&Message {
+            topic: Some(&self.table.sink.progress_topic),
+            lane: Some(0),
+            key: Some(Blob(self.key.as_bytes())),
+            value: Some(Blob(&progress)),
+            ..Message::default()
+        })?;
+        self.producer.flush()?;
+        self.producer.commit()
+    }
+}
+
+/// Whether the restored checkpoint's output is in Kafka already. Fails where going on could repeat output.
+fn is_sent(found: Option<&Progress>, job: &JobIdentity, restored: u64, has_output: bool) -> Result<bool> {
+    let Some(Progress { run, checkpoint }) = found else {
+        if has_output {
+            bail!(
+                State,
+                "it is missing, so there is no telling whether the output of checkpoint {restored} was committed"
+            );
+        }
+        return Ok(false);
+    };
+    if job.expects_no_progress && *checkpoint > 0 {
+        bail!(State, "this job has run before: it committed the output of checkpoint {checkpoint}");
+    }
+    if *run != job.run && restored > 0 {
+        bail!(State, "the job has been started anew from another state, so this one is out of date");
+    }
+    if *run == job.run && *checkpoint > restored {
+        bail!(
+            State,
+            "the output of checkpoint {checkpoint} is committed, and going on from checkpoint {restored} would repeat it"
+        );
+    }
+    Ok(*run == job.run && *checkpoint == restored)
+}
+
+impl Committer for KafkaCommitter {
+    fn recover(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+        self.take_over(checkpoint, parts).map_err(|error| match error.kind() {
+            ErrorKind::External => error!(
+                External,
+                "{error}. Exactly-once output needs the rights to write with transactional id '{}', and to create, read and \
+                 write topic '{}'. 'sink.delivery-guarantee' = 'at-least-once' needs neither",
+                self.transactional_id,
+                self.table.sink.progress_topic
+            ),
+            _ => error,
+        })
+    }
+
+    fn commit(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+        if parts.is_empty() { Ok(()) } else { self.send(checkpoint, parts) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_is_sent_again_only_if_the_record_shows_it_missing() {
+        let job = JobIdentity { run: "ours".into(), ..JobIdentity::default() };
+        let verdict = |run: &str, checkpoint, restored| {
+            is_sent(Some(&Progress { run: run.into(), checkpoint }), &job, restored, restored > 0).ok()
+        };
+        assert_eq!(
+            [verdict("ours", 3, 5), verdict("ours", 5, 5), verdict("ours", 6, 5)],
+            [Some(false), Some(true), None]
+        );
+        assert_eq!([verdict("other", 9, 0), verdict("other", 0, 5)], [Some(false), None]);
+        assert!(is_sent(None, &job, 5, true).is_err());
+        assert!(!is_sent(None, &job, 5, false).unwrap());
+    }
+}

@@ -1,0 +1,101 @@
+//! Writes to topics.
+
+mod committer;
+mod courier;
+mod encoder;
+mod message;
+mod options;
+mod producer;
+mod progress;
+mod rules;
+mod upserts;
+mod writer;
+
+use std::sync::{Arc, Mutex};
+
+use self::committer::KafkaCommitter;
+use self::courier::Courier;
+use self::encoder::{AttributeColumns, MessageEncoder};
+use self::options::Guarantee;
+pub use self::options::SinkOptions;
+use self::producer::Producer;
+use self::rules::Rules;
+use self::upserts::Upserts;
+use self::writer::KafkaWriter;
+use super::Table;
+use super::client::lock;
+use crate::connector::{Committer, Insert, JobIdentity, Sink, SinkWriter, WriterContext};
+use crate::error::{Result, bail, error};
+
+pub struct KafkaSink {
+    table: Arc<Table>,
+    guarantee: Guarantee,
+    attributes: AttributeColumns,
+    /// Looked up at each start.
+    rules: Mutex<Option<Arc<Rules>>>,
+}
+
+impl KafkaSink {
+    pub fn new(table: Arc<Table>, insert: &Insert) -> Result<Self> {
+        let guarantee = match (table.sink.guarantee, insert.checkpointed) {
+            (Some(Guarantee::ExactlyOnce), false) => {
+                bail!(Invalid, "'exactly-once' needs checkpoints, and they are off")
+            }
+            (Some(guarantee), _) => guarantee,
+            (None, true) => Guarantee::ExactlyOnce,
+            (None, false) => Guarantee::AtLeastOnce,
+        };
+        if guarantee != Guarantee::None && table.properties.get("acks") == Some("0") {
+            bail!(Invalid, "'properties.acks' = '0' can lose messages, so it needs 'sink.delivery-guarantee' = 'none'");
+        }
+        let attributes = AttributeColumns::new(table.layout.columns.fields().len(), &insert.metadata);
+        if table.topics.only().is_none() && attributes.topic.is_none() {
+            bail!(Invalid, "writing to a list or pattern of topics needs a column with METADATA FROM 'topic'");
+        }
+        Ok(Self { table, guarantee, attributes, rules: Mutex::default() })
+    }
+}
+
+impl Sink for KafkaSink {
+    fn location(&self) -> Option<String> {
+        Some(self.table.location())
+    }
+
+    fn accepts_updates(&self) -> bool {
+        self.table.layout.is_updating()
+    }
+
+    fn start(&self, job: &JobIdentity) -> Result<Option<Box<dyn Committer>>> {
+        let topics = Producer::find_topics(&self.table)?;
+        let rules = Arc::new(Rules::look_up(&self.table.properties, &topics.iter().map(String::as_str).collect())?);
+        if let (None, Some(topic)) = (&self.table.layout.key, topics.iter().find(|topic| rules.of(topic).compacted))
+            && self.table.topics.only().is_some()
+        {
+            bail!(External, "topic '{topic}' is compacted, so the table needs options 'key.format' and 'key.fields'");
+        }
+        let is_first_start = lock(&self.rules).replace(Arc::clone(&rules)).is_none();
+        if self.guarantee != Guarantee::ExactlyOnce {
+            return Ok(None);
+        }
+        if is_first_start {
+            tracing::info!(
+                "output to '{}' is exactly-once: it appears with each checkpoint, and its readers need \
+                 isolation.level=read_committed",
+                self.table.topics
+            );
+        }
+        Ok(Some(Box::new(KafkaCommitter::new(&self.table, &rules, job)?)))
+    }
+
+    fn writer(&self, context: WriterContext<'_>) -> Result<Box<dyn SinkWriter>> {
+        let rules = lock(&self.rules).clone().ok_or_else(|| error!(Internal, "the Kafka sink was not started"))?;
+        let producer = (self.guarantee != Guarantee::ExactlyOnce).then(|| Producer::new(&self.table, &rules, None));
+        Ok(Box::new(KafkaWriter {
+            courier: producer.transpose()?.map(|producer| Courier::start(producer, context.waker)),
+            encoder: MessageEncoder::new(&self.table, rules, self.attributes, context.subtask)?,
+            upserts: self.table.layout.upsert.then(|| Upserts::new(self.table.sink.buffering)),
+            run: Vec::new(),
+            flushes: self.guarantee == Guarantee::AtLeastOnce,
+        }))
+    }
+}

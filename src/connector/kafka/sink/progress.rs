@@ -1,0 +1,114 @@
+//! The compacted topic that records, for each sink, the last checkpoint whose output is committed.
+
+use std::collections::BTreeSet;
+use std::task::Waker;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rdkafka::Offset;
+use rdkafka::admin::{NewTopic, TopicReplication};
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use serde::{Deserialize, Serialize};
+
+use super::rules::Rules;
+use crate::connector::kafka::client::{self, Cluster, Consumer, PATIENCE, offsets_at};
+use crate::connector::kafka::properties::Properties;
+use crate::connector::kafka::queue::{self, Fetched, Queue};
+use crate::connector::kafka::topics::{Partition, Topics};
+use crate::error::{Result, bail, error};
+
+/// Another job's open transaction hides what follows it. By default, a broker lets one last 15 minutes.
+const LONGEST_WAIT: Duration = Duration::from_secs(16 * 60);
+
+/// A record's value, as JSON.
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    pub run: String,
+    pub checkpoint: u64,
+}
+
+pub struct ProgressTopic<'a> {
+    pub properties: &'a Properties,
+    pub name: &'a str,
+}
+
+impl ProgressTopic<'_> {
+    /// The last committed record with this key. The topic is made if it is not there.
+    pub fn read(&self, key: &str) -> Result<Option<Progress>> {
+        let inspector = client::inspector(self.properties, None)?;
+        let partition = [Partition { topic: self.name.to_owned(), index: 0 }];
+        let end = self.prepare(&inspector).and_then(|()| offsets_at(&inspector, &partition, Offset::End));
+        client::dispose(inspector);
+        let value = self.last_value(&partition[0], end?[&partition[0]], key)?;
+        let parse = |value: Vec<u8>| {
+            serde_json::from_slice(&value)
+                .map_err(|cause| error!(External, "record '{key}' of topic '{}' is unreadable: {cause}", self.name))
+        };
+        value.map(parse).transpose()
+    }
+
+    fn prepare(&self, inspector: &Consumer) -> Result<()> {
+        let is_missing = inspector.ask(format!("find topic '{}'", self.name), |timeout| {
+            let metadata = inspector.fetch_metadata(Some(self.name), timeout)?;
+            Ok(metadata
+                .topics()
+                .iter()
+                .any(|topic| topic.error().map(Code::from) == Some(Code::UnknownTopicOrPartition)))
+        })?;
+        if is_missing {
+            self.create()?;
+        }
+        inspector.partitions(&Topics::Named([self.name.to_owned()].into()))?;
+        if Rules::look_up(self.properties, &BTreeSet::from([self.name]))?.of(self.name).expires {
+            bail!(External, "topic '{}' must have 'cleanup.policy' = 'compact', or its records expire", self.name);
+        }
+        Ok(())
+    }
+
+    fn create(&self) -> Result<()> {
+        let topic = NewTopic::new(self.name, 1, TopicReplication::Fixed(-1));
+        // Only closed segments are compacted.
+        let topic = topic.set("cleanup.policy", "compact").set("segment.ms", "14400000");
+        client::administer(self.properties, format!("create topic '{}'", self.name), async |admin, options| match admin
+            .create_topics([&topic], options)
+            .await?
+            .pop()
+        {
+            Some(Err((_, code))) if code != Code::TopicAlreadyExists => Err(KafkaError::AdminOp(code)),
+            _ => Ok(()),
+        })
+    }
+
+    fn last_value(&self, partition: &Partition, end: i64, key: &str) -> Result<Option<Vec<u8>>> {
+        let consumer = queue::consumer(self.properties, Some("read_committed"))?;
+        let beginning = rdkafka::bindings::RD_KAFKA_OFFSET_BEGINNING.into();
+        let mut queue = Queue::open(&consumer, partition, beginning, Waker::noop().clone())?;
+        let (mut value, mut next, began, mut warnings) = (None, 0, Instant::now(), 0);
+        while next < end {
+            match queue.pop() {
+                Some(Fetched::Message(message)) => {
+                    if message.key() == Some(key.as_bytes()) {
+                        value = message.value().map(<[u8]>::to_vec);
+                    }
+                    next = message.offset() + 1;
+                }
+                Some(Fetched::End(offset)) => next = offset,
+                Some(Fetched::OutOfRange) => bail!(Transient, "{partition} was truncated while it was read"),
+                Some(Fetched::Failed(error)) => return Err(error),
+                None if began.elapsed() > LONGEST_WAIT => {
+                    bail!(Transient, "cannot read {partition} beyond offset {next}")
+                }
+                None if began.elapsed() > PATIENCE * (1 << warnings) => {
+                    consumer.partitions(&Topics::Named([self.name.to_owned()].into()))?;
+                    tracing::warn!("waiting for another job's transaction to end, at offset {next} of {partition}");
+                    warnings += 1;
+                }
+                None => thread::sleep(Duration::from_millis(2)),
+            }
+        }
+        drop(queue);
+        client::dispose(consumer);
+        Ok(value)
+    }
+}

@@ -1,0 +1,106 @@
+//! What topics accept. A message that the broker would refuse must not enter a checkpoint, from which it
+//! would be sent again at every start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use rdkafka::admin::{ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
+
+use super::message::Message;
+use crate::connector::kafka::client;
+use crate::connector::kafka::properties::Properties;
+use crate::data::time::{self, Millis};
+use crate::error::{Result, bail};
+
+/// The limit of a broker that was told no other.
+const USUAL_MAX_BYTES: usize = 1_048_588;
+
+#[derive(Clone, Copy)]
+pub struct TopicRules {
+    max_bytes: usize,
+    pub compacted: bool,
+    /// Whether retention removes a key's last message.
+    pub expires: bool,
+    /// How far a timestamp may lie before and after the broker's clock.
+    max_age: Millis,
+    max_lead: Millis,
+}
+
+impl TopicRules {
+    /// A setting that the broker does not show sets no rule.
+    fn new(described: Option<&ConfigResource>, client_max_bytes: Option<usize>) -> Self {
+        fn setting<T: FromStr>(described: Option<&ConfigResource>, name: &str) -> Option<T> {
+            described?.get(name)?.value.as_ref()?.parse().ok()
+        }
+        let policy: String = setting(described, "cleanup.policy").unwrap_or_default();
+        let restamps =
+            setting::<String>(described, "message.timestamp.type").is_some_and(|kind| kind == "LogAppendTime");
+        let distance = |name| setting(described, name).filter(|_| !restamps).unwrap_or(Millis::MAX);
+        let limits = setting(described, "max.message.bytes").into_iter().chain(client_max_bytes);
+        Self {
+            max_bytes: limits.min().unwrap_or(USUAL_MAX_BYTES),
+            compacted: policy.contains("compact"),
+            expires: policy.contains("delete"),
+            max_age: distance("message.timestamp.before.max.ms"),
+            max_lead: distance("message.timestamp.after.max.ms"),
+        }
+    }
+
+    pub fn check(&self, topic: &str, message: &Message<'_>, now: Millis) -> Result<()> {
+        if message.size() > self.max_bytes {
+            bail!(
+                Data,
+                "a message of {} bytes is too large for topic '{topic}': its 'max.message.bytes' or the table's \
+                 'properties.max.request.size' allows {}",
+                message.size(),
+                self.max_bytes
+            );
+        }
+        if self.compacted && message.key.is_none() {
+            bail!(Data, "topic '{topic}' is compacted, so a message needs a key");
+        }
+        let Some(timestamp) = message.timestamp else { return Ok(()) };
+        let cause = match timestamp {
+            // librdkafka would replace 0 by the clock's time.
+            ..=0 => "a message's time must be after the start of 1970",
+            _ if now - timestamp > self.max_age => "it is older than 'message.timestamp.before.max.ms' allows",
+            _ if timestamp - now > self.max_lead => "it is further ahead than 'message.timestamp.after.max.ms' allows",
+            _ => return Ok(()),
+        };
+        bail!(Data, "topic '{topic}' cannot take the timestamp {} UTC: {cause}", time::display(timestamp))
+    }
+}
+
+/// The rules of a sink's topics, as they were when the job started.
+pub struct Rules {
+    known: BTreeMap<String, TopicRules>,
+    unknown: TopicRules,
+}
+
+impl Rules {
+    pub fn look_up(properties: &Properties, topics: &BTreeSet<&str>) -> Result<Self> {
+        let client_max_bytes = properties.get("message.max.bytes").and_then(|bytes| bytes.parse().ok());
+        let asked: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let described = match asked.is_empty() {
+            true => Vec::new(),
+            false => client::administer(properties, "read the topics' settings", async |admin, options| {
+                admin.describe_configs(&asked, options).await
+            })?,
+        };
+        let known = described.iter().flatten().filter_map(|resource| {
+            let OwnedResourceSpecifier::Topic(topic) = &resource.specifier else { return None };
+            Some((topic.clone(), TopicRules::new(Some(resource), client_max_bytes)))
+        });
+        Ok(Self { known: known.collect(), unknown: TopicRules::new(None, client_max_bytes) })
+    }
+
+    pub fn of(&self, topic: &str) -> &TopicRules {
+        self.known.get(topic).unwrap_or(&self.unknown)
+    }
+
+    /// The size of batch that all the topics take, and the size of message that some topic takes.
+    pub fn sizes(&self) -> (usize, usize) {
+        let sizes = || self.known.values().chain([&self.unknown]).map(|rules| rules.max_bytes);
+        (sizes().fold(usize::MAX, usize::min), sizes().fold(0, usize::max))
+    }
+}

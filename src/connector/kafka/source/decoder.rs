@@ -1,0 +1,234 @@
+//! Makes batches from the keys, values and attributes of messages.
+
+use std::iter::repeat_n;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BinaryBuilder, Int32Array, Int32Builder, Int64Array, MapBuilder, MapFieldNames, StringArray,
+    StringBuilder, TimestampMillisecondArray, UInt32Builder,
+};
+use arrow::compute::take_arrays;
+use arrow::datatypes::SchemaRef;
+use rdkafka::Timestamp;
+
+use crate::connector::Scan;
+use crate::connector::kafka::layout::{Attribute, Layout, Part, VALUE_METADATA};
+use crate::connector::kafka::queue::Message;
+use crate::connector::kafka::topics::Partition;
+use crate::data::{Batch, RowKind, types};
+use crate::error::{Result, bail, error};
+use crate::format::{Decoder, Ignored};
+
+/// Where a column of the scan comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Key(usize),
+    Value(usize),
+    Attribute(Attribute),
+}
+
+pub struct MessageDecoder {
+    schema: SchemaRef,
+    origins: Vec<Origin>,
+    upsert: bool,
+    /// The key is decoded only if a column comes from it.
+    key: Option<PartDecoder>,
+    value: PartDecoder,
+    /// The kinds of the rows, if they are upserts.
+    kinds: Vec<RowKind>,
+    offsets: Vec<i64>,
+    finished_offsets: Int64Array,
+    timestamps: Option<Vec<Timestamp>>,
+    leader_epochs: Option<Int32Builder>,
+    headers: Option<MapBuilder<StringBuilder, BinaryBuilder>>,
+}
+
+impl MessageDecoder {
+    pub fn new(layout: &Layout, scan: &Scan) -> Result<Self> {
+        let (mut origins, mut key_columns, mut value_columns) = (Vec::new(), Vec::new(), Vec::new());
+        for field in scan.columns.fields() {
+            let column = layout.columns.index_of(field.name())?;
+            let within = |part: &Part| {
+                let index = part.columns.iter().position(|&other| other == column)?;
+                Some((part.schema.field(index).name().clone(), field.data_type().clone()))
+            };
+            // A tombstone has no value, so upserts take their key columns from the key.
+            match (layout.key.as_ref().and_then(within), within(&layout.value)) {
+                (Some(in_key), in_value) if layout.upsert || in_value.is_none() => {
+                    origins.push(Origin::Key(key_columns.len()));
+                    key_columns.push(in_key);
+                }
+                (_, in_value) => {
+                    origins.push(Origin::Value(value_columns.len()));
+                    value_columns.extend(in_value);
+                }
+            }
+        }
+        let (mut fields, mut value_metadata) = (scan.columns.fields().to_vec(), Vec::new());
+        for key in &scan.metadata {
+            let known = layout.metadata().into_iter().find(|known| known.key == *key);
+            let known = known.ok_or_else(|| error!(Invalid, "a Kafka table has no metadata '{key}'"))?;
+            fields.push(types::field(key, known.data_type));
+            let of_value = Origin::Value(value_columns.len() + value_metadata.len());
+            origins.push(Attribute::named(key).map_or(of_value, Origin::Attribute));
+            value_metadata.extend(key.strip_prefix(VALUE_METADATA).map(str::to_owned));
+        }
+        let key = layout.key.as_ref().filter(|_| layout.upsert || !key_columns.is_empty());
+        let reads = |attribute| origins.contains(&Origin::Attribute(attribute));
+        let names = MapFieldNames { entry: "entries".into(), key: "key".into(), value: "value".into() };
+        Ok(Self {
+            schema: Arc::new(arrow::datatypes::Schema::new(fields)),
+            upsert: layout.upsert,
+            key: key.map(|key| PartDecoder::new(key, &types::schema(key_columns), &[], true)).transpose()?,
+            value: PartDecoder::new(&layout.value, &types::schema(value_columns), &value_metadata, layout.upsert)?,
+            kinds: Vec::new(),
+            offsets: Vec::new(),
+            finished_offsets: Int64Array::new_null(0),
+            timestamps: (reads(Attribute::Timestamp) || reads(Attribute::TimestampType)).then(Vec::new),
+            leader_epochs: reads(Attribute::LeaderEpoch).then(Int32Builder::new),
+            headers: reads(Attribute::Headers)
+                .then(|| MapBuilder::new(Some(names), StringBuilder::new(), BinaryBuilder::new())),
+            origins,
+        })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.offsets.len()
+    }
+
+    /// The offset of a row of the latest batch.
+    pub fn offset_of(&self, row: usize) -> i64 {
+        self.finished_offsets.value(row)
+    }
+
+    pub fn ignored(&self) -> Ignored {
+        self.key.iter().fold(self.value.decoder.ignored(), |sum, key| sum + key.decoder.ignored())
+    }
+
+    #[inline]
+    pub fn add(&mut self, message: &Message) -> Result<()> {
+        let is_tombstone = message.value().is_none();
+        if is_tombstone && !self.upsert {
+            return Ok(());
+        }
+        let key_row = self.key.as_mut().map_or(Ok(None), |key| key.decode_key(message.key()))?;
+        if self.upsert && key_row.is_none() {
+            // A key that is there has been skipped and counted by its format.
+            return message
+                .key()
+                .map(drop)
+                .ok_or_else(|| error!(Data, "the message has no key, which an upsert needs"));
+        }
+        let value_rows = self.value.decode(message.value())?;
+        let rows = if is_tombstone { 1 } else { value_rows.len() };
+        if let Some(picks) = &mut self.value.picks {
+            picks.extend(value_rows.map(Some).chain(is_tombstone.then_some(None)));
+            self.kinds.extend(repeat_n(if is_tombstone { RowKind::Delete } else { RowKind::UpdateAfter }, rows));
+        }
+        if let Some(picks) = self.key.as_mut().and_then(|key| key.picks.as_mut()) {
+            picks.extend(repeat_n(key_row, rows));
+        }
+        (0..rows).try_for_each(|_| self.add_attributes(message))
+    }
+
+    #[inline]
+    fn add_attributes(&mut self, message: &Message) -> Result<()> {
+        self.offsets.push(message.offset());
+        if let Some(timestamps) = &mut self.timestamps {
+            timestamps.push(message.timestamp());
+        }
+        if let Some(epochs) = &mut self.leader_epochs {
+            epochs.append_option(message.leader_epoch());
+        }
+        if let Some(headers) = &mut self.headers {
+            // Kafka lets a name repeat, and a map does not. As in Flink, the last one counts.
+            for (index, (name, value)) in message.headers().enumerate() {
+                if message.headers().skip(index + 1).all(|(later, _)| later != name) {
+                    headers.keys().append_value(String::from_utf8_lossy(name));
+                    headers.values().append_option(value);
+                }
+            }
+            headers.append(true)?;
+        }
+        Ok(())
+    }
+
+    /// The rows gathered, which are all from this partition.
+    pub fn finish(&mut self, partition: &Partition) -> Result<Option<Batch>> {
+        let rows = self.rows();
+        if rows == 0 {
+            return Ok(None);
+        }
+        self.finished_offsets = std::mem::replace(&mut self.offsets, Vec::with_capacity(rows)).into();
+        let keys = self.key.as_mut().map(PartDecoder::finish).transpose()?;
+        let values = self.value.finish()?;
+        let timestamps = self.timestamps.as_mut().map(std::mem::take).unwrap_or_default();
+        let epochs = self.leader_epochs.as_mut().map(|epochs| Arc::new(epochs.finish()) as ArrayRef);
+        let headers = self.headers.as_mut().map(|headers| Arc::new(headers.finish()) as ArrayRef);
+        let column = |origin: &Origin| -> Option<ArrayRef> {
+            Some(match *origin {
+                Origin::Key(index) => Arc::clone(keys.as_ref()?.column(index)),
+                Origin::Value(index) => Arc::clone(values.column(index)),
+                Origin::Attribute(Attribute::Topic) => {
+                    Arc::new(StringArray::from_iter_values(repeat_n(&partition.topic, rows)))
+                }
+                Origin::Attribute(Attribute::Partition) => Arc::new(Int32Array::from_value(partition.index, rows)),
+                Origin::Attribute(Attribute::Headers) => headers.clone()?,
+                Origin::Attribute(Attribute::LeaderEpoch) => epochs.clone()?,
+                Origin::Attribute(Attribute::Offset) => Arc::new(self.finished_offsets.clone()),
+                Origin::Attribute(Attribute::Timestamp) => Arc::new(
+                    TimestampMillisecondArray::from_iter(timestamps.iter().map(|time| time.to_millis()))
+                        .with_timezone("UTC"),
+                ),
+                Origin::Attribute(Attribute::TimestampType) => {
+                    Arc::new(StringArray::from_iter_values(timestamps.iter().map(kind_of)))
+                }
+            })
+        };
+        let batch = values.with_columns(&self.schema, self.origins.iter().filter_map(column).collect())?;
+        Ok(Some(if self.upsert { batch.with_kinds(std::mem::take(&mut self.kinds)) } else { batch }))
+    }
+}
+
+fn kind_of(timestamp: &Timestamp) -> &'static str {
+    match timestamp {
+        Timestamp::NotAvailable => "NoTimestampType",
+        Timestamp::CreateTime(_) => "CreateTime",
+        Timestamp::LogAppendTime(_) => "LogAppendTime",
+    }
+}
+
+/// The decoder of keys or of values.
+struct PartDecoder {
+    decoder: Box<dyn Decoder>,
+    /// Which decoded row belongs to each row of the batch, unless the two are the same.
+    picks: Option<UInt32Builder>,
+}
+
+impl PartDecoder {
+    fn new(part: &Part, columns: &SchemaRef, metadata: &[String], picked: bool) -> Result<Self> {
+        Ok(Self { decoder: part.format.decoder(columns, metadata)?, picks: picked.then(UInt32Builder::new) })
+    }
+
+    /// Returns the rows that the bytes have added.
+    #[inline]
+    fn decode(&mut self, bytes: Option<&[u8]>) -> Result<std::ops::Range<u32>> {
+        let first = self.decoder.rows() as u32;
+        bytes.map_or(Ok(()), |bytes| self.decoder.decode(bytes))?;
+        Ok(first..self.decoder.rows() as u32)
+    }
+
+    fn decode_key(&mut self, bytes: Option<&[u8]>) -> Result<Option<u32>> {
+        let mut rows = self.decode(bytes).map_err(|error| error.at("in the key"))?;
+        if rows.len() > 1 {
+            bail!(Data, "the key holds {} rows", rows.len());
+        }
+        Ok(rows.next())
+    }
+
+    fn finish(&mut self) -> Result<Batch> {
+        let decoded = self.decoder.finish()?;
+        let Some(picks) = self.picks.as_mut().map(UInt32Builder::finish) else { return Ok(decoded) };
+        Batch::new(decoded.records().schema_ref(), take_arrays(decoded.columns(), &picks, None)?, picks.len())
+    }
+}
