@@ -1,6 +1,11 @@
 //! Where batches come from and go. Connectors know neither the runtime nor SQL.
 
+mod blackhole;
+mod datagen;
+mod filesystem;
+mod java_text;
 mod kafka;
+mod print;
 mod roll_call;
 mod sink;
 mod source;
@@ -80,7 +85,14 @@ pub trait Connector: Send + Sync {
 /// only a sink requires is missed when that is made.
 type Factory = fn(&TableSpec, &Options) -> Result<Box<dyn Connector>>;
 
-const CONNECTORS: &[(&str, Factory)] = &[("kafka", kafka::plain), ("upsert-kafka", kafka::upsert)];
+const CONNECTORS: &[(&str, Factory)] = &[
+    ("blackhole", blackhole::create),
+    ("datagen", datagen::create),
+    ("filesystem", filesystem::create),
+    ("kafka", kafka::plain),
+    ("print", print::create),
+    ("upsert-kafka", kafka::upsert),
+];
 
 /// The connector that a table's options describe.
 pub fn create(table: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {

@@ -11,12 +11,13 @@ pub mod testing;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-use self::column::TimeRules;
-use crate::data::Batch;
+use self::column::{Column, TimeRules};
+use crate::data::{Batch, types};
 use crate::error::{Result, bail, suggestion};
 use crate::options::Options;
 
@@ -66,7 +67,7 @@ pub trait Decoder {
 }
 
 /// What a decoder has learnt from the earlier part of a file. It is saved with the position in that file.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileState {
     /// A top-level JSON array is open.
     in_array: bool,
@@ -89,6 +90,14 @@ impl std::ops::Add for Ignored {
 
     fn add(self, other: Self) -> Self {
         Self { records: self.records + other.records, fields: self.fields + other.fields }
+    }
+}
+
+impl std::ops::Sub for Ignored {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { records: self.records - other.records, fields: self.fields - other.fields }
     }
 }
 
@@ -183,6 +192,17 @@ pub fn create(name: &str, prefix: &str, options: &Options, columns: &SchemaRef, 
         bail!(Unsupported, "format '{name}' is not supported; there are '{}'{hint}", names.join("', '"))
     };
     factory(&Spec { prefix: format!("{prefix}{name}."), options, columns, zone })
+}
+
+/// One row with the value that some text spells, or with NULL.
+pub fn parse_value(text: Option<&str>, data_type: &DataType, zone: Tz) -> Result<ArrayRef> {
+    let mut column = Column::new(data_type, &TimeRules { zone, number_unit: None, option: "".into() })?;
+    match text {
+        Some(text) if !column.set_text(0, text.as_bytes()) => {
+            bail!(Data, "'{text}' is not a valid {}", types::name(data_type))
+        }
+        _ => column.finish(1),
+    }
 }
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

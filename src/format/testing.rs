@@ -1,1 +1,71 @@
+//! Formats with their options and batches as text, for tests.
 
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use chrono_tz::Tz;
+
+use super::{Decoder, Encoded, FileState, Format, Ignored};
+use crate::data::Batch;
+use crate::data::text::TextWriter;
+use crate::error::Result;
+use crate::options::Options;
+
+/// A format whose options are given without its name.
+pub fn format(name: &str, options: &[(&str, &str)], columns: &SchemaRef) -> Result<Arc<dyn Format>> {
+    let options = Options::from_iter(options.iter().map(|(key, value)| (format!("{name}.{key}"), *value)));
+    let format = super::create(name, "", &options, columns, Tz::UTC)?;
+    options.finish().map(|()| format)
+}
+
+/// A batch with a row for each JSON object in the text.
+pub fn from_json(columns: &SchemaRef, text: &str) -> Batch {
+    let mut decoder = format("json", &[], columns).unwrap().decoder(columns, &[]).unwrap();
+    decoder.decode(text.as_bytes()).unwrap();
+    decoder.finish().unwrap()
+}
+
+/// Each row's values with `|` between them, after its kind if the batch has kinds.
+pub fn show(batch: &Batch) -> Vec<String> {
+    let writers: Vec<_> = batch.columns().iter().map(|column| TextWriter::new(column, Tz::UTC).unwrap()).collect();
+    let show_row = |row| {
+        let values = writers.iter().map(|writer| {
+            let mut value = Vec::new();
+            writer.write(row, &mut value);
+            String::from_utf8(value).unwrap()
+        });
+        batch.kinds().map(|kinds| kinds[row].to_string()).into_iter().chain(values).collect::<Vec<_>>().join("|")
+    };
+    (0..batch.num_rows()).map(show_row).collect()
+}
+
+/// The file that a format makes of a batch.
+pub fn write_file(format: &dyn Format, batch: &Batch) -> Result<Vec<u8>> {
+    let (mut encoder, mut encoded) = (format.encoder()?, Encoded::default());
+    encoder.encode(batch, &mut encoded)?;
+    Ok([&encoder.file_header(encoded.get(0).unwrap_or_default()), encoded.lines(0..batch.num_rows())].concat())
+}
+
+/// The rows of a file and what was ignored in it, or the error's message.
+/// Checks that it makes no difference whether the file comes at once or a byte at a time.
+pub fn read_file(format: &dyn Format, columns: &SchemaRef, file: &[u8]) -> Result<(Vec<String>, Ignored), String> {
+    let [whole, bytewise] = [file.len(), 1]
+        .map(|step| feed(&mut *format.decoder(columns, &[]).unwrap(), file, step).map_err(|error| error.to_string()));
+    assert_eq!(whole.as_ref().ok(), bytewise.as_ref().ok(), "{}", String::from_utf8_lossy(file));
+    whole
+}
+
+fn feed(decoder: &mut dyn Decoder, file: &[u8], step: usize) -> Result<(Vec<String>, Ignored)> {
+    let (mut start, mut end, mut state) = (0, 0, FileState::default());
+    while start < file.len() {
+        let length =
+            if start < end { decoder.decode_next(&file[start..end], end == file.len(), &mut state)? } else { 0 };
+        if length == 0 {
+            assert!(end < file.len(), "the decoder waits for more at the file's end");
+            end = file.len().min(end + step);
+        }
+        start += length;
+    }
+    decoder.end_file(&state)?;
+    Ok((show(&decoder.finish()?), decoder.ignored()))
+}

@@ -1,0 +1,58 @@
+//! The `datagen` connector, which makes up rows.
+
+mod reader;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use self::reader::GeneratingReader;
+use self::values::Generator;
+use super::{Connector, ReaderContext, Scan, Source, SourceReader, TableSpec};
+use crate::error::{Result, bail};
+use crate::options::Options;
+
+pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
+    options.refuse(&["scan.parallelism"])?;
+    let generators = Generator::for_fields(spec.columns.fields(), "fields", options, true)?;
+    let rows =
+        generators.iter().filter_map(|(_, generator)| generator.rows()).chain(options.number("number-of-rows")?).min();
+    let rows_per_second = options.number("rows-per-second")?.unwrap_or(10_000);
+    if rows_per_second == 0 {
+        bail!(Invalid, "option 'rows-per-second' must be above zero")
+    }
+    Ok(Box::new(Datagen { columns: spec.columns.clone(), generators: generators.into(), rows, rows_per_second }))
+}
+
+#[derive(Clone)]
+struct Datagen {
+    /// All of the table's, or in a source those that are read.
+    columns: SchemaRef,
+    generators: Arc<[(String, Generator)]>,
+    /// The shortest sequence ends the table, if the limit on rows does not.
+    rows: Option<u64>,
+    rows_per_second: u64,
+}
+
+impl Connector for Datagen {
+    fn source(&self, scan: &Scan) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(Self { columns: scan.columns.clone(), ..self.clone() }))
+    }
+}
+
+impl Source for Datagen {
+    fn location(&self) -> String {
+        "datagen".into()
+    }
+
+    fn is_bounded(&self) -> bool {
+        self.rows.is_some()
+    }
+
+    fn reader(&self, context: ReaderContext<'_>) -> Result<Box<dyn SourceReader>> {
+        Ok(Box::new(GeneratingReader::new(self.clone(), &context)?))
+    }
+}
