@@ -9,6 +9,8 @@ mod print;
 mod roll_call;
 mod sink;
 mod source;
+#[cfg(test)]
+mod testing;
 
 use std::sync::Arc;
 

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayData, AsArray, BinaryBuilder, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, SchemaRef};
 
-use super::{Decoder, Encoded, Encoder, FileState, Format, Ignored, Spec, excerpt, line_length};
+use super::{BYTE_ORDER_MARK, Decoder, Encoded, Encoder, FileState, Format, Ignored, Spec, excerpt, line_length};
 use crate::data::{Batch, types};
 use crate::error::{Result, bail};
 
@@ -94,7 +94,16 @@ impl Decoder for RawDecoder {
     }
 
     fn decode_next(&mut self, text: &[u8], reaches_end: bool, _file: &mut FileState) -> Result<usize> {
-        let length = line_length(text, reaches_end);
+        if self.raw.stored == DataType::Utf8 && text.starts_with(BYTE_ORDER_MARK) {
+            return Ok(BYTE_ORDER_MARK.len());
+        }
+        // A number's own bytes may look like a line break.
+        let width = self.raw.stored.primitive_width().unwrap_or(0);
+        let length = match text.get(width..) {
+            Some([]) | None if reaches_end => return self.decode(text).map(|()| text.len()),
+            Some(rest) if let length @ 1.. = line_length(rest, reaches_end) => width + length,
+            _ => 0,
+        };
         match &text[..length] {
             [] => {}
             [line @ .., b'\r', b'\n'] if self.raw.stored == DataType::Utf8 => self.decode(line)?,
@@ -121,5 +130,31 @@ impl Decoder for RawDecoder {
 
     fn ignored(&self) -> Ignored {
         Ignored::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::testing::{format, from_json, read_file, write_file};
+
+    #[test]
+    fn text_is_read_a_line_at_a_time() {
+        let columns = types::schema([("line", DataType::Utf8)]);
+        let read = |file: &[u8]| read_file(&*format("raw", &[], &columns).unwrap(), &columns, file);
+        assert_eq!(read("\u{feff}a,\"b\r\n\n é".as_bytes()).unwrap().0, ["a,\"b", "", " é"]);
+        assert!(read(b"caf\xe9\n").unwrap_err().contains("not UTF-8"));
+    }
+
+    #[test]
+    fn numbers_keep_their_byte_order_even_if_a_byte_is_a_line_break() {
+        let columns = types::schema([("n", DataType::Int16)]);
+        let batch = from_json(&columns, r#"{"n":10} {"n":-2}"#);
+        for (order, file) in [("big-endian", b"\0\n\n\xff\xfe\n"), ("little-endian", b"\n\0\n\xfe\xff\n")] {
+            let format = format("raw", &[("endianness", order)], &columns).unwrap();
+            assert_eq!(write_file(&*format, &batch).unwrap(), file);
+            assert_eq!(read_file(&*format, &columns, file).unwrap().0, ["10", "-2"]);
+            assert!(read_file(&*format, &columns, b"123\n").unwrap_err().contains("has 3 bytes"));
+        }
     }
 }

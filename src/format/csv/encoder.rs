@@ -69,6 +69,10 @@ impl Csv {
         self.null_literal.as_deref().unwrap_or_default().as_bytes()
     }
 
+    fn is_null_literal(&self, value: &[u8]) -> bool {
+        self.null_literal.as_ref().is_some_and(|literal| literal.as_bytes() == value)
+    }
+
     fn writer<'a>(&'a self, column: &'a dyn Array) -> Result<TextWriter<'a>> {
         let write_element = move |writer: &TextWriter<'_>, row, is_first: bool, out: &mut Vec<u8>| {
             out.extend_from_slice(if is_first { b"" } else { self.element_delimiter.as_bytes() });
@@ -125,7 +129,7 @@ impl Csv {
                 || value.iter().any(|&byte| byte <= highest_mark || Some(byte) == escape)
                 || value.starts_with(BYTE_ORDER_MARK)
         };
-        if !needs_quotes && self.null_literal.as_ref().is_none_or(|literal| literal.as_bytes() != value) {
+        if !needs_quotes && !self.is_null_literal(value) {
             out.extend_from_slice(value);
             return Ok(());
         }
@@ -143,9 +147,14 @@ impl Csv {
 
     fn write_without_quotes(&self, value: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let syntax = &self.syntax;
+        if self.is_null_literal(value) {
+            bail!(Data, "'{}' needs quotes, or it would be read as NULL", excerpt(value))
+        }
+        let has_marked_start = value.starts_with(BYTE_ORDER_MARK) || (syntax.comments && value.starts_with(b"#"));
         for (at, &byte) in value.iter().enumerate() {
-            let starts_comment = at == 0 && byte == b'#' && syntax.comments;
-            if [syntax.delimiter, b'\n', b'\r'].contains(&byte) || Some(byte) == syntax.escape || starts_comment {
+            let is_trimmed = syntax.trim && byte.is_ascii_whitespace() && (at == 0 || at + 1 == value.len());
+            let is_mark = [syntax.delimiter, b'\n', b'\r'].contains(&byte) || Some(byte) == syntax.escape;
+            if is_mark || is_trimmed || (at == 0 && has_marked_start) {
                 let Some(escape) = syntax.escape else {
                     bail!(Data, "'{}' needs quotes or '{}escape-character'", excerpt(value), self.prefix)
                 };

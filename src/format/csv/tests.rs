@@ -1,1 +1,136 @@
+use arrow::datatypes::{DataType, SchemaRef};
+use rand::prelude::*;
+use serde_json::json;
 
+use crate::data::types;
+use crate::format::Ignored;
+use crate::format::testing::{format, from_json, read_file, show, write_file};
+
+type Options<'a> = &'a [(&'a str, &'a str)];
+
+fn products() -> SchemaRef {
+    types::schema([("id", DataType::Int32), ("name", DataType::Utf8), ("price", DataType::Decimal128(6, 2))])
+}
+
+fn read(options: Options<'_>, file: impl AsRef<[u8]>) -> Result<(Vec<String>, Ignored), String> {
+    read_file(&*format("csv", options, &products()).unwrap(), &products(), file.as_ref())
+}
+
+#[test]
+fn messy_files_read_like_a_clean_one() {
+    let cases: &[(Options<'_>, &str)] = &[
+        (&[], "1,\"a,\n\"\"b\",2.5\n2,c,\n"),
+        (&[], "\u{feff}1,\"a,\n\"\"b\",2.5\r\n\r\n  \r\n2,c,"),
+        (&[], "\"1\", \"a,\n\"\"b\" , 2.50 ,\r2,c,,\r"),
+        (&[], "\u{feff}Price, ID ,extra,NAME\n2.5,1,x,\"a,\n\"\"b\"\n,2,y,c\n"),
+        (&[("header", "true")], "Nr,Name,Preis\n1,\"a,\n\"\"b\",2.5\n2,c,\n"),
+        (&[("skip-lines", "2")], "A \"title\n\nid,name,price\n1,\"a,\n\"\"b\",2.5\n2,c,\n"),
+        (&[("field-delimiter", "\\t"), ("quote-character", "'")], "1\t'a,\n\"b'\t2.5\n2\tc\t\n"),
+        (&[("escape-character", "\\"), ("null-literal", "\\N")], "1,a\\,\\n\"b,2.5\n2,c,\\N\n"),
+        (&[("allow-comments", "true"), ("fail-on-missing-columns", "false")], "# x\n1,\"a,\n\"\"b\",2.5\n2,c\n"),
+        (&[("trim-spaces", "true"), ("ignore-trailing-unmappable", "true")], "1,\"a,\n\"\"b\",2.5,x,y\n2,  c ,\n"),
+    ];
+    for (options, file) in cases {
+        assert_eq!(
+            read(options, file).map(|(rows, _)| rows.join("/")).as_deref(),
+            Ok("1|a,\n\"b|2.50/2|c|NULL"),
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn each_kind_of_mess_is_named_with_the_option_that_helps() {
+    for (file, cause, option) in [
+        (&b"id,name,cost\n1,a,2\n"[..], "lacks `price`", "'csv.header'"),
+        (b"Sales in March\nid,name,price\n", "the row has 1 field", "'csv.skip-lines'"),
+        (b"1;a;2,5\n", "if ';' separates the fields", "'csv.field-delimiter'"),
+        (b"1,a,2\n2,b,2,5\n", "the row has 4 fields, but the table has 3", "decimal comma"),
+        (b"1,a,2\n2,b,\"2,5\"\n", "column `price`: '2,5'", "decimal comma"),
+        (b"1,a,2\n2,b\n", "the row has 2 fields", "'csv.fail-on-missing-columns'"),
+        (b"1,a,2\n2,b,N/A\n", "'N/A' is not a valid DECIMAL(6, 2)", "'csv.null-literal'"),
+        (b"1,caf\xe9,2\n", "not UTF-8", ""),
+        (b"1,\"a,2\n2,b,3\n", "a quote is never closed", ""),
+        (b"1,\"a\"b,2\n", "text after a closing quote", ""),
+        (b"id,name,price,id\n1,a,2,3\n", "the header has `id` twice", ""),
+    ] {
+        let error = read(&[], file).unwrap_err();
+        assert!(error.contains(cause) && error.contains(option), "{error}");
+    }
+}
+
+#[test]
+fn a_header_below_a_padded_title_is_not_read_as_data() {
+    let columns = types::schema([("a", DataType::Utf8), ("b", DataType::Utf8)]);
+    let error = read_file(&*format("csv", &[], &columns).unwrap(), &columns, b"Title,\n,\na,b\nx,y\n").unwrap_err();
+    assert!(error.contains("this header follows a title"), "{error}");
+}
+
+#[test]
+fn ignored_errors_leave_their_neighbours_alone() {
+    let (rows, ignored) = read(&[("ignore-parse-errors", "true")], "1,a,x\n2,b,1,1,1\n3,\"c,1\n4,d,4\n").unwrap();
+    assert_eq!(rows, ["1|a|NULL", "4|d|4.00"]);
+    assert_eq!(ignored, Ignored { records: 2, fields: 1 });
+}
+
+#[test]
+fn values_are_written_as_flink_writes_them() {
+    let columns = types::schema([
+        ("s", types::array(DataType::Int32)),
+        ("r", types::row([("i", DataType::Int32), ("s", DataType::Utf8)])),
+        ("d", DataType::Decimal128(10, 2)),
+        ("t", types::timestamp(3)),
+        ("b", DataType::Binary),
+        ("p", DataType::Utf8),
+    ]);
+    let row = r#"{"s":[1,null],"r":{"i":1,"s":"x"},"d":100,"t":"2026-03-01 10:00:01.25","b":"Af8=","p":"a-b.c"}"#;
+    let (batch, format) = (from_json(&columns, row), format("csv", &[], &columns).unwrap());
+    let file = write_file(&*format, &batch).unwrap();
+    assert_eq!(String::from_utf8_lossy(&file), "1;,1;x,1E+2,\"2026-03-01 10:00:01.25\",Af8=,a-b.c\n");
+    assert_eq!(read_file(&*format, &columns, &file).unwrap().0, show(&batch));
+}
+
+#[test]
+fn a_lone_null_and_a_row_like_the_header_read_back() {
+    for (data_type, rows) in
+        [(DataType::Int32, r#"{} {"n":1} {}"#), (DataType::Utf8, r#"{"n":"N"} {"n":""} {"n":" "}"#)]
+    {
+        let columns = types::schema([("n", data_type)]);
+        let (batch, format) = (from_json(&columns, rows), format("csv", &[], &columns).unwrap());
+        assert_eq!(read_file(&*format, &columns, &write_file(&*format, &batch).unwrap()).unwrap().0, show(&batch));
+    }
+}
+
+#[test]
+fn any_text_reads_back_in_any_dialect() {
+    const PIECES: &[&str] =
+        &["", "a", "B", ",", ";", "\"", "'", "\\", "N", "\n", "\r", " ", "#", "\u{feff}", "\t", "é"];
+    let dialects: &[Options<'_>] = &[
+        &[],
+        &[("null-literal", "\\N"), ("escape-character", "\\")],
+        &[("null-literal", "N"), ("field-delimiter", ";"), ("quote-character", "'"), ("allow-comments", "true")],
+        &[("null-literal", ""), ("trim-spaces", "true"), ("header", "true"), ("skip-lines", "1")],
+        &[
+            ("null-literal", "-"),
+            ("disable-quote-character", "true"),
+            ("escape-character", "\\"),
+            ("trim-spaces", "true"),
+        ],
+    ];
+    let mut random = SmallRng::seed_from_u64(1);
+    for round in 0..2_000 {
+        let options = dialects[round % dialects.len()];
+        let columns = types::schema([("a", DataType::Utf8), ("b", DataType::Utf8)]);
+        let mut value = || {
+            let text: String = (0..random.random_range(0..3)).map(|_| *PIECES.choose(&mut random).unwrap()).collect();
+            random.random_bool(0.8).then_some(text)
+        };
+        let rows: String = (0..3).map(|_| json!({"a": value(), "b": value()}).to_string()).collect();
+        let (batch, format) = (from_json(&columns, &rows), format("csv", options, &columns).unwrap());
+        let file = write_file(&*format, &batch).unwrap();
+        // As in Flink, NULL text needs a literal to stay apart from empty text.
+        let expected = if options.is_empty() { from_json(&columns, &rows.replace("null", "\"\"")) } else { batch };
+        let read = read_file(&*format, &columns, &file).map(|(rows, _)| rows);
+        assert_eq!(read, Ok(show(&expected)), "{options:?} {:?}", String::from_utf8_lossy(&file));
+    }
+}

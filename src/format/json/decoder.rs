@@ -178,6 +178,9 @@ fn broken_length(text: &[u8], reaches_end: bool) -> usize {
     }
     let inner = indent(&text[length..]).max(1);
     for line in text[length..].split_inclusive(|&byte| byte == b'\n') {
+        if !reaches_end && !line.ends_with(b"\n") {
+            return 0;
+        }
         if indent(line) < inner {
             return length + if line.trim_ascii_start().starts_with(b"}") { indent(line) + 1 } else { 0 };
         }

@@ -1,1 +1,162 @@
+use arrow::datatypes::{DataType, SchemaRef};
+use rand::prelude::*;
 
+use crate::data::types;
+use crate::format::Ignored;
+use crate::format::testing::{format, from_json, read_file, show, write_file};
+
+const IGNORE: &[(&str, &str)] = &[("ignore-parse-errors", "true")];
+
+fn orders() -> SchemaRef {
+    types::schema([("id", DataType::Int32), ("note", DataType::Utf8), ("amount", DataType::Decimal128(6, 2))])
+}
+
+fn nested() -> SchemaRef {
+    types::schema([
+        ("r", types::row([("a", DataType::Int64), ("s", DataType::Utf8)])),
+        ("l", types::array(types::row([("n", DataType::Int8)]))),
+        ("m", types::map(DataType::Utf8, types::array(DataType::Float64))),
+    ])
+}
+
+fn read(
+    columns: &SchemaRef,
+    options: &[(&str, &str)],
+    file: impl AsRef<[u8]>,
+) -> Result<(Vec<String>, Ignored), String> {
+    read_file(&*format("json", options, columns).unwrap(), columns, file.as_ref())
+}
+
+#[test]
+fn messy_files_read_like_a_clean_one() {
+    let clean = "{\"id\":1,\"note\":\"é\",\"amount\":2.5}\n{\"id\":2,\"note\":null,\"amount\":null}\n";
+    for file in [
+        clean,
+        clean.trim_end(),
+        &format!("\u{feff}\n{}\r\n", clean.replace('\n', "\r\n \r\n")),
+        r#"{ "amount" : "2.50", "x": [{"id": 9}], "n\u006fte": "\u00e9", "id": "1" }{"id":2.0}"#,
+        "[\n  {\n    \"id\": 1,\n    \"note\": \"é\",\n    \"amount\": 25e-1\n  },\n  {\n    \"id\": 2\n  }\n]\n",
+        r#"{"ID":1,"Note":"é","AMOUNT":2.495} null {"Id":7,"id":2}"#,
+        r#"{"id":5,"id":1,"note":"é","amount":2.5} {"id":2,"note":"x","note":null}"#,
+    ] {
+        assert_eq!(read(&orders(), &[], file).unwrap().0, ["1|é|2.50", "2|NULL|NULL"], "{file}");
+    }
+}
+
+#[test]
+fn bad_records_name_their_column_and_value() {
+    for (file, message) in [
+        (&br#"{"id":"one"}"#[..], r#"column `id`: "one" is not a valid INT"#),
+        (br#"{"id":2147483648}"#, "column `id`: 2147483648 is not a valid INT; the type cannot hold that number"),
+        (br#"{"id":1.5}"#, "column `id`: 1.5 is not a valid INT"),
+        (br#"{"amount":9999.995}"#, "9999.995 is not a valid DECIMAL(6, 2)"),
+        (br#"{"amount":"1,5"}"#, "decimal comma"),
+        (br#"{"id":1,}"#, "not valid JSON (trailing comma)"),
+        (br#"{"id":1,"note":"cut"#, "not valid JSON"),
+        (b"{\"note\":\"\xe9\"}", "the text is not UTF-8"),
+        (b"\xff\xfe{\0}\0", "the text is not UTF-8"),
+        (b"42\n", "42 is not a JSON object"),
+        (br#"[{"id":1},"#, "the file ends before its JSON array is closed"),
+    ] {
+        let error = read(&orders(), &[], file).unwrap_err();
+        assert!(error.contains(message), "{error}");
+    }
+    let error = read(&nested(), &[], r#"{"l":[{"n":300}]}"#).unwrap_err();
+    assert!(error.starts_with("column `l.n`: 300 is not a valid TINYINT"), "{error}");
+    let error = read(&orders(), &[("fail-on-missing-field", "true")], r#"{"id":1,"amount":null}"#).unwrap_err();
+    assert_eq!(error, "column `note`: the record has no such key");
+}
+
+#[test]
+fn ignored_errors_leave_their_neighbours_alone() {
+    let file = "{\"id\":1,\"amount\":\"x\"}\n{\"id\":\"y\",\"note\":\"cut\n{\"id\":3,\"note\":\n{\"id\":4}\n\
+                {\n  \"id\": oops,\n  \"inner\":\n  {\"id\": 9}\n}\n{\"id\":5}";
+    let (rows, ignored) = read(&orders(), IGNORE, file).unwrap();
+    assert_eq!(rows, ["1|NULL|NULL", "4|NULL|NULL", "5|NULL|NULL"]);
+    assert_eq!(ignored, Ignored { records: 3, fields: 1 });
+}
+
+#[test]
+fn integers_and_decimals_never_pass_through_a_float() {
+    let columns = types::schema([("i", DataType::Int64), ("d", DataType::Decimal128(38, 2))]);
+    let file = r#"{"i":9007199254740993,"d":123456789012345678901234567890.125} {"i":-9223372036854775808,"d":-0.005}"#;
+    let rows = ["9007199254740993|123456789012345678901234567890.13", "-9223372036854775808|-0.01"];
+    assert_eq!(read(&columns, &[], file).unwrap().0, rows);
+}
+
+#[test]
+fn a_number_is_a_time_only_with_its_unit() {
+    let columns = types::schema([("t", types::timestamp(3))]);
+    assert!(read(&columns, &[], r#"{"t":1700000000}"#).unwrap_err().contains("set 'json.timestamp-unit'"));
+    let in_seconds =
+        read(&columns, &[("timestamp-unit", "s")], r#"{"t":1700000000.25} {"t":"2026-03-01T11:00+01:00"}"#);
+    assert_eq!(in_seconds.unwrap().0, ["2023-11-14 22:13:20.250", "2026-03-01 10:00:00.000"]);
+    assert!(read(&columns, &[], r#"{"t":"2026-02-30 10:00:00"}"#).unwrap_err().contains("not a valid TIMESTAMP(3)"));
+}
+
+#[test]
+fn a_text_column_takes_any_value_as_its_json() {
+    let file = r#"{"note": {"a b": [1, " "]}} {"note":1.50} {"note":true}"#;
+    let notes = types::schema([("note", DataType::Utf8)]);
+    assert_eq!(read(&notes, &[], file).unwrap().0, [r#"{"a b":[1," "]}"#, "1.50", "true"]);
+}
+
+#[test]
+fn fields_that_are_not_read_are_not_converted() {
+    let format = format("json", &[], &nested()).unwrap();
+    let file = br#"{"r":{"a":"bad","s":"x"},"l":7} {"r":null} {"r":{}}"#;
+    let some = types::schema([("r", types::row([("s", DataType::Utf8)]))]);
+    assert_eq!(read_file(&*format, &some, file).unwrap().0, ["(x)", "NULL", "(NULL)"]);
+    assert_eq!(read_file(&*format, &nested().project(&[]).unwrap().into(), file).unwrap().0.len(), 3);
+}
+
+#[test]
+fn what_is_written_reads_back() {
+    let file = concat!(
+        r#"{"r":{"a":1,"s":"\"\\\n\u0001☕"},"l":[{"n":-1},null,{"n":null}],"m":{"k":[1.0E10,"NaN"],"e":[]}}"#,
+        "\n",
+        r#"{"r":null,"l":[],"m":null}"#,
+        "\n"
+    );
+    let written = write_file(&*format("json", &[], &nested()).unwrap(), &from_json(&nested(), file)).unwrap();
+    assert_eq!(String::from_utf8(written).unwrap(), file);
+}
+
+#[test]
+fn options_change_how_values_are_written() {
+    let columns =
+        types::schema([("d", DataType::Decimal128(6, 2)), ("t", types::timestamp_ltz(3)), ("n", DataType::Int8)]);
+    let batch = from_json(&columns, r#"{"d":100,"t":"2026-03-01 10:00:01.250Z"}"#);
+    let written =
+        |options| String::from_utf8(write_file(&*format("json", options, &columns).unwrap(), &batch).unwrap());
+    assert_eq!(written(&[]).unwrap(), "{\"d\":1E+2,\"t\":\"2026-03-01 10:00:01.25Z\",\"n\":null}\n");
+    let options = [
+        ("encode.decimal-as-plain-number", "true"),
+        ("encode.ignore-null-fields", "true"),
+        ("timestamp-format.standard", "ISO-8601"),
+    ];
+    assert_eq!(written(&options).unwrap(), "{\"d\":100.00,\"t\":\"2026-03-01T10:00:01.25Z\"}\n");
+}
+
+#[test]
+fn a_damaged_message_is_refused_exactly_when_it_is_not_json_and_harms_no_other() {
+    let good = r#"{"r":{"a":12,"s":"x"},"l":[{"n":1},{"n":2}],"m":{"k":[1.5],"j":null,"k":[2]},"other":[true,"y"]}"#;
+    let expected = show(&from_json(&nested(), good)).remove(0);
+    assert_eq!(expected, "(12, x)|[(1), (2)]|{j=NULL, k=[2.0]}");
+    let mut decoder = format("json", IGNORE, &nested()).unwrap().decoder(&nested(), &[]).unwrap();
+    let mut random = SmallRng::seed_from_u64(1);
+    for _ in 0..3_000 {
+        let (mut damaged, mark) = (good.as_bytes().to_vec(), *br#"{}[]:,"\ 1n-."#.choose(&mut random).unwrap());
+        match (random.random_range(0..4), random.random_range(1..good.len())) {
+            (0, at) => damaged.truncate(at),
+            (1, at) => drop(damaged.remove(at)),
+            (2, at) => damaged.insert(at, mark),
+            (_, at) => damaged[at] = mark,
+        }
+        [good.as_bytes(), &damaged, good.as_bytes()].iter().for_each(|message| decoder.decode(message).unwrap());
+        let rows = show(&decoder.finish().unwrap());
+        let is_json = serde_json::from_slice::<serde_json::Value>(&damaged).is_ok();
+        assert_eq!(rows.len(), 2 + usize::from(is_json), "{}", String::from_utf8_lossy(&damaged));
+        assert_eq!([&rows[0], &rows[rows.len() - 1]], [&expected; 2]);
+    }
+}

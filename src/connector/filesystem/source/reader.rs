@@ -7,7 +7,6 @@ use std::task::Waker;
 use std::time::Instant;
 
 use arrow::array::ArrayRef;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::cursor::{Cursor, LONGEST_RECORD, Piece};
 use super::look_ahead::{Chunks, LookAhead, Next};
@@ -86,11 +85,10 @@ impl FileReader {
         Ok(reader)
     }
 
-    /// Changes must keep their order from file to file, so one reader takes them all.
+    /// The first reader takes all files of changes, which must keep their order. It also takes all new files: if
+    /// several appear at once, they must hold the watermark back before any of them moves it.
     fn owns(&self, name: &str) -> bool {
-        let by_hash = || (xxh3_64(name.as_bytes()) % self.parallelism as u64) as usize;
-        self.subtask
-            == if self.source.is_updating() { 0 } else { self.owners.get(name).copied().unwrap_or_else(by_hash) }
+        self.subtask == self.owners.get(name).copied().filter(|_| !self.source.is_updating()).unwrap_or(0)
     }
 
     fn add(&mut self, name: String, position: Position) -> Result<()> {

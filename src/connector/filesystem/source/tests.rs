@@ -1,1 +1,196 @@
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
 
+use arrow::datatypes::{DataType, SchemaRef};
+use tempfile::TempDir;
+
+use crate::connector::testing::{Reading, connector, read_all, read_with_restarts, sorted, source};
+use crate::connector::{Scan, Source, SourceEvent};
+use crate::data::types;
+use crate::format::Ignored;
+
+const MONITORED: &[(&str, &str)] = &[("source.monitor-interval", "1 ns")];
+
+fn columns() -> SchemaRef {
+    types::schema([("id", DataType::Int32), ("text", DataType::Utf8)])
+}
+
+fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    files.iter().for_each(|(name, text)| append(&folder.path().join(name), text));
+    folder
+}
+
+fn append(path: &Path, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::File::options().create(true).append(true).open(path).unwrap().write_all(text.as_bytes()).unwrap();
+}
+
+fn files(path: &Path, format: &str, options: &[(&str, &str)]) -> Arc<dyn Source> {
+    let required = [("connector", "filesystem"), ("path", path.to_str().unwrap()), ("format", format)];
+    source(&*connector(&columns(), &[], &[&required, options].concat()).unwrap(), &columns())
+}
+
+fn repeated(count: usize, record: impl Fn(usize) -> String) -> String {
+    (0..count).map(record).collect()
+}
+
+#[test]
+fn a_folder_is_read_with_its_subfolders_but_without_hidden_files() {
+    let hidden = [(".part", "8,x"), ("_SUCCESS", "9,x"), ("_tmp/a.csv", "7,x")];
+    let folder = folder(&[[("a.csv", "1,a"), ("sub/b.txt", "text,id\nb,2"), ("empty", "")], hidden].concat());
+    assert_eq!(sorted(read_all(&*files(folder.path(), "csv", &[]), 4).unwrap()), ["1|a", "2|b"]);
+    assert_eq!(read_all(&*files(&folder.path().join(".part"), "csv", &[]), 1).unwrap(), ["8|x"]);
+    assert_eq!(
+        read_all(&*files(folder.path(), "csv", &[("source.path.regex-pattern", "/.*txt")]), 1).unwrap(),
+        ["2|b"]
+    );
+}
+
+#[test]
+fn a_path_that_cannot_be_read_is_named() {
+    let folder = folder(&[("a.csv.gz", "x")]);
+    for (name, message) in [("nowhere", "nowhere: No such file"), ("", "a.csv.gz: compressed files are not supported")]
+    {
+        let error = read_all(&*files(&folder.path().join(name), "csv", &[]), 1).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn one_large_file_keeps_its_order_on_any_number_of_cores() {
+    // What follows the line break in a quoted field would pass for a record.
+    let quoted = "text,id\r\n".to_owned() + &repeated(3_000, |id| format!("\"a\nb,0\nc\",{id}\r\n"));
+    let object = |id| format!(r#"{{"id":{id},"text":"a\nb,0\nc"}}"#);
+    let lines = repeated(3_000, |id| object(id) + "\r\n  ");
+    let array = format!("[{}null]", repeated(3_000, |id| object(id) + ","));
+    let pretty =
+        format!("[\n{}null]", repeated(3_000, |id| object(id).replace('}', ",\"x\":[\n{\"id\":0}\n]}") + ",\n"));
+    let expected: Vec<_> = (0..3_000).map(|id| format!("{id}|a\nb,0\nc")).collect();
+    for (format, text) in [("csv", quoted), ("json", lines), ("json", array), ("json", pretty)] {
+        let folder = folder(&[("large", &text)]);
+        for ignore in ["false", "true"] {
+            let source = files(folder.path(), format, &[(&format!("{format}.ignore-parse-errors"), ignore)]);
+            assert!(read_all(&*source, 3).unwrap() == expected, "{}", &text[..60]);
+            assert!(read_with_restarts(&*source, 400) == expected, "{}", &text[..60]);
+        }
+    }
+}
+
+#[test]
+fn a_record_may_be_longer_than_any_buffer() {
+    let long = "x\n".repeat(200_000);
+    let folder = folder(&[("a", &format!("1,a\n2,\"{long}\"\n3,c"))]);
+    let mut reading = Reading::start(&*files(folder.path(), "csv", &[]), None, 2, 1).unwrap();
+    assert!(reading.read(usize::MAX).unwrap() == ["1|a", &format!("2|{long}"), "3|c"]);
+}
+
+#[test]
+fn a_bad_record_deep_in_a_file_is_named_or_counted() {
+    let text =
+        repeated(5_000, |id| if id % 2_000 == 1_999 { "x,a\r\n1,2,3\r\n".into() } else { format!("{id},a\r\n") });
+    let folder = folder(&[("a.csv", &text)]);
+    let error = read_all(&*files(folder.path(), "csv", &[]), 3).unwrap_err().to_string();
+    assert!(error.ends_with("a.csv, line 2000: column `id`: 'x' is not a valid INT"), "{error}");
+
+    let source = files(folder.path(), "csv", &[("csv.ignore-parse-errors", "true")]);
+    let mut reading = Reading::start(&*source, None, 3, 50).unwrap();
+    reading.read(4_951).unwrap();
+    let last = reading.read(usize::MAX).unwrap().len();
+    assert_eq!((last, reading.ignored()), (5_000, Ignored { records: 2, fields: 2 }));
+}
+
+#[test]
+fn a_row_is_located_by_its_line() {
+    let folder = folder(&[("a.csv", "id,text\n\n1,\"a\nb\"\n2,c\n")]);
+    let mut reading = Reading::start(&*files(folder.path(), "csv", &[]), None, 1, 10).unwrap();
+    reading.read(2).unwrap();
+    assert!(reading.readers[0].locate(0).ends_with("a.csv, line 3"));
+    assert!(reading.readers[0].locate(1).ends_with("a.csv, line 5"));
+}
+
+#[test]
+fn many_files_are_read_once_across_restarts_at_any_parallelism() {
+    let (folder, mut expected) = (folder(&[]), Vec::new());
+    for file in 0..6 {
+        append(&folder.path().join(file.to_string()), &repeated(file * 30, |id| format!("{id},{file}\n")));
+        expected.extend((0..file * 30).map(|id| format!("{id}|{file}")));
+    }
+    assert_eq!(sorted(read_with_restarts(&*files(folder.path(), "csv", &[]), 25)), sorted(expected));
+}
+
+#[test]
+fn a_file_may_be_mended_after_the_position_but_not_before() {
+    let folder = folder(&[("a", "1,a\nbad\n")]);
+    let source = files(folder.path(), "csv", &[]);
+    let mut first = Reading::start(&*source, None, 1, 1).unwrap();
+    first.read(1).unwrap();
+    let resume_with = |text| {
+        fs::write(folder.path().join("a"), text).unwrap();
+        Reading::start(&*source, Some(&first.positions()), 1, 1)?.read(usize::MAX).map(<[_]>::to_vec)
+    };
+    assert_eq!(resume_with("1,a\n2,mended\n").unwrap(), ["2|mended"]);
+    assert!(resume_with("0,z\n1,a\n").unwrap_err().to_string().contains("has changed within the 4 bytes"));
+}
+
+#[test]
+fn a_paused_file_gives_way_and_all_files_are_added_first() {
+    let folder = folder(&[("a", "1,a\n2,a\n3,a\n"), ("b", "1,b\n2,b\n")]);
+    let mut reading = Reading::start(&*files(folder.path(), "csv", &[]), None, 1, 1).unwrap();
+    (0..2).for_each(|split| assert!(matches!(reading.readers[0].poll(), Ok(SourceEvent::Added(id, _)) if id == split)));
+    assert_eq!(reading.read(2).unwrap(), ["1|a", "1|b"]);
+    reading.readers[0].set_paused(1, true);
+    (0..10).for_each(|_| assert!(!reading.poll().unwrap()));
+    assert_eq!(reading.rows[2..], ["2|a", "3|a"]);
+    reading.readers[0].set_paused(1, false);
+    assert_eq!(reading.read(usize::MAX).unwrap()[4..], ["2|b"]);
+}
+
+#[test]
+fn files_of_changes_are_read_in_the_order_of_their_names() {
+    let changes = |op, side| repeated(300, |id| format!("{{\"op\":\"{op}\",\"{side}\":{{\"id\":{id}}}}}\n"));
+    let folder = folder(&[("1", &changes("r", "after")), ("2", &changes("d", "before"))]);
+    let rows = read_all(&*files(folder.path(), "debezium-json", &[]), 3).unwrap();
+    assert_eq!(rows.iter().position(|row| row.starts_with("-D")), Some(300));
+}
+
+#[test]
+fn a_monitored_folder_gives_new_files_and_whole_new_lines_once() {
+    let folder = folder(&[("a", "1,a\n")]);
+    let source = files(folder.path(), "csv", MONITORED);
+    let mut reading = Reading::start(&*source, None, 2, 10).unwrap();
+    reading.read(1).unwrap();
+    append(&folder.path().join("a"), "2,ha");
+    append(&folder.path().join("sub/b"), "3,b\n");
+    assert_eq!(reading.read(2).unwrap(), ["1|a", "3|b"]);
+    append(&folder.path().join("a"), "lf\n");
+    assert_eq!(reading.read(3).unwrap()[2], "2|half");
+
+    fs::write(folder.path().join("a"), "9,written anew\n9,and longer\n").unwrap();
+    append(&folder.path().join("c"), "4,c\n");
+    let mut resumed = Reading::start(&*source, Some(&reading.positions()), 3, 10).unwrap();
+    (0..20).for_each(|_| assert!(!resumed.poll().unwrap()));
+    assert_eq!(resumed.rows, ["4|c"]);
+    fs::remove_file(folder.path().join("c")).unwrap();
+    resumed.poll().unwrap();
+    assert_eq!(resumed.positions().keys().collect::<Vec<_>>(), ["a", "sub/b"]);
+}
+
+#[test]
+fn folders_and_files_give_columns() {
+    let folder = folder(&[("_id=7/a.csv", "a\n"), ("_id=__DEFAULT_PARTITION__/deeper/b.csv", "bb\n")]);
+    let columns = types::schema([("_id", DataType::Int32), ("text", DataType::Utf8)]);
+    let options = [("connector", "filesystem"), ("path", folder.path().to_str().unwrap()), ("format", "csv")];
+    let scan = Scan { columns: columns.clone(), metadata: vec!["file.size".into(), "file.name".into()] };
+    let source = connector(&columns, &[0], &options).unwrap().source(&scan).unwrap();
+    assert_eq!(read_all(&*source, 1).unwrap(), ["7|a|2|a.csv", "NULL|bb|3|b.csv"]);
+    for (name, message) in
+        [("stray", "stray: the file is in no folder named _id="), ("_id=x/a", "'x' is not a valid INT")]
+    {
+        append(&folder.path().join(name), "c\n");
+        let error = read_all(&*source, 1).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
