@@ -45,6 +45,7 @@ process.roles=broker,controller
 node.id=1
 listeners=PLAINTEXT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller
 controller.listener.names=CONTROLLER
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
 controller.quorum.voters=1@127.0.0.1:$controller
 log.dirs=$dir/log
 log.index.size.max.bytes=1048576

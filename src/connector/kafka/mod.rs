@@ -19,6 +19,16 @@ use super::{Connector, Insert, Metadata, Scan, Sink, Source, TableSpec};
 use crate::error::Result;
 use crate::options::Options;
 
+const UNSUPPORTED: &[&str] = &[
+    "scan.parallelism",
+    "scan.watermark.alignment.group",
+    "scan.watermark.alignment.max-drift",
+    "scan.watermark.alignment.update-interval",
+    "scan.watermark.emit.strategy",
+    "sink.parallelism",
+    "sink.transaction-naming-strategy",
+];
+
 pub fn plain(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
     create(spec, options, false)
 }
@@ -28,6 +38,7 @@ pub fn upsert(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>>
 }
 
 fn create(spec: &TableSpec, options: &Options, upsert: bool) -> Result<Box<dyn Connector>> {
+    options.refuse(UNSUPPORTED)?;
     let (topics, properties) = (Topics::parse(options)?, Properties::parse(options)?);
     let table = Table {
         layout: Layout::parse(spec, options, upsert)?,

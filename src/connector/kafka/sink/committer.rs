@@ -34,7 +34,7 @@ impl KafkaCommitter {
     }
 
     fn take_over(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
-        self.producer.fence(&self.transactional_id)?;
+        self.producer.fence(&self.transactional_id, &self.table.topics)?;
         let topic = ProgressTopic { properties: &self.table.properties, name: &self.table.sink.progress_topic };
         let found = topic.read(&self.key)?;
         let is_sent = is_sent(found.as_ref(), &self.job, checkpoint, !parts.is_empty())

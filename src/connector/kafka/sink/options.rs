@@ -41,7 +41,6 @@ pub struct SinkOptions {
 
 impl SinkOptions {
     pub fn parse(options: &Options, upsert: bool) -> Result<Self> {
-        options.refuse(&["sink.transaction-naming-strategy"])?;
         let guarantees = [
             ("none", Guarantee::None),
             ("at-least-once", Guarantee::AtLeastOnce),

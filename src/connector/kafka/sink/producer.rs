@@ -121,7 +121,9 @@ impl Producer {
     }
 
     /// Shuts out every other producer with this transactional id, and settles the transaction that it left.
-    pub fn fence(&self, id: &str) -> Result<()> {
+    pub fn fence(&self, id: &str, topics: &Topics) -> Result<()> {
+        // A producer that is not yet connected would sleep for half a second before it tries again.
+        self.client.partitions(topics)?;
         self.explain(
             format_args!("use the transactional id '{id}'"),
             self.client.init_transactions(TRANSACTION_PATIENCE),

@@ -1,6 +1,8 @@
 //! The compacted topic that records, for each sink, the last checkpoint whose output is committed.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
+use std::slice;
 use std::task::Waker;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -37,10 +39,11 @@ impl ProgressTopic<'_> {
     /// The last committed record with this key. The topic is made if it is not there.
     pub fn read(&self, key: &str) -> Result<Option<Progress>> {
         let inspector = client::inspector(self.properties, None)?;
-        let partition = [Partition { topic: self.name.to_owned(), index: 0 }];
-        let end = self.prepare(&inspector).and_then(|()| offsets_at(&inspector, &partition, Offset::End));
+        let partition = Partition { topic: self.name.to_owned(), index: 0 };
+        let offset = |place| offsets_at(&inspector, slice::from_ref(&partition), place).map(|all| all[&partition]);
+        let held = self.prepare(&inspector).and_then(|()| Ok(offset(Offset::Beginning)?..offset(Offset::End)?));
         client::dispose(inspector);
-        let value = self.last_value(&partition[0], end?[&partition[0]], key)?;
+        let value = self.last_value(&partition, held?, key)?;
         let parse = |value: Vec<u8>| {
             serde_json::from_slice(&value)
                 .map_err(|cause| error!(External, "record '{key}' of topic '{}' is unreadable: {cause}", self.name))
@@ -80,12 +83,11 @@ impl ProgressTopic<'_> {
         })
     }
 
-    fn last_value(&self, partition: &Partition, end: i64, key: &str) -> Result<Option<Vec<u8>>> {
+    fn last_value(&self, partition: &Partition, held: Range<i64>, key: &str) -> Result<Option<Vec<u8>>> {
         let consumer = queue::consumer(self.properties, Some("read_committed"))?;
-        let beginning = rdkafka::bindings::RD_KAFKA_OFFSET_BEGINNING.into();
-        let mut queue = Queue::open(&consumer, partition, beginning, Waker::noop().clone())?;
-        let (mut value, mut next, began, mut warnings) = (None, 0, Instant::now(), 0);
-        while next < end {
+        let mut queue = Queue::open(&consumer, partition, held.start, Waker::noop().clone())?;
+        let (mut value, mut next, began, mut warnings) = (None, held.start, Instant::now(), 0);
+        while next < held.end {
             match queue.pop() {
                 Some(Fetched::Message(message)) => {
                     if message.key() == Some(key.as_bytes()) {
