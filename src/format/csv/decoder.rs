@@ -118,7 +118,11 @@ impl CsvDecoder {
             }
             Some(true) => Ok(true),
             None if named == self.width => {
-                bail!(Data, "this header follows a title; set '{prefix}skip-lines' to the number of lines above it")
+                bail!(
+                    Data,
+                    "this header follows a title; set '{prefix}skip-lines' to the number of lines above it, or \
+                     '{prefix}header' to 'false' if all of it is data"
+                )
             }
             None if is_first && csv.is_most(named) => {
                 let names = csv.columns.fields().iter().map(|field| field.name().as_str());

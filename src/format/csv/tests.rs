@@ -126,11 +126,16 @@ fn any_text_reads_back_in_any_dialect() {
             random.random_bool(0.8).then_some(text)
         };
         let rows: String = (0..3).map(|_| json!({"a": value(), "b": value()}).to_string()).collect();
-        let (batch, format) = (from_json(&columns, &rows), format("csv", options, &columns).unwrap());
-        let file = write_file(&*format, &batch).unwrap();
+        let (batch, csv) = (from_json(&columns, &rows), format("csv", options, &columns).unwrap());
+        let file = write_file(&*csv, &batch).unwrap();
         // As in Flink, NULL text needs a literal to stay apart from empty text.
         let expected = if options.is_empty() { from_json(&columns, &rows.replace("null", "\"\"")) } else { batch };
-        let read = read_file(&*format, &columns, &file).map(|(rows, _)| rows);
+        let mut read = read_file(&*csv, &columns, &file).map(|(rows, _)| rows);
+        // Data can look exactly like a title and a header. Then the option that the error names must do.
+        if read.as_ref().is_err_and(|error| error.contains("'csv.header' to 'false' if all of it is data")) {
+            let headless = format("csv", &[options, &[("header", "false")]].concat(), &columns).unwrap();
+            read = read_file(&*headless, &columns, &file).map(|(rows, _)| rows);
+        }
         assert_eq!(read, Ok(show(&expected)), "{options:?} {:?}", String::from_utf8_lossy(&file));
     }
 }
