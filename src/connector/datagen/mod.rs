@@ -15,11 +15,16 @@ use super::{Connector, ReaderContext, Scan, Source, SourceReader, TableSpec};
 use crate::error::{Result, bail};
 use crate::options::Options;
 
+const LARGEST_ROW: usize = 256 << 20;
+
 pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
     options.refuse(&["scan.parallelism"])?;
     let generators = Generator::for_fields(spec.columns.fields(), "fields", options, true)?;
     let rows =
         generators.iter().filter_map(|(_, generator)| generator.rows()).chain(options.number("number-of-rows")?).min();
+    if Generator::size_of_all(&generators) > LARGEST_ROW {
+        bail!(Invalid, "the 'length' options make a row larger than {} MiB", LARGEST_ROW >> 20)
+    }
     let rows_per_second = options.number("rows-per-second")?.unwrap_or(10_000);
     if rows_per_second == 0 {
         bail!(Invalid, "option 'rows-per-second' must be above zero")

@@ -11,13 +11,14 @@ use rand::rngs::SmallRng;
 use serde::{Deserialize, Serialize};
 
 use super::Datagen;
-use super::values::{RowNumbers, generate_fields};
+use super::values::{Generator, RowNumbers, generate_fields};
 use crate::connector::{Positions, ReaderContext, SourceEvent, SourceReader, SplitId};
 use crate::data::Batch;
 use crate::error::{Result, error};
 
 /// Rows fall due in steps of this length, so that batches have a useful size.
 const TICK: Duration = Duration::from_millis(100);
+const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Lane {
@@ -92,8 +93,8 @@ impl GeneratingReader {
         let unfinished = (0..).zip(&splits).filter(|(_, split)| split.lane.next < table.rows.unwrap_or(u64::MAX));
         Ok(Self {
             events: unfinished.map(|(id, split)| SourceEvent::Added(id, split.lane.name())).collect(),
+            batch_rows: (BATCH_BYTES / Generator::size_of_all(&table.generators)).clamp(1, context.batch_rows) as u64,
             table,
-            batch_rows: context.batch_rows as u64,
             splits,
             latest: RowNumbers::default(),
             random: SmallRng::from_os_rng(),

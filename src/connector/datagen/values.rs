@@ -67,8 +67,8 @@ impl FieldOptions<'_> {
         format!("{}.{name}", self.prefix)
     }
 
-    fn length(&self, default: u16) -> Result<usize> {
-        Ok(self.options.number::<u16>(&self.key("length"))?.unwrap_or(default).into())
+    fn length(&self, default: usize) -> Result<usize> {
+        Ok(self.options.number(&self.key("length"))?.unwrap_or(default))
     }
 
     /// Two options that narrow `whole`.
@@ -192,6 +192,21 @@ impl Generator {
             Values::Row(fields) => fields.iter().filter_map(|(_, field)| field.rows()).min(),
             _ => None,
         }
+    }
+
+    /// Roughly the most bytes that a value takes.
+    fn size(&self) -> usize {
+        match &self.values {
+            Values::Strings(lengths) => lengths.end().saturating_add(8),
+            Values::Row(fields) => Self::size_of_all(fields),
+            Values::Array(length, element) => length.saturating_mul(element.size()).max(8),
+            Values::Map(length, parts) => length.saturating_mul(parts[0].size().saturating_add(parts[1].size())).max(8),
+            _ => 8,
+        }
+    }
+
+    pub fn size_of_all(fields: &[(String, Self)]) -> usize {
+        fields.iter().map(|(_, field)| field.size()).fold(1, usize::saturating_add)
     }
 
     /// `data_type` is the field's, without the parts of rows that are not read.

@@ -10,13 +10,16 @@ use crate::error::{Error, Result, bail, error};
 use crate::format::column::Column;
 use crate::format::{BYTE_ORDER_MARK, Decoder, FileState, Ignored, excerpt, line_length};
 
+/// After this many rows no header is looked for.
+const LONGEST_TITLE: u8 = 20;
+
 /// How much of a file's beginning has been seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Opening {
     #[default]
     NoRows,
-    /// No row so far has had more than one value, as is true of titles.
-    SparseRows,
+    /// There have been this many rows, and none with more than one value, as is true of titles.
+    SparseRows(u8),
     Over,
 }
 
@@ -109,7 +112,12 @@ impl CsvDecoder {
         let (named, prefix) = (csv.names_in(&self.record, text), &csv.prefix);
         let is_first = file.opening == Opening::NoRows;
         let is_sparse = self.width > 1 && titles.iter().filter(|title| !title.is_empty()).count() <= 1;
-        file.opening = if is_sparse && csv.header.is_none() { Opening::SparseRows } else { Opening::Over };
+        file.opening = match file.opening {
+            _ if !is_sparse || csv.header.is_some() => Opening::Over,
+            Opening::NoRows => Opening::SparseRows(1),
+            Opening::SparseRows(rows @ ..LONGEST_TITLE) => Opening::SparseRows(rows + 1),
+            _ => Opening::Over,
+        };
         match csv.header {
             Some(false) => Ok(false),
             _ if named == self.width && is_first => {

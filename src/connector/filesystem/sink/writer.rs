@@ -188,3 +188,11 @@ impl SinkWriter for FileWriter {
         }))
     }
 }
+
+impl Drop for FileWriter {
+    /// Without checkpoints, no later start would know these files.
+    fn drop(&mut self) {
+        let parts = self.finished.iter().chain(self.open.values().map(|file| &file.part));
+        parts.filter(|_| !self.checkpointed).for_each(|part| drop(fs::remove_file(part.hidden_path(&self.table.root))));
+    }
+}

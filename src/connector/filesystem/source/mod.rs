@@ -8,7 +8,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::UNIX_EPOCH;
@@ -18,6 +18,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 
 pub use self::discovery::Discovery;
+use self::discovery::Listed;
 use self::position::Position;
 use self::reader::FileReader;
 use super::{Table, absolute, cannot};
@@ -146,12 +147,16 @@ impl Source for FileSource {
     /// A bounded job keeps to the files that it first found, which may be its own output by now.
     fn start(&self, start: &Start<'_>) -> Result<Positions> {
         let listed = discovery::list(&self.table)?;
+        let is_ready = |file: &Listed, path: &Path| self.is_bounded() || file.looks_complete(path);
         let mut positions = Positions::new();
         for (name, saved) in start.restored.into_iter().flatten() {
             let (position, path) = (Position::load(saved)?, self.path(name));
             match listed.get(name) {
                 _ if position.is_finished() => drop(positions.insert(name.clone(), saved.clone())),
-                Some(file) => drop(positions.insert(name.clone(), position.resume(&path, file.size)?.save())),
+                Some(file) => {
+                    let end = if is_ready(file, &path) { file.size } else { file.size.min(position.end) };
+                    positions.insert(name.clone(), position.resume(&path, end)?.save());
+                }
                 None => {
                     tracing::warn!("{} is gone, so its last {} bytes are not read", path.display(), position.left())
                 }
@@ -159,7 +164,7 @@ impl Source for FileSource {
         }
         if start.restored.is_none() || !self.is_bounded() {
             for (name, file) in listed {
-                if !positions.contains_key(&name) && (self.is_bounded() || file.looks_complete(&self.path(&name))) {
+                if !positions.contains_key(&name) && is_ready(&file, &self.path(&name)) {
                     positions.insert(name, Position::before(file.size).save());
                 }
             }

@@ -112,7 +112,9 @@ impl FileReader {
         self.listed_at = Instant::now();
         self.finished.retain(|name, _| listed.contains_key(name));
         self.replaced.retain(|name| listed.contains_key(name));
-        self.splits.values().for_each(|split| drop(listed.remove(&split.name)));
+        for split in self.splits.values() {
+            listed.remove(&split.name);
+        }
         for (name, file) in listed {
             let known = self.finished.get(&name);
             if known.is_some_and(|known| known.end == file.size) || !self.owns(&name) || self.replaced.contains(&name) {
