@@ -1,10 +1,26 @@
-//! A streaming SQL engine that runs Flink SQL.
+//! A streaming SQL engine that runs Flink SQL. Start with [`Session`].
 
-pub mod connector;
-pub mod data;
-pub mod error;
-pub mod format;
-pub mod function;
-pub mod operator;
-pub mod options;
-pub mod state;
+#![warn(missing_docs)]
+
+mod connector;
+mod data;
+mod error;
+mod fault;
+mod format;
+mod function;
+mod operator;
+mod options;
+mod runtime;
+mod session;
+#[doc(hidden)]
+pub mod shell;
+mod sql;
+mod state;
+mod stream;
+
+pub use arrow;
+
+pub use self::data::{Batch, RowKind};
+pub use self::error::{Error, ErrorKind, Result};
+pub use self::runtime::{Job, JobStatus, Stop};
+pub use self::session::{Outcome, Rows, Session};

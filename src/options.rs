@@ -1,6 +1,6 @@
 //! The `'key' = 'value'` pairs of a WITH clause, read so that none can be ignored.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::time::Duration;
@@ -14,12 +14,13 @@ use crate::error::{Error, Result, bail, error, suggestion};
 pub struct Options {
     values: BTreeMap<String, String>,
     asked: RefCell<BTreeSet<String>>,
+    incomplete: Cell<bool>,
 }
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Options {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let values = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        Self { values, asked: RefCell::default() }
+        Self { values, ..Self::default() }
     }
 }
 
@@ -107,8 +108,16 @@ impl Options {
         let asked = self.asked.borrow();
         match self.values.keys().find(|given| !asked.contains(*given) && !suggestion(given, [key]).is_empty()) {
             Some(given) => error!(Invalid, "unknown option '{given}'; did you mean '{key}'?"),
-            None => error!(Invalid, "option '{key}' is required"),
+            None => {
+                self.incomplete.set(true);
+                error!(Invalid, "option '{key}' is required")
+            }
         }
+    }
+
+    /// Whether a required option was found to be missing.
+    pub fn is_incomplete(&self) -> bool {
+        self.incomplete.get()
     }
 
     /// Refuses the first option that nothing asked for.
@@ -119,6 +128,14 @@ impl Options {
             None => Ok(()),
         }
     }
+}
+
+/// Whether an option's key, or a statement with options, speaks of a secret.
+pub fn holds_secret(text: &str) -> bool {
+    let text = text.to_lowercase();
+    ["password", "secret", "jaas", "token", "credential", "key.pem", "keystore.key"]
+        .iter()
+        .any(|word| text.contains(word))
 }
 
 type Units = &'static [(&'static [&'static str], u64)];

@@ -1,6 +1,8 @@
 //! Where batches come from and go. Connectors know neither the runtime nor SQL.
 
 mod blackhole;
+mod channel;
+mod constant;
 mod datagen;
 mod filesystem;
 mod java_text;
@@ -15,7 +17,9 @@ mod testing;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
+pub use channel::Channel;
 use chrono_tz::Tz;
+pub use constant::Constant;
 pub use roll_call::{Attendee, RollCall};
 pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};

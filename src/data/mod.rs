@@ -11,6 +11,7 @@ pub mod testing;
 pub mod text;
 pub mod time;
 pub mod types;
+mod wire;
 
 pub use batch::{Batch, RowKind};
 pub use key::{Key, KeyGroups, Keys};

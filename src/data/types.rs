@@ -103,7 +103,8 @@ pub fn name(data_type: &DataType) -> String {
         DataType::Interval(_) => "INTERVAL YEAR TO MONTH".into(),
         DataType::List(element) => format!("ARRAY<{}>", name(element.data_type())),
         DataType::Struct(fields) => {
-            let fields: Vec<_> = fields.iter().map(|f| format!("`{}` {}", f.name(), name(f.data_type()))).collect();
+            let fields: Vec<_> =
+                fields.iter().map(|f| format!("`{}` {}", f.name().replace('`', "``"), name(f.data_type()))).collect();
             format!("ROW<{}>", fields.join(", "))
         }
         other => other.to_string(),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::slice;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, SchemaRef};
 use chrono_tz::Tz;
@@ -115,7 +115,13 @@ impl Expr {
             && self.children().iter().all(Self::is_deterministic)
     }
 
-    pub(super) fn is_cheap(&self) -> bool {
+    /// Whether it is the constant TRUE.
+    pub fn is_true(&self) -> bool {
+        matches!(self, Self::Literal(value) if value.as_boolean_opt().is_some_and(|value| value.true_count() == 1))
+    }
+
+    /// Whether it never fails, and costs little.
+    pub fn is_cheap(&self) -> bool {
         !matches!(self, Self::Call(call) if call.nature != Nature::Cheap) && self.children().iter().all(Self::is_cheap)
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use crate::data::Batch;
 use crate::data::time::Millis;
 use crate::error::Result;
@@ -66,11 +68,11 @@ pub trait Operator {
 }
 
 /// What travels along a stream.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Batch(Batch),
     Watermark(Millis),
-    /// Whether the sender has stopped counting for the watermark, until its next watermark or batch.
+    /// Whether the sender has stopped holding the watermark back, or holds it back again.
     Idle(bool),
     End,
 }

@@ -1,6 +1,7 @@
 //! What happens to batches. Operators know neither the runtime nor SQL.
 
 pub mod aggregate;
+pub mod calc;
 mod contract;
 mod input;
 pub mod join;

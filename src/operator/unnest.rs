@@ -10,13 +10,13 @@ use super::{Context, Operator};
 use crate::data::{Batch, types};
 use crate::error::Result;
 
-/// Repeats each row for the elements of an array or map, which follow the input's columns.
+/// Repeats each row for the elements of an array or map, which follow the input's other columns.
 ///
 /// An element that is a row or a map entry becomes one column for each of its fields.
 #[derive(Clone, Debug)]
 pub struct Unnest {
+    /// Its last column is the collection.
     pub input: SchemaRef,
-    pub column: usize,
     /// Whether a row without elements is kept, with NULLs.
     pub outer: bool,
     /// Whether a last INT column numbers each row's elements from 1.
@@ -27,14 +27,15 @@ pub struct Unnest {
 
 impl Unnest {
     pub fn schema(&self) -> SchemaRef {
-        let element = match self.input.field(self.column).data_type() {
+        let (collection, others) = self.input.fields().split_last().expect("there is a collection");
+        let element = match collection.data_type() {
             DataType::List(element) => element.data_type(),
             map @ DataType::Map(entry, _) => {
                 types::map_parts(map).filter(|_| self.multiset).map_or(entry.data_type(), |(key, _)| key)
             }
             other => unreachable!("{other} is not a collection"),
         };
-        let mut fields: Vec<FieldRef> = self.input.fields().to_vec();
+        let mut fields: Vec<FieldRef> = others.to_vec();
         match element {
             DataType::Struct(parts) => {
                 fields.extend(parts.iter().map(|f| types::field(f.name(), f.data_type().clone())))
@@ -68,7 +69,7 @@ type Place = (u32, Option<(u32, i32)>);
 
 impl Operator for Unnester {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
-        let column = batch.column(self.spec.column);
+        let (column, others) = batch.columns().split_last().expect("there is a collection");
         let (offsets, elements, counts): (_, ArrayRef, _) = match column.as_map_opt() {
             Some(map) if self.spec.multiset => {
                 let counts = map.values().as_primitive::<Int32Type>().values().clone();
@@ -88,6 +89,8 @@ impl Operator for Unnester {
             elements.zip(1..).map(Some).chain(padding).map(move |element| (row as u32, element))
         });
         let places: Box<dyn Iterator<Item = Place>> = Box::new(places);
+        let batch =
+            batch.with_columns(&Arc::new(Schema::new(&self.output.fields()[..others.len()])), others.to_vec())?;
         self.work = Some(Work { batch, elements, places: places.peekable() });
         self.resume(context)
     }
@@ -128,13 +131,11 @@ mod tests {
         let input = types::schema([("collection", column.data_type().clone())]);
         let kinds = (0..column.len()).map(|row| if row == 0 { RowKind::Delete } else { RowKind::Insert }).collect();
         let batch = Batch::new(&input, vec![Arc::clone(&column)], column.len()).unwrap().with_kinds(kinds);
-        let spec = Unnest { input, column: 0, outer, with_ordinality: true, multiset };
-        let added = Arc::new(Schema::new(spec.schema().fields()[1..].to_vec()));
+        let spec = Unnest { input, outer, with_ordinality: true, multiset };
         let mut harness = Harness::new(move || spec.build());
         harness.batch_rows = 2;
         harness.push(0, batch).unwrap();
-        let batches = harness.output.batches.iter();
-        batches.flat_map(|(_, out)| changes(&out.with_columns(&added, out.columns()[1..].to_vec()).unwrap())).collect()
+        harness.output.batches.iter().flat_map(|(_, out)| changes(out)).collect()
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! parallelism, expire entries and count them.
 
 mod cell;
+pub mod checkpoint;
 mod keyed;
 mod record;
 mod windowed;

@@ -1,0 +1,287 @@
+//! One subtask of the operators between two exchanges, which hand batches straight to each other.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use super::control::{Attempt, Barrier, Report};
+use super::exchange::{Envelope, Inbox, Sender};
+use super::graph::{Edge, NodeId, Task};
+use super::pace::{Pace, Time};
+use super::source::{Read, SourceDriver};
+use super::stage::{Emitted, OperatorStage, Place, Queue, SinkStage, Stage, Turn};
+use crate::data::time::{self, Millis};
+use crate::error::{Error, Result};
+use crate::operator::Event;
+
+/// A chain with more to do gives way after this long, so that its output is consumed and not piled up.
+const TIME_SLICE: Duration = Duration::from_millis(5);
+/// A chain with this many batches' worth of rows waiting makes the chains before it pause.
+const CONGESTED_BATCHES: usize = 32;
+
+/// What the chains of one worker share.
+pub struct Shared {
+    pub pace: Pace,
+    /// The latest checkpoint that the supervisor has asked for.
+    pub barrier: Option<Barrier>,
+    pub draining: bool,
+    pub now: Millis,
+    pub round: Round,
+}
+
+/// What came of running each of a worker's chains once.
+#[derive(Default)]
+pub struct Round {
+    pub worked: bool,
+    pub read_rows: bool,
+    pub congested: Option<usize>,
+    pub pending_bytes: usize,
+    pub next_alarm: Option<Millis>,
+}
+
+enum Head {
+    Source { driver: SourceDriver, place: Place, targets: Vec<Target> },
+    Exchange(Inbox),
+}
+
+struct Link {
+    stage: Box<dyn Stage>,
+    place: Place,
+    targets: Vec<Target>,
+}
+
+/// Where the events of one output port go.
+#[derive(Clone, Copy)]
+enum Target {
+    Stage { port: usize, index: usize },
+    Sender { port: usize, index: usize },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Processing,
+    /// The barrier has come, and sinks are flushing.
+    Preparing,
+    /// The last barrier has passed.
+    Stopped,
+}
+
+pub struct Chain {
+    attempt: Arc<Attempt>,
+    /// The chain's position in the job.
+    index: usize,
+    head: Head,
+    links: Vec<Link>,
+    /// One for each link.
+    queues: Vec<Queue>,
+    /// One for each edge that leaves the chain.
+    pub senders: Vec<Sender>,
+    /// The time at which the chain sends. All that it has yet to process is at this time or later.
+    pub time: Time,
+    epoch: u64,
+    phase: Phase,
+    saving: bool,
+}
+
+impl Chain {
+    /// `exits` are the edges that leave the chain, each with the node that it enters.
+    pub fn new(
+        attempt: &Arc<Attempt>,
+        (index, subtask): (usize, usize),
+        nodes: &[NodeId],
+        exits: &[(NodeId, &Edge)],
+        waker: &Waker,
+    ) -> Result<Self> {
+        let graph = &attempt.graph;
+        let staged: Vec<_> = nodes.iter().copied().filter(|&node| !graph.nodes[node].inputs.is_empty()).collect();
+        let targets_of = |node: NodeId| -> Vec<Target> {
+            let chained = staged.iter().enumerate().filter(|(_, next)| graph.chained_to(**next) == Some(node));
+            let stages = chained.map(|(index, &next)| Target::Stage { port: graph.nodes[next].inputs[0].port, index });
+            let leaving = exits.iter().enumerate().filter(|(_, (_, edge))| edge.from == node);
+            stages.chain(leaving.map(|(index, (_, edge))| Target::Sender { port: edge.port, index })).collect()
+        };
+        let (mut head, mut links) = (None, Vec::new());
+        for &node in nodes {
+            let (place, targets) = (Place { attempt: Arc::clone(attempt), node, subtask }, targets_of(node));
+            let named = |error: Error| error.at(&graph.nodes[node].identity.name);
+            let stage: Box<dyn Stage> = match &graph.nodes[node].task {
+                Task::Source(source, event_time) => {
+                    let driver =
+                        SourceDriver::new(attempt, (node, subtask), &**source, event_time.clone(), waker.clone());
+                    head = Some(Head::Source { driver: driver.map_err(named)?, place, targets });
+                    continue;
+                }
+                Task::Operator(operator) => Box::new(OperatorStage::new(place.clone(), operator).map_err(named)?),
+                Task::Sink(sink) => Box::new(SinkStage::new(place.clone(), &**sink, waker.clone()).map_err(named)?),
+            };
+            links.push(Link { stage, place, targets });
+        }
+        let senders = exits.iter().map(|&(to, edge)| {
+            Sender::new(&edge.partitioning, subtask, graph.nodes[to].parallelism, attempt.key_groups)
+        });
+        Ok(Self {
+            attempt: Arc::clone(attempt),
+            index,
+            head: head.unwrap_or_else(|| Head::Exchange(inbox(attempt, nodes[0], subtask))),
+            queues: links.iter().map(|_| Queue::new()).collect(),
+            links,
+            senders: senders.collect(),
+            time: Time(0),
+            epoch: 0,
+            phase: Phase::Processing,
+            saving: false,
+        })
+    }
+
+    pub fn receive(&mut self, edge: usize, time: Time, envelope: Envelope) {
+        if let Head::Exchange(inbox) = &mut self.head {
+            inbox.receive(edge, time, envelope, self.epoch);
+        }
+    }
+
+    /// Processes what it can, at `self.time`. `frontier` is the earliest time that may still arrive.
+    /// Returns the time for the chain to move to, once its senders' envelopes are sent.
+    pub fn run(&mut self, shared: &mut Shared, frontier: Option<Time>) -> Result<Time> {
+        let mut step = shared.pace.own.step;
+        let barrier = shared.barrier.filter(|barrier| barrier.epoch > self.epoch);
+        let drained = match self.phase {
+            Phase::Processing if shared.pace.may_run(self.index) => {
+                let (drained, read) = self.process(shared, barrier.is_some())?;
+                step += u64::from(read == Read::Rows);
+                drained
+            }
+            Phase::Processing => false,
+            Phase::Preparing | Phase::Stopped => true,
+        };
+        let has_passed = |time: Option<Time>| time.is_none_or(|time| time.epoch() > self.epoch);
+        if let Some(barrier) = barrier.filter(|_| drained && has_passed(frontier) && has_passed(self.waiting())) {
+            shared.round.worked |= self.begin_checkpoint(barrier)?;
+        }
+        if self.saving {
+            shared.round.worked = true;
+            self.saving = !self.links.iter_mut().all(|link| link.stage.continue_checkpoint());
+            if !self.saving {
+                self.attempt.report(Report::ChainSaved);
+            }
+        }
+        self.describe(&mut shared.round);
+
+        let next = frontier.into_iter().chain(self.waiting()).min().unwrap_or(Time::new(self.epoch, step));
+        Ok(if drained && next.epoch() == self.epoch { next.max(self.time) } else { self.time })
+    }
+
+    fn waiting(&self) -> Option<Time> {
+        match &self.head {
+            Head::Exchange(inbox) => inbox.earliest(),
+            Head::Source { .. } => None,
+        }
+    }
+
+    /// Returns whether all stages are drained, and what a source read. A source reads once at most.
+    fn process(&mut self, shared: &mut Shared, at_barrier: bool) -> Result<(bool, Read)> {
+        let deadline = Instant::now() + TIME_SLICE;
+        let (mut read, mut polled) = (Read::Nothing, false);
+        loop {
+            match self.work(shared.now)? {
+                Turn::Blocked => return Ok((false, read)),
+                Turn::Worked => shared.round.worked = true,
+                Turn::Drained => match &mut self.head {
+                    Head::Exchange(inbox) => {
+                        let out_of_time = polled && Instant::now() > deadline;
+                        if out_of_time || !inbox.deliver(self.attempt.settings.batch_rows, &mut self.queues[0])? {
+                            return Ok((true, read));
+                        }
+                        (polled, shared.round.worked) = (true, true);
+                    }
+                    Head::Source { .. } if at_barrier || polled => return Ok((true, read)),
+                    Head::Source { driver, place, targets } => {
+                        let mut events = Vec::new();
+                        if shared.draining {
+                            driver.end(&mut events);
+                        } else if shared.pace.may_read() {
+                            read =
+                                driver.read(&mut shared.pace, &mut events).map_err(|error| error.at(place.name()))?;
+                        }
+                        shared.round.worked |= !events.is_empty();
+                        shared.round.read_rows |= read == Read::Rows;
+                        polled = true;
+                        let events = events.into_iter().map(|event| (0, event)).collect();
+                        route(events, targets, &mut self.queues, &mut self.senders)?;
+                    }
+                },
+            }
+            // Stopping between two batches is better, as only then can the chain's time move on.
+            if Instant::now() > deadline + 4 * TIME_SLICE {
+                shared.round.worked = true;
+                return Ok((false, read));
+            }
+        }
+    }
+
+    /// Gives one turn to the last stage that has work, so that batches leave before more are made.
+    fn work(&mut self, now: Millis) -> Result<Turn> {
+        let mut emitted = Emitted::new();
+        for (index, Link { stage, place, targets }) in self.links.iter_mut().enumerate().rev() {
+            let turn =
+                stage.work(&mut self.queues[index], now, &mut emitted).map_err(|error| error.at(place.name()))?;
+            if turn != Turn::Drained {
+                route(emitted, targets, &mut self.queues, &mut self.senders)?;
+                return Ok(turn);
+            }
+        }
+        Ok(Turn::Drained)
+    }
+
+    /// Returns whether the chain has entered the next epoch.
+    fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<bool> {
+        self.phase = Phase::Preparing;
+        let mut ready = true;
+        for Link { stage, place, .. } in &mut self.links {
+            ready &= stage.begin_checkpoint(barrier).map_err(|error| error.at(place.name()))?.is_ready();
+        }
+        if ready {
+            match &mut self.head {
+                Head::Source { driver, place, .. } => place.report(driver.snapshot()),
+                Head::Exchange(inbox) => inbox.release_held(),
+            }
+            self.phase = if barrier.last { Phase::Stopped } else { Phase::Processing };
+            (self.epoch, self.saving) = (barrier.epoch, true);
+        }
+        Ok(ready)
+    }
+
+    fn describe(&self, round: &mut Round) {
+        let limit = CONGESTED_BATCHES * self.attempt.settings.batch_rows;
+        if matches!(&self.head, Head::Exchange(inbox) if inbox.waiting_rows() > limit) {
+            round.congested = round.congested.max(Some(self.index));
+        }
+        round.pending_bytes += self.links.iter().map(|link| link.stage.pending_bytes()).sum::<usize>();
+        // An alarm that is past belongs to a stage that is held up, and something else will wake it.
+        let alarms = self.links.iter().filter_map(|link| link.stage.next_alarm()).filter(|&alarm| alarm >= time::now());
+        round.next_alarm = alarms.chain(round.next_alarm).min();
+    }
+}
+
+fn inbox(attempt: &Attempt, head: NodeId, subtask: usize) -> Inbox {
+    let nodes = &attempt.graph.nodes;
+    let edges = nodes[head].inputs.iter().map(|edge| {
+        let sends_here =
+            |&sender: &usize| edge.partitioning.receivers(sender, nodes[head].parallelism).contains(&subtask);
+        (edge.input, (0..nodes[edge.from].parallelism).filter(sends_here).collect())
+    });
+    Inbox::new(&edges.collect::<Vec<_>>(), attempt.graph.workers())
+}
+
+fn route(events: Emitted, targets: &[Target], queues: &mut [Queue], senders: &mut [Sender]) -> Result<()> {
+    for (from_port, event) in events {
+        for &target in targets {
+            let (Target::Stage { port, index } | Target::Sender { port, index }) = target;
+            match target {
+                _ if port != from_port && matches!(event, Event::Batch(_)) => {}
+                Target::Stage { .. } => queues[index].push_back((0, event.clone())),
+                Target::Sender { .. } => senders[index].send(&event)?,
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,331 @@
+//! Gathers the workers' parts into checkpoints, and commits the output that they hold.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::control::{Barrier, Part, Snapshot};
+use super::graph::{JobGraph, NodeId};
+use super::job::Supervisor;
+use super::recovery::{Origin, Saved, StartingPoint};
+use crate::connector::{Committer, JobIdentity, Prepared, Start};
+use crate::data::time;
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::fault::crash_point;
+use crate::state::checkpoint::{
+    Folder, JobState, Manifest, OperatorState, SavepointOrigin, Segment, SinkState, SourceState, Status, StoreSegment,
+    write_savepoint,
+};
+
+/// After this many incremental checkpoints comes a full one, however small they were.
+const LONGEST_CHAIN: u64 = 60;
+
+/// Without a state folder it only commits output.
+pub struct Checkpointer<'a> {
+    graph: &'a JobGraph,
+    state: Option<&'a mut JobState>,
+    pub identity: JobIdentity,
+    committers: BTreeMap<NodeId, Box<dyn Committer>>,
+    /// The latest checkpoint's manifest, but for the state of the nodes, which follows.
+    pub header: Manifest,
+    pub sources: BTreeMap<NodeId, SourceState>,
+    pub operators: BTreeMap<NodeId, OperatorState>,
+    sinks: BTreeMap<NodeId, SinkState>,
+    /// The running checkpoint's output, by sink and subtask.
+    prepared: BTreeMap<(NodeId, usize), Prepared>,
+    epoch: u64,
+    /// The epoch of the last full snapshot, and its bytes.
+    last_full: Option<(u64, u64)>,
+}
+
+impl<'a> Checkpointer<'a> {
+    /// Starts the connectors, saves where the job begins, and commits what the last process left uncommitted.
+    pub fn recover(
+        job: &'a Supervisor,
+        state: Option<&'a mut JobState>,
+        start: StartingPoint,
+        fresh: bool,
+    ) -> Result<Self> {
+        let generation = state.as_ref().map_or(1, |state| state.generation());
+        let header = Manifest {
+            job: job.description.clone(),
+            run: uuid::Uuid::new_v4().to_string(),
+            generation,
+            checkpoint: 0,
+            taken_at: time::now(),
+            status: Status::Unfinished,
+            origin: None,
+            key_groups: job.settings.key_groups.unwrap_or_default(),
+            sources: Vec::new(),
+            operators: Vec::new(),
+            sinks: Vec::new(),
+        };
+        let is_first_run = state.is_some() && !start.known && !fresh && matches!(start.origin, Origin::Nothing);
+        let identity = JobIdentity {
+            job: header.job.id.clone(),
+            run: header.run.clone(),
+            generation,
+            expects_no_progress: is_first_run,
+            fresh,
+            slot: 0,
+        };
+        let mut this = Self {
+            graph: &job.graph,
+            state,
+            identity,
+            committers: BTreeMap::new(),
+            header,
+            sources: BTreeMap::new(),
+            operators: BTreeMap::new(),
+            sinks: BTreeMap::new(),
+            prepared: BTreeMap::new(),
+            epoch: 0,
+            last_full: None,
+        };
+        match start.origin {
+            Origin::Nothing => {}
+            Origin::Checkpoint(saved) => this.resume(saved),
+            Origin::Savepoint(saved) => this.import(saved)?,
+        }
+        if this.graph.workers() > this.header.key_groups.0 {
+            let (workers, most) = (this.graph.workers(), this.header.key_groups.0);
+            bail!(Invalid, "a parallelism of {workers} is above the job's 'pipeline.max-parallelism' of {most}");
+        }
+        this.start_connectors(start.known).map_err(|error| this.explain_lost_state(error))?;
+        Ok(this)
+    }
+
+    fn resume(&mut self, saved: Saved) {
+        if saved.manifest.status == Status::Unfinished {
+            saved.announce(self.graph, &self.identity.job, "checkpoint");
+        }
+        self.identity.run.clone_from(&saved.manifest.run);
+        self.header = Manifest { job: self.header.job.clone(), generation: self.header.generation, ..saved.manifest };
+        (self.sources, self.operators, self.sinks) = (saved.sources, saved.operators, saved.sinks);
+    }
+
+    /// Begins a new run with a copy of a savepoint's state, so that the savepoint is not needed again.
+    fn import(&mut self, mut saved: Saved) -> Result<()> {
+        saved.announce(self.graph, &self.identity.job, "the savepoint of checkpoint");
+        let state = self.state.as_mut().expect("a savepoint turns checkpoints on");
+        for part in saved.operators.values_mut().flat_map(|operator| &mut operator.segments) {
+            part.segment = state.append(saved.folder.read_segment(&part.segment)?)?;
+        }
+        // A copy of a dead job's checkpoint may hold output that the job never committed.
+        let Manifest { job, run, generation, checkpoint, .. } = &saved.manifest;
+        let original =
+            JobIdentity { job: job.id.clone(), run: run.clone(), generation: *generation, ..JobIdentity::default() };
+        for (node, sink) in self.graph.sinks() {
+            let Some(pending) = saved.sinks.get(&node).filter(|pending| !pending.parts.is_empty()) else { continue };
+            let parts = read_all(&saved.folder, &pending.parts)?;
+            match sink
+                .start(&for_sink(self.graph, node, &original))?
+                .map_or(Ok(()), |mut committer| committer.recover(*checkpoint, &parts))
+            {
+                Err(moved_on) if moved_on.kind() == ErrorKind::State => tracing::info!("{moved_on}"),
+                other => other?,
+            }
+        }
+        self.header.origin =
+            Some(SavepointOrigin { path: saved.folder.to_string(), checkpoint: saved.manifest.label() });
+        self.header.key_groups = saved.manifest.key_groups;
+        (self.sources, self.operators) = (saved.sources, saved.operators);
+        Ok(())
+    }
+
+    fn start_connectors(&mut self, known: bool) -> Result<()> {
+        for (node, source) in self.graph.sources().filter(|_| self.header.status == Status::Unfinished) {
+            let restored = self.sources.get(&node).map(|saved| &saved.positions);
+            let positions = source.start(&Start { job: &self.identity, restored }).map_err(at(self.graph, node))?;
+            self.sources.entry(node).or_default().positions = positions;
+        }
+        for (node, sink) in self.graph.sinks().filter(|_| self.header.status != Status::Closed) {
+            let committer = sink.start(&for_sink(self.graph, node, &self.identity)).map_err(at(self.graph, node))?;
+            if committer.is_none() && self.sinks.get(&node).is_some_and(|pending| !pending.parts.is_empty()) {
+                let cause =
+                    "the checkpoint holds exactly-once output, so stop the job cleanly before changing its guarantee";
+                return Err(at(self.graph, node)(error!(State, "{cause}")));
+            }
+            self.committers.extend(committer.map(|committer| (node, committer)));
+        }
+        // Recovery discards later output, so no later checkpoint of an older process may outrank this one.
+        // A job that the folder does not know is only recorded once its sinks have found no sign of lost state.
+        if known {
+            self.publish()?;
+        }
+        for (&node, committer) in &mut self.committers {
+            let parts = match (&self.state, self.sinks.get(&node)) {
+                (Some(state), Some(pending)) => read_all(state.folder(), &pending.parts)?,
+                _ => Vec::new(),
+            };
+            committer.recover(self.header.checkpoint, &parts).map_err(at(self.graph, node))?;
+        }
+        crash_point("after_recovery");
+        if !known {
+            self.publish()?;
+        }
+        self.clean_up()
+    }
+
+    fn explain_lost_state(&self, error: Error) -> Error {
+        match &self.state {
+            Some(state) if self.identity.expects_no_progress && error.kind() == ErrorKind::State => error!(
+                State,
+                "{error}. The job's state is not in {}. Give its state folder with --state-dir, or start again with --fresh",
+                state.folder()
+            ),
+            _ => error,
+        }
+    }
+
+    pub fn folder(&self) -> Option<&Folder> {
+        self.state.as_ref().map(|state| state.folder())
+    }
+
+    /// Whether the job has anything to do at regular intervals.
+    pub fn is_periodic(&self) -> bool {
+        self.state.is_some() || !self.committers.is_empty()
+    }
+
+    /// Begins the next checkpoint. One that ends a finished job needs no state.
+    pub fn begin(&mut self, last: bool, with_state: bool) -> Barrier {
+        self.epoch += 1;
+        let outgrown = |(epoch, bytes)| self.epoch - epoch > LONGEST_CHAIN || self.state_bytes() > 2 * bytes;
+        let snapshot = match self.last_full {
+            _ if self.state.is_none() || !with_state => Snapshot::Nothing,
+            Some(last_full) if !outgrown(last_full) => Snapshot::Changes,
+            _ => Snapshot::Full,
+        };
+        if snapshot != Snapshot::Changes {
+            self.operators.clear();
+            self.last_full = None;
+        }
+        self.sources.clear();
+        self.sinks.clear();
+        Barrier { epoch: self.epoch, snapshot, last }
+    }
+
+    fn state_bytes(&self) -> u64 {
+        self.operators.values().flat_map(|operator| &operator.segments).map(|part| part.segment.length).sum()
+    }
+
+    pub fn add(&mut self, node: NodeId, subtask: usize, part: Part) -> Result<()> {
+        match part {
+            Part::Source { positions, watermarks } => {
+                let source = self.sources.entry(node).or_default();
+                source.positions.extend(positions);
+                source.watermarks.extend(watermarks);
+            }
+            Part::Operator { watermark } => {
+                let new = || OperatorState { identity: Default::default(), watermark, segments: Vec::new() };
+                let operator = self.operators.entry(node).or_insert_with(new);
+                operator.watermark = operator.watermark.max(watermark);
+            }
+            Part::Store { store, mut chunks } => {
+                let bytes = if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat() };
+                if let (Some(state), Some(operator), false) =
+                    (&mut self.state, self.operators.get_mut(&node), bytes.is_empty())
+                {
+                    let (parallelism, segment) = (self.graph.nodes[node].parallelism, state.append(bytes.into())?);
+                    operator.segments.push(StoreSegment { store, subtask, parallelism, segment });
+                }
+            }
+            Part::Sink(prepared) => drop(self.prepared.insert((node, subtask), prepared)),
+        }
+        Ok(())
+    }
+
+    /// Makes the running checkpoint real, and then its output visible.
+    pub fn complete(&mut self, last: bool, status: Status) -> Result<()> {
+        let mut output: BTreeMap<NodeId, Vec<Bytes>> = BTreeMap::new();
+        for ((node, _), parts) in std::mem::take(&mut self.prepared) {
+            output.entry(node).or_default().extend(parts);
+        }
+        if let Some(state) = &mut self.state {
+            for (&node, parts) in &output {
+                let parts = parts.iter().map(|part| state.append(part.clone())).collect::<Result<_>>()?;
+                self.sinks.insert(node, SinkState { identity: Default::default(), parts });
+            }
+        }
+        self.last_full = self.last_full.or(Some((self.epoch, self.state_bytes())));
+        (self.header.checkpoint, self.header.taken_at) = (self.header.checkpoint + 1, time::now());
+        self.header.status = status;
+        self.publish()?;
+        crash_point("after_manifest");
+        for (&node, committer) in &mut self.committers {
+            self.state.as_ref().map_or(Ok(()), |state| state.check_ownership())?;
+            let parts = output.get(&node).map_or(&[][..], Vec::as_slice);
+            committer.commit(self.header.checkpoint, parts).map_err(at(self.graph, node))?;
+            crash_point("after_commit");
+        }
+        if last && !self.sinks.is_empty() {
+            // Nothing is pending any more, so the job may come back with other sinks.
+            self.sinks.clear();
+            self.publish()?;
+        }
+        for (node, source) in self.graph.sources().filter(|_| self.state.is_some()) {
+            source.on_checkpoint(&self.identity, &self.sources[&node].positions);
+        }
+        self.clean_up()
+    }
+
+    fn manifest(&self) -> Manifest {
+        let identity = |node: &NodeId| self.graph.nodes[*node].identity.clone();
+        Manifest {
+            sources: self
+                .sources
+                .iter()
+                .map(|(node, state)| SourceState { identity: identity(node), ..state.clone() })
+                .collect(),
+            operators: (self.operators.iter())
+                .map(|(node, state)| OperatorState { identity: identity(node), ..state.clone() })
+                .collect(),
+            sinks: self
+                .sinks
+                .iter()
+                .map(|(node, state)| SinkState { identity: identity(node), ..state.clone() })
+                .collect(),
+            ..self.header.clone()
+        }
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        let manifest = self.manifest();
+        self.state.as_mut().map_or(Ok(()), |state| state.publish(&manifest))
+    }
+
+    fn clean_up(&self) -> Result<()> {
+        self.state.as_ref().map_or(Ok(()), |state| state.clean_up(&self.manifest()))
+    }
+
+    /// Copies the latest checkpoint to a new folder below `parent`, and returns that.
+    pub fn write_savepoint(&self, parent: &Path) -> Result<PathBuf> {
+        let Some(folder) = self.folder() else {
+            bail!(Invalid, "the job takes no checkpoints, so it has no savepoint")
+        };
+        let Manifest { job, run, checkpoint, .. } = &self.header;
+        let target = Folder::at(parent)?.child(&format!("savepoint-{}-{}-{checkpoint}", job.id, &run[..8]));
+        write_savepoint(&self.manifest(), folder, &target)?;
+        Ok(target.to_string().into())
+    }
+}
+
+/// Sinks of one job that write to the same place each have a slot of their own.
+fn for_sink(graph: &JobGraph, node: NodeId, job: &JobIdentity) -> JobIdentity {
+    let locations: Vec<_> =
+        graph.sinks().take_while(|(other, _)| *other <= node).map(|(_, sink)| sink.location()).collect();
+    JobIdentity {
+        slot: locations.iter().filter(|&location| Some(location) == locations.last()).count() - 1,
+        ..job.clone()
+    }
+}
+
+fn read_all(folder: &Folder, segments: &[Segment]) -> Result<Vec<Bytes>> {
+    segments.iter().map(|segment| folder.read_segment(segment)).collect()
+}
+
+/// Puts a node's name before an error.
+fn at(graph: &JobGraph, node: NodeId) -> impl Fn(Error) -> Error {
+    move |error| error.at(&graph.nodes[node].identity.name)
+}

@@ -1,0 +1,173 @@
+//! Sees one attempt of a job through: starts the workers, paces their checkpoints, and ends them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use super::checkpointer::Checkpointer;
+use super::control::{Attempt, Barrier, Command, Message, Report};
+use super::job::{JobStatus, Stop, Supervisor};
+use super::metrics::Metrics;
+use super::monitor::Monitor;
+use super::recovery::{self, Origin, StartingPoint};
+use super::worker::Workers;
+use crate::error::Result;
+use crate::state::checkpoint::{JobState, Status};
+
+/// The longest that the supervisor goes without looking at the metrics.
+const TICK: Duration = Duration::from_secs(1);
+
+pub struct Coordinator<'a> {
+    job: &'a Supervisor,
+    checkpointer: Checkpointer<'a>,
+    workers: Workers,
+    starting_workers: usize,
+    /// The sink subtasks whose input has not ended.
+    open_sinks: usize,
+    running: Option<Running>,
+    next_checkpoint: Instant,
+    stop: Option<Stop>,
+}
+
+/// A checkpoint that has been asked for.
+struct Running {
+    barrier: Barrier,
+    status: Status,
+    began: Instant,
+    unsaved_chains: usize,
+}
+
+impl<'a> Coordinator<'a> {
+    /// `first` is false for a restart after a fault.
+    pub fn run(job: &'a Supervisor, state: Option<&'a mut JobState>, first: bool) -> Result<JobStatus> {
+        let start = match &state {
+            Some(state) => recovery::starting_point(job, state.folder(), first)?,
+            None => StartingPoint { known: false, origin: Origin::Nothing },
+        };
+        let fresh = first && job.settings.checkpoints.as_ref().is_some_and(|settings| settings.fresh);
+        let checkpointer = Checkpointer::recover(job, state, start, fresh)?;
+        if checkpointer.header.status != Status::Unfinished {
+            tracing::info!("job {} has already finished; --fresh runs it again", job.description.id);
+            return Ok(JobStatus::Finished(None));
+        }
+        let restored = checkpointer.folder().into_iter().flat_map(|folder| {
+            checkpointer.operators.iter().map(|(&node, operator)| (node, (operator.clone(), folder.clone())))
+        });
+        let attempt = Arc::new(Attempt {
+            graph: Arc::clone(&job.graph),
+            settings: job.settings.clone(),
+            identity: checkpointer.identity.clone(),
+            key_groups: checkpointer.header.key_groups,
+            sources: checkpointer.sources.clone(),
+            operators: restored.collect(),
+            metrics: Metrics::new(&job.graph),
+            roll_call: Default::default(),
+            messages: job.messages.clone(),
+            halted: AtomicBool::new(false),
+        });
+        let mut monitor = Monitor::new(&attempt);
+        let outcome = Self {
+            job,
+            checkpointer,
+            workers: Workers::start(&attempt)?,
+            starting_workers: job.graph.workers(),
+            open_sinks: job.graph.sinks().map(|(node, _)| job.graph.nodes[node].parallelism).sum(),
+            running: None,
+            next_checkpoint: Instant::now() + job.settings.commit_interval,
+            stop: None,
+        }
+        .supervise(&mut monitor);
+        monitor.report_losses();
+        outcome
+    }
+
+    fn supervise(mut self, monitor: &mut Monitor<'_>) -> Result<JobStatus> {
+        loop {
+            match self.job.inbox.recv_timeout(self.until_checkpoint().map_or(TICK, |wait| wait.min(TICK))) {
+                Ok(Message::Cancel) => return Ok(JobStatus::Cancelled),
+                Ok(Message::Stop(stop)) if self.stop.is_none() => self.stop = Some(stop),
+                Ok(Message::Report { generation, report }) if generation == self.checkpointer.identity.generation => {
+                    self.take(report)?;
+                }
+                _ => {}
+            }
+            if let Some(end) = self.complete_checkpoint()? {
+                return Ok(end);
+            }
+            self.begin_checkpoint();
+            monitor.look();
+        }
+    }
+
+    /// The time until the next regular checkpoint, if one can begin.
+    fn until_checkpoint(&self) -> Option<Duration> {
+        let is_free = self.running.is_none() && self.starting_workers == 0 && self.stop.is_none();
+        (is_free && self.checkpointer.is_periodic())
+            .then(|| self.next_checkpoint.saturating_duration_since(Instant::now()))
+    }
+
+    fn take(&mut self, report: Report) -> Result<()> {
+        match report {
+            Report::Ready => {
+                self.starting_workers -= 1;
+                if self.starting_workers == 0 {
+                    self.job.status.send_replace(JobStatus::Running);
+                }
+            }
+            Report::Part { node, subtask, part } => self.checkpointer.add(node, subtask, part)?,
+            Report::ChainSaved => self.running.iter_mut().for_each(|running| running.unsaved_chains -= 1),
+            Report::WantsCheckpoint => self.next_checkpoint = Instant::now(),
+            Report::SinkEnded => self.open_sinks -= 1,
+            Report::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn begin_checkpoint(&mut self) {
+        if self.running.is_some() || self.starting_workers > 0 {
+            return;
+        }
+        let finished = self.open_sinks == 0;
+        let last = finished || self.stop.as_ref().is_some_and(|stop| !stop.drain);
+        if !last && self.stop.is_some() {
+            // No checkpoint may hold half a drain: its operators have seen the end of an input that goes on.
+            self.workers.command(Command::Drain);
+            return;
+        }
+        if !last && self.until_checkpoint() != Some(Duration::ZERO) {
+            return;
+        }
+        let wants_savepoint = self.stop.as_ref().is_some_and(|stop| stop.savepoint.is_some());
+        let barrier = self.checkpointer.begin(last, !finished || wants_savepoint);
+        let graph = &self.job.graph;
+        self.running = Some(Running {
+            barrier,
+            status: if finished { Status::Finished } else { Status::Unfinished },
+            began: Instant::now(),
+            unsaved_chains: graph.chains().iter().map(|chain| graph.nodes[chain[0]].parallelism).sum(),
+        });
+        self.next_checkpoint = Instant::now() + self.job.settings.commit_interval;
+        self.workers.command(Command::Checkpoint(barrier));
+    }
+
+    /// Returns how the job has ended, if this was its last checkpoint.
+    fn complete_checkpoint(&mut self) -> Result<Option<JobStatus>> {
+        let Some(Running { barrier, status, began, .. }) = self.running.take_if(|running| running.unsaved_chains == 0)
+        else {
+            return Ok(None);
+        };
+        self.checkpointer.complete(barrier.last, status)?;
+        tracing::debug!("checkpoint {} took {:?}", self.checkpointer.header.checkpoint, began.elapsed());
+        if !barrier.last {
+            self.next_checkpoint = self.next_checkpoint.max(Instant::now() + self.job.settings.min_pause);
+            return Ok(None);
+        }
+        let parent = self.stop.as_ref().and_then(|stop| stop.savepoint.as_deref());
+        let savepoint = parent.map(|parent| self.checkpointer.write_savepoint(parent)).transpose()?;
+        Ok(Some(if status == Status::Finished {
+            JobStatus::Finished(savepoint)
+        } else {
+            JobStatus::Stopped(savepoint)
+        }))
+    }
+}

@@ -1,0 +1,182 @@
+//! Events between chains: how they are addressed, and how a receiver merges them.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use arrow::array::UInt32Array;
+use serde::{Deserialize, Serialize};
+
+use super::graph::Partitioning;
+use super::pace::Time;
+use super::watermark::Watermarks;
+use crate::data::{Batch, KeyGroups, Keys, time};
+use crate::error::Result;
+use crate::operator::Event;
+
+/// An event for one worker. Timely counts envelopes, so a watermark weighs as much as a batch.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Envelope {
+    pub to: usize,
+    pub from: usize,
+    pub event: Event,
+}
+
+/// One subtask's end of an edge between chains.
+pub struct Sender {
+    from: usize,
+    receivers: Range<usize>,
+    /// The key's columns, and the owner of each key group.
+    routing: Option<(Vec<usize>, Vec<usize>)>,
+    pub outbox: Vec<Envelope>,
+}
+
+impl Sender {
+    pub fn new(partitioning: &Partitioning, from: usize, receivers: usize, key_groups: KeyGroups) -> Self {
+        let routing = match partitioning {
+            Partitioning::Hash(columns) if receivers > 1 => {
+                let owners = (0..receivers).flat_map(|to| key_groups.owned_by(to, receivers).map(move |_| to));
+                Some((columns.clone(), owners.collect()))
+            }
+            _ => None,
+        };
+        Self { from, receivers: partitioning.receivers(from, receivers), routing, outbox: Vec::new() }
+    }
+
+    pub fn send(&mut self, event: &Event) -> Result<()> {
+        let from = self.from;
+        let (Event::Batch(batch), Some((columns, owners))) = (event, &self.routing) else {
+            self.outbox.extend(self.receivers.clone().map(|to| Envelope { to, from, event: event.clone() }));
+            return Ok(());
+        };
+        let key_groups = KeyGroups(owners.len());
+        let mut rows = vec![Vec::new(); self.receivers.len()];
+        for (row, key) in (0..).zip(Keys::of(batch, columns).iter()) {
+            rows[owners[key_groups.group_of(key)]].push(row);
+        }
+        for (to, rows) in rows.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
+            let share =
+                if rows.len() == batch.num_rows() { batch.clone() } else { batch.take(&UInt32Array::from(rows))? };
+            self.outbox.push(Envelope { to, from, event: Event::Batch(share) });
+        }
+        Ok(())
+    }
+}
+
+impl Partitioning {
+    /// The subtasks that a sender may send rows to, and so sends its watermarks to.
+    pub(super) fn receivers(&self, sender: usize, parallelism: usize) -> Range<usize> {
+        match self {
+            Self::Forward => sender % parallelism..sender % parallelism + 1,
+            Self::Hash(_) => 0..parallelism,
+        }
+    }
+}
+
+struct Arrival {
+    time: Time,
+    channel: usize,
+    event: Event,
+}
+
+/// The receiving end of all edges into one subtask of a chain.
+pub struct Inbox {
+    /// The operator input that each edge feeds.
+    inputs: Vec<usize>,
+    senders_per_edge: usize,
+    queue: VecDeque<Arrival>,
+    /// What was sent after the checkpoint that this chain has yet to take.
+    held: Vec<Arrival>,
+    rows: usize,
+    watermarks: Watermarks,
+    open_channels: usize,
+    idle: bool,
+    ended: bool,
+}
+
+impl Inbox {
+    /// `edges` has each edge's operator input, and the workers that send here along it.
+    pub fn new(edges: &[(usize, Vec<usize>)], workers: usize) -> Self {
+        let mut watermarks = Watermarks::new(0);
+        for (edge, (_, senders)) in edges.iter().enumerate() {
+            senders.iter().for_each(|sender| watermarks.add(edge * workers + sender, time::START));
+        }
+        Self {
+            inputs: edges.iter().map(|(input, _)| *input).collect(),
+            senders_per_edge: workers,
+            queue: VecDeque::new(),
+            held: Vec::new(),
+            rows: 0,
+            watermarks,
+            open_channels: edges.iter().map(|(_, senders)| senders.len()).sum(),
+            idle: false,
+            ended: false,
+        }
+    }
+
+    pub fn receive(&mut self, edge: usize, time: Time, envelope: Envelope, epoch: u64) {
+        let arrival = Arrival { time, channel: edge * self.senders_per_edge + envelope.from, event: envelope.event };
+        if time.epoch() > epoch { self.held.push(arrival) } else { self.enqueue(arrival) }
+    }
+
+    fn enqueue(&mut self, arrival: Arrival) {
+        if let Event::Batch(batch) = &arrival.event {
+            self.rows += batch.num_rows();
+        }
+        self.queue.push_back(arrival);
+    }
+
+    /// The chain has taken its checkpoint.
+    pub fn release_held(&mut self) {
+        std::mem::take(&mut self.held).into_iter().for_each(|arrival| self.enqueue(arrival));
+    }
+
+    /// The earliest time of anything that waits.
+    pub fn earliest(&self) -> Option<Time> {
+        self.queue.iter().chain(&self.held).map(|arrival| arrival.time).min()
+    }
+
+    pub fn waiting_rows(&self) -> usize {
+        self.rows
+    }
+
+    /// Moves the next events to the chain's first operator, with their input. Returns whether there were any.
+    ///
+    /// Small batches are merged. The watermarks between them take effect after the merged batch,
+    /// which changes no result, because a row that is late carries its own watermark.
+    pub fn deliver(&mut self, batch_rows: usize, to: &mut VecDeque<(usize, Event)>) -> Result<bool> {
+        let waiting = self.queue.len();
+        let (mut batches, mut rows, mut input) = (Vec::new(), 0, 0);
+        while let Some(Arrival { channel, event, .. }) = self.queue.front() {
+            match *event {
+                Event::Batch(ref batch) => {
+                    let next_input = self.inputs[channel / self.senders_per_edge];
+                    if rows > 0 && (next_input != input || rows + batch.num_rows() > batch_rows / 4) {
+                        break;
+                    }
+                    (rows, input) = (rows + batch.num_rows(), next_input);
+                    batches.push(batch.clone());
+                }
+                Event::Watermark(watermark) => self.watermarks.raise(*channel, watermark),
+                Event::Idle(idle) => self.watermarks.set_idle(*channel, idle),
+                Event::End => self.open_channels -= 1,
+            }
+            self.queue.pop_front();
+        }
+        self.rows -= rows;
+        let idle = self.watermarks.slowest().is_none();
+        let was_idle = std::mem::replace(&mut self.idle, idle);
+        let watermark = if self.watermarks.is_empty() { Some(time::END) } else { self.watermarks.advance() };
+        let ends = self.open_channels == 0 && !std::mem::replace(&mut self.ended, true);
+        if self.queue.len() == waiting && !ends {
+            return Ok(false);
+        }
+        to.extend((was_idle && !idle).then_some((0, Event::Idle(false))));
+        if rows > 0 {
+            to.push_back((input, Event::Batch(Batch::concat(&batches)?)));
+        }
+        to.extend(watermark.map(|watermark| (0, Event::Watermark(watermark))));
+        to.extend((idle && !was_idle).then_some((0, Event::Idle(true))));
+        to.extend(ends.then_some((0, Event::End)));
+        Ok(true)
+    }
+}

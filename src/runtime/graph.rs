@@ -1,0 +1,146 @@
+//! What a job consists of, and how its operators form chains.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::connector::{Sink, Source};
+use crate::function::Expr;
+use crate::operator::Operator;
+use crate::state::checkpoint::StateIdentity;
+
+/// A node's position in its graph. Inputs come before the nodes that read them.
+pub type NodeId = usize;
+
+#[derive(Clone, Default)]
+pub struct JobGraph {
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub identity: StateIdentity,
+    pub task: Task,
+    pub inputs: Vec<Edge>,
+    pub parallelism: usize,
+}
+
+#[derive(Clone)]
+pub enum Task {
+    Source(Arc<dyn Source>, Option<EventTime>),
+    Operator(OperatorNode),
+    Sink(Arc<dyn Sink>),
+}
+
+#[derive(Clone)]
+pub struct OperatorNode {
+    pub build: Arc<dyn Fn() -> Box<dyn Operator> + Send + Sync>,
+    pub time_use: TimeUse,
+    /// For each store, how long an entry is kept after it was last written.
+    pub time_to_live: Vec<Option<Duration>>,
+}
+
+/// What an operator needs the watermark for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TimeUse {
+    #[default]
+    None,
+    DropsState,
+    /// Its results wait for the watermark too.
+    Emits,
+}
+
+/// How a source's rows make watermarks. The time is added to its batches as their last column.
+#[derive(Clone, Debug)]
+pub struct EventTime {
+    pub name: String,
+    pub time: Expr,
+    /// May read the added column.
+    pub watermark: Expr,
+    /// Whether every batch must carry its rows' watermarks, even if none is behind.
+    pub per_row: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Edge {
+    pub from: NodeId,
+    /// Which output of `from` is read.
+    pub port: usize,
+    /// Which input of the operator it feeds. Several edges into one input are a union.
+    pub input: usize,
+    pub partitioning: Partitioning,
+}
+
+/// Which subtask gets a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Partitioning {
+    /// Each sender has one receiver, its own worker's if there is one.
+    Forward,
+    /// The owner of the key that these columns make.
+    Hash(Vec<usize>),
+}
+
+impl JobGraph {
+    /// The number of worker threads.
+    pub fn workers(&self) -> usize {
+        self.nodes.iter().map(|node| node.parallelism).max().unwrap_or(1)
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = (NodeId, &Arc<dyn Source>)> {
+        self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.task {
+            Task::Source(source, _) => Some((id, source)),
+            _ => None,
+        })
+    }
+
+    pub fn sinks(&self) -> impl Iterator<Item = (NodeId, &Arc<dyn Sink>)> {
+        self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.task {
+            Task::Sink(sink) => Some((id, sink)),
+            _ => None,
+        })
+    }
+
+    pub fn operators(&self) -> impl Iterator<Item = (NodeId, &OperatorNode)> {
+        self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.task {
+            Task::Operator(operator) => Some((id, operator)),
+            _ => None,
+        })
+    }
+
+    /// The node whose batches go straight to this one, with no exchange.
+    pub fn chained_to(&self, id: NodeId) -> Option<NodeId> {
+        let Node { inputs, parallelism, .. } = &self.nodes[id];
+        let [edge] = &inputs[..] else { return None };
+        let stays = edge.partitioning == Partitioning::Forward || *parallelism == 1;
+        (stays && self.nodes[edge.from].parallelism == *parallelism).then_some(edge.from)
+    }
+
+    /// The nodes of each chain, which form a tree below its first. A chain reads only from earlier ones.
+    pub fn chains(&self) -> Vec<Vec<NodeId>> {
+        let mut chains: Vec<Vec<NodeId>> = Vec::new();
+        for id in 0..self.nodes.len() {
+            match self.chained_to(id).and_then(|from| chains.iter_mut().find(|chain| chain.contains(&from))) {
+                Some(chain) => chain.push(id),
+                None => chains.push(vec![id]),
+            }
+        }
+        chains
+    }
+
+    /// For each node, the sources whose rows reach it.
+    pub fn upstream_sources(&self) -> Vec<BTreeSet<NodeId>> {
+        let mut upstream: Vec<BTreeSet<NodeId>> = Vec::new();
+        for (id, node) in self.nodes.iter().enumerate() {
+            let inherited = node.inputs.iter().flat_map(|edge| upstream[edge.from].iter().copied());
+            upstream.push(inherited.chain(node.inputs.is_empty().then_some(id)).collect());
+        }
+        upstream
+    }
+
+    /// The sources that share event-time state with this one, itself included if there is any.
+    pub fn aligned_with(&self, source: NodeId) -> BTreeSet<NodeId> {
+        let upstream = self.upstream_sources();
+        let timed = self.operators().filter(|(_, operator)| operator.time_use != TimeUse::None);
+        timed.map(|(id, _)| &upstream[id]).filter(|sources| sources.contains(&source)).flatten().copied().collect()
+    }
+}

@@ -1,0 +1,264 @@
+//! A running job, as its owner sees it, and the supervisor that restarts it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::control::Message;
+use super::coordinator::Coordinator;
+use super::graph::JobGraph;
+use super::recovery;
+use super::worker::without_panic;
+use crate::data::KeyGroups;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::state::checkpoint::{JobDescription, JobState, StateDir};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct JobSettings {
+    pub name: Option<String>,
+    pub batch_rows: usize,
+    pub idle_timeout: Option<Duration>,
+    /// `None` keeps the checkpoint's, or else the default.
+    pub key_groups: Option<KeyGroups>,
+    /// How often output is committed, with a checkpoint if the job takes them.
+    pub commit_interval: Duration,
+    pub min_pause: Duration,
+    pub checkpoints: Option<CheckpointSettings>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CheckpointSettings {
+    pub state_dir: PathBuf,
+    /// Where to start from, unless the job has already started from there.
+    pub savepoint: Option<PathBuf>,
+    /// Go on even if some saved state fits no operator.
+    pub ignore_unclaimed_state: bool,
+    /// Discard the job's state.
+    pub fresh: bool,
+    /// A job that has finished stays finished.
+    pub once: bool,
+    /// A finished job stays so until [`Job::close`]. Otherwise its next start runs it again.
+    pub closed_by_script: bool,
+    /// Fail on a passing fault instead of restarting.
+    pub no_restarts: bool,
+    /// The ids of other jobs in the same script, which this one cannot be.
+    pub siblings: Vec<String>,
+}
+
+/// How to stop a job.
+#[derive(Clone, Debug, Default)]
+pub struct Stop {
+    /// Ends the input first, so that all windows close. The job is then finished and does not resume.
+    pub drain: bool,
+    /// The folder below which to leave a savepoint.
+    pub savepoint: Option<PathBuf>,
+}
+
+/// Where a job is in its life.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum JobStatus {
+    /// It is checking its connectors and restoring its state.
+    Starting,
+    /// Its workers are processing.
+    Running,
+    /// It waits to restart from its checkpoint after a passing fault.
+    Restarting,
+    /// It has reached the end of its input and committed all output, and left a savepoint if asked to.
+    Finished(Option<PathBuf>),
+    /// It was stopped at a last checkpoint, and left a savepoint if asked to.
+    Stopped(Option<PathBuf>),
+    /// It was ended with no last checkpoint.
+    Cancelled,
+    /// It was ended by this error.
+    Failed(Error),
+}
+
+impl JobStatus {
+    /// Whether the job has ended, in any way.
+    pub fn is_over(&self) -> bool {
+        !matches!(self, Self::Starting | Self::Running | Self::Restarting)
+    }
+
+    /// The status in one word, in upper case.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Starting => "STARTING",
+            Self::Running => "RUNNING",
+            Self::Restarting => "RESTARTING",
+            Self::Finished(_) => "FINISHED",
+            Self::Stopped(_) => "STOPPED",
+            Self::Cancelled => "CANCELED",
+            Self::Failed(_) => "FAILED",
+        }
+    }
+}
+
+/// A handle to a job. Dropping the last clone cancels the job.
+#[derive(Clone)]
+pub struct Job(Arc<Handle>);
+
+struct Handle {
+    description: JobDescription,
+    /// If it takes checkpoints.
+    state_dir: Option<PathBuf>,
+    bounded: bool,
+    messages: mpsc::Sender<Message>,
+    status: watch::Receiver<JobStatus>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.messages.send(Message::Cancel).ok();
+    }
+}
+
+impl Job {
+    pub(crate) fn start(graph: JobGraph, settings: JobSettings, bounded: bool) -> Result<Self> {
+        let mut description = JobDescription {
+            id: format!("job-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]),
+            name: settings.name.clone(),
+            sources: graph.sources().map(|(_, source)| source.location()).collect(),
+            sinks: graph.sinks().filter_map(|(_, sink)| sink.location()).collect(),
+        };
+        if let Some(checkpoints) = &settings.checkpoints {
+            let state_dir = StateDir::at(&checkpoints.state_dir)?;
+            description = state_dir.identify(&description, &checkpoints.siblings, checkpoints.fresh)?;
+        }
+        let ((messages, inbox), (status, watched)) = (mpsc::channel(), watch::channel(JobStatus::Starting));
+        let state_dir = settings.checkpoints.as_ref().map(|checkpoints| checkpoints.state_dir.clone());
+        let handle = Handle {
+            description: description.clone(),
+            state_dir,
+            bounded,
+            messages: messages.clone(),
+            status: watched,
+        };
+        let supervisor = Supervisor { graph: Arc::new(graph), settings, description, messages, inbox, status };
+        let spawned = std::thread::Builder::new().name("weir-supervisor".into()).spawn(move || {
+            let outcome = without_panic(|| supervisor.run()).unwrap_or_else(JobStatus::Failed);
+            supervisor.status.send_replace(outcome);
+        });
+        spawned.map_err(|cause| error!(External, "cannot start the job: {cause}"))?;
+        Ok(Self(Arc::new(handle)))
+    }
+
+    /// The job's id. A job with checkpoints keeps it when it resumes.
+    pub fn id(&self) -> &str {
+        &self.0.description.id
+    }
+
+    /// The job's `pipeline.name`.
+    pub fn name(&self) -> Option<&str> {
+        self.0.description.name.as_deref()
+    }
+
+    pub(crate) fn is_checkpointed(&self) -> bool {
+        self.0.state_dir.is_some()
+    }
+
+    /// Whether the job ends by itself.
+    pub fn is_bounded(&self) -> bool {
+        self.0.bounded
+    }
+
+    /// Records that a finished job's script has ended, so that its next start runs it again.
+    pub(crate) fn close(&self) -> Result<()> {
+        self.0.state_dir.iter().try_for_each(|folder| StateDir::at(folder)?.close_finished(self.id()))
+    }
+
+    /// Where the job is now.
+    pub fn status(&self) -> JobStatus {
+        self.0.status.borrow().clone()
+    }
+
+    /// Asks the job to stop at a last checkpoint.
+    pub fn stop(&self, stop: Stop) {
+        self.0.messages.send(Message::Stop(stop)).ok();
+    }
+
+    /// Asks the job to end at once. It can resume from its latest checkpoint.
+    pub fn cancel(&self) {
+        self.0.messages.send(Message::Cancel).ok();
+    }
+
+    /// Waits until the job has got past its start.
+    pub(crate) async fn started(&self) -> Result<JobStatus> {
+        self.reached(|status| !matches!(status, JobStatus::Starting)).await
+    }
+
+    /// Waits until the job is over. A failure comes as the error.
+    pub async fn wait(&self) -> Result<JobStatus> {
+        self.reached(JobStatus::is_over).await
+    }
+
+    async fn reached(&self, wanted: fn(&JobStatus) -> bool) -> Result<JobStatus> {
+        match self.0.status.clone().wait_for(wanted).await.as_deref() {
+            Ok(JobStatus::Failed(error)) => Err(error.clone()),
+            Ok(status) => Ok(status.clone()),
+            Err(_) => Err(error!(Internal, "the job's supervisor has gone")),
+        }
+    }
+}
+
+pub(super) struct Supervisor {
+    pub graph: Arc<JobGraph>,
+    pub settings: JobSettings,
+    pub description: JobDescription,
+    pub messages: mpsc::Sender<Message>,
+    pub inbox: mpsc::Receiver<Message>,
+    pub status: watch::Sender<JobStatus>,
+}
+
+impl Supervisor {
+    fn run(&self) -> Result<JobStatus> {
+        let Some(settings) = &self.settings.checkpoints else { return Coordinator::run(self, None, true) };
+        let folder = StateDir::at(&settings.state_dir)?.job_folder(&self.description.id);
+        // A start that will be refused must not take the job from a process that is running it.
+        recovery::starting_point(self, &folder, true)?;
+        let mut state = JobState::claim(folder)?;
+        let (mut outcome, mut began) = (Coordinator::run(self, Some(&mut state), true), Instant::now());
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            // A job that has never run more likely has a wrong address than a passing fault.
+            let has_run = !matches!(*self.status.borrow(), JobStatus::Starting);
+            let fault = match outcome {
+                Err(fault) if fault.kind() == ErrorKind::Transient && has_run && !settings.no_restarts => fault,
+                Ok(finished @ JobStatus::Finished(_)) if !settings.closed_by_script => {
+                    return StateDir::at(&settings.state_dir)?.close_finished(&self.description.id).map(|()| finished);
+                }
+                outcome => return outcome,
+            };
+            if began.elapsed() > 2 * LONGEST_BACKOFF {
+                backoff = FIRST_BACKOFF;
+            }
+            tracing::warn!("{fault}; restarting from the last checkpoint in {backoff:?}");
+            self.status.send_replace(JobStatus::Restarting);
+            if let Some(end) = self.pause(backoff, &fault) {
+                return end;
+            }
+            (began, backoff) = (Instant::now(), (backoff * 2).min(LONGEST_BACKOFF));
+            outcome = state.renew().and_then(|()| Coordinator::run(self, Some(&mut state), false));
+        }
+    }
+
+    /// Waits, unless the job is ended meanwhile.
+    fn pause(&self, length: Duration, fault: &Error) -> Option<Result<JobStatus>> {
+        let until = Instant::now() + length;
+        loop {
+            match self.inbox.recv_timeout(until.saturating_duration_since(Instant::now())).ok()? {
+                Message::Report { .. } => {}
+                Message::Cancel => return Some(Ok(JobStatus::Cancelled)),
+                Message::Stop(Stop { drain: false, savepoint: None }) => return Some(Ok(JobStatus::Stopped(None))),
+                Message::Stop(_) => {
+                    return Some(Err(fault.clone().at("the job was stopped while it waited to restart")));
+                }
+            }
+        }
+    }
+}

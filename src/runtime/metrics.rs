@@ -1,0 +1,57 @@
+//! Counters that workers write and the supervisor reads.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::graph::{JobGraph, NodeId};
+use crate::data::time::Millis;
+
+/// By node and subtask.
+pub struct Metrics(Vec<Vec<SubtaskMetrics>>);
+
+/// Aligned so that no two workers write to one cache line.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct SubtaskMetrics {
+    pub rows_in: Counter,
+    pub rows_out: Counter,
+    pub late_rows: Counter,
+    pub skipped_records: Counter,
+    pub nulled_fields: Counter,
+    /// A source's split that its watermark waits for, with that split's watermark.
+    pub slowest_split: Mutex<Option<(Millis, String)>>,
+}
+
+/// A number with one writer.
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn add(&self, more: u64) {
+        self.set(self.get() + more);
+    }
+}
+
+impl Metrics {
+    pub fn new(graph: &JobGraph) -> Self {
+        let subtasks = |count| std::iter::repeat_with(SubtaskMetrics::default).take(count).collect();
+        Self(graph.nodes.iter().map(|node| subtasks(node.parallelism)).collect())
+    }
+
+    pub fn of(&self, node: NodeId) -> &[SubtaskMetrics] {
+        &self.0[node]
+    }
+
+    /// A counter's sum over a node's subtasks.
+    pub fn total(&self, node: NodeId, counter: fn(&SubtaskMetrics) -> &Counter) -> u64 {
+        self.of(node).iter().map(|subtask| counter(subtask).get()).sum()
+    }
+}

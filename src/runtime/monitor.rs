@@ -1,0 +1,115 @@
+//! Tells the user what the results do not show: dropped rows, and what a silent window waits for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::control::Attempt;
+use super::graph::{NodeId, TimeUse};
+use super::metrics::{Counter, SubtaskMetrics};
+use crate::data::time;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// After the first, reports of dropped rows are this far apart.
+const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+/// How long an operator may take rows and emit none before that is explained. The wait then doubles.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+
+type Loss = (fn(&SubtaskMetrics) -> &Counter, &'static str);
+
+const LOSSES: [Loss; 3] = [
+    (|metrics| &metrics.late_rows, "late rows dropped"),
+    (|metrics| &metrics.skipped_records, "unreadable records skipped"),
+    (|metrics| &metrics.nulled_fields, "unreadable fields set to NULL"),
+];
+
+pub struct Monitor<'a> {
+    attempt: &'a Attempt,
+    next_look: Instant,
+    next_report: Instant,
+    /// By node and kind of loss.
+    reported: BTreeMap<(NodeId, usize), u64>,
+    waiting: Vec<Waiting>,
+}
+
+/// An operator whose results wait for the watermark.
+struct Waiting {
+    node: NodeId,
+    sources: BTreeSet<NodeId>,
+    /// Its rows in and out when it last emitted or was explained.
+    seen: (u64, u64),
+    /// When rows were first seen to have come since then.
+    since: Option<Instant>,
+    patience: Duration,
+}
+
+impl<'a> Monitor<'a> {
+    pub fn new(attempt: &'a Attempt) -> Self {
+        let upstream = attempt.graph.upstream_sources();
+        let waiting =
+            attempt.graph.operators().filter(|(_, operator)| operator.time_use == TimeUse::Emits).map(|(node, _)| {
+                Waiting { node, sources: upstream[node].clone(), seen: (0, 0), since: None, patience: FIRST_PATIENCE }
+            });
+        let now = Instant::now();
+        Self { attempt, next_look: now, next_report: now, reported: BTreeMap::new(), waiting: waiting.collect() }
+    }
+
+    pub fn look(&mut self) {
+        let now = Instant::now();
+        if now < self.next_look {
+            return;
+        }
+        self.next_look = now + LOOK_INTERVAL;
+        if now >= self.next_report && self.report_losses() {
+            self.next_report = now + REPORT_INTERVAL;
+        }
+        self.waiting.iter_mut().for_each(|waiting| waiting.check(self.attempt, now));
+    }
+
+    /// Reports the counts that have risen, and returns whether any had.
+    pub fn report_losses(&mut self) -> bool {
+        let mut any = false;
+        for (id, node) in self.attempt.graph.nodes.iter().enumerate() {
+            for (kind, (counter, what)) in LOSSES.into_iter().enumerate() {
+                let count = self.attempt.metrics.total(id, counter);
+                if count > self.reported.insert((id, kind), count).unwrap_or(0) {
+                    tracing::warn!("{}: {count} {what}", node.identity.name);
+                    any = true;
+                }
+            }
+        }
+        any
+    }
+}
+
+impl Waiting {
+    fn check(&mut self, attempt: &Attempt, now: Instant) {
+        let Attempt { graph, metrics, .. } = attempt;
+        let rows = (
+            metrics.total(self.node, |metrics| &metrics.rows_in),
+            metrics.total(self.node, |metrics| &metrics.rows_out),
+        );
+        if rows.1 > self.seen.1 {
+            (self.seen, self.since) = (rows, None);
+        }
+        if rows.0 == self.seen.0 || now - *self.since.get_or_insert(now) < self.patience {
+            return;
+        }
+        let splits = self.sources.iter().flat_map(|&source| {
+            let slowest = metrics.of(source).iter().filter_map(|subtask| subtask.slowest_split.lock().ok()?.clone());
+            slowest.map(move |(watermark, split)| (watermark, split, &graph.nodes[source].identity.name))
+        });
+        let waits_for = match splits.min() {
+            Some((time::START, split, table)) => format!("the watermark waits for a first row in {split} ({table})"),
+            Some((watermark, split, table)) => {
+                format!(
+                    "the watermark is at {} and waits for later rows in {split} ({table})",
+                    time::display(watermark)
+                )
+            }
+            None => "all inputs are idle, and the watermark waits for a row with a later time".to_owned(),
+        };
+        let name = &graph.nodes[self.node].identity.name;
+        tracing::warn!("{name} has taken rows and emitted none for {:?}: {waits_for}", self.patience);
+        (self.seen, self.since, self.patience) = (rows, None, self.patience * 2);
+    }
+}

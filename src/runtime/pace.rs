@@ -1,0 +1,88 @@
+//! Backpressure. Timely's queues have no bound, so the workers agree on how far the sources may run ahead.
+
+use serde::{Deserialize, Serialize};
+
+use super::graph::NodeId;
+use crate::data::time::{self, Millis};
+
+/// How many steps the sources may be ahead of the sinks. In a step each source reads one batch.
+const STEPS_AHEAD: u64 = 8;
+
+/// Timely's timestamp: the number of checkpoints that came before, then the step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub u128);
+
+impl Time {
+    pub fn new(epoch: u64, step: u64) -> Self {
+        Self(u128::from(epoch) << 64 | u128::from(step))
+    }
+
+    pub fn epoch(self) -> u64 {
+        (self.0 >> 64) as u64
+    }
+
+    pub fn step(self) -> u64 {
+        self.0 as u64
+    }
+}
+
+/// What a worker tells the others whenever it changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkerStatus {
+    pub worker: usize,
+    pub step: u64,
+    /// The last chain that has too much waiting for it. All chains before it pause.
+    pub congested: Option<usize>,
+    /// Whether so much output waits for a checkpoint that the sources must pause.
+    pub overfull: bool,
+    /// By node, the lowest watermark of a source's splits that have a backlog.
+    pub backlog: Vec<Millis>,
+}
+
+/// One worker's view of how fast the job may go.
+pub struct Pace {
+    pub own: WorkerStatus,
+    /// The latest from each worker, this one included.
+    heard: Vec<WorkerStatus>,
+    /// The earliest step that is not yet through the sinks.
+    pub finished_step: u64,
+}
+
+impl Pace {
+    pub fn new(worker: usize, workers: usize, nodes: usize) -> Self {
+        let own = WorkerStatus { worker, step: 0, congested: None, overfull: false, backlog: vec![time::END; nodes] };
+        Self { heard: vec![own.clone(); workers], own, finished_step: 0 }
+    }
+
+    /// Takes in another worker's status. A worker with nothing to read keeps up with the others' steps.
+    pub fn hear(&mut self, status: WorkerStatus) {
+        self.own.step = self.own.step.max(status.step);
+        let worker = status.worker;
+        if worker != self.own.worker {
+            self.heard[worker] = status;
+        }
+    }
+
+    /// This worker's status, if the others need to hear it.
+    pub fn news(&mut self) -> Option<WorkerStatus> {
+        let told = &mut self.heard[self.own.worker];
+        (*told != self.own).then(|| {
+            told.clone_from(&self.own);
+            self.own.clone()
+        })
+    }
+
+    pub fn may_run(&self, chain: usize) -> bool {
+        self.heard.iter().all(|status| status.congested.is_none_or(|congested| congested <= chain))
+    }
+
+    pub fn may_read(&self) -> bool {
+        self.own.step < self.finished_step + STEPS_AHEAD && !self.heard.iter().any(|status| status.overfull)
+    }
+
+    /// The watermark of the split that is furthest behind, among those of these sources that have a backlog.
+    pub fn slowest_backlog(&self, sources: &[NodeId]) -> Millis {
+        let watermarks = self.heard.iter().flat_map(|status| sources.iter().map(|&source| status.backlog[source]));
+        watermarks.min().unwrap_or(time::END)
+    }
+}

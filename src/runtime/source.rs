@@ -1,0 +1,238 @@
+//! Turns what a source's reader sees into batches and watermarks.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::Schema;
+
+use super::control::{Attempt, Part};
+use super::graph::{EventTime, NodeId};
+use super::metrics::SubtaskMetrics;
+use super::pace::Pace;
+use super::watermark::Watermarks;
+use crate::connector::{ReaderContext, Source, SourceEvent, SourceReader, SplitId};
+use crate::data::time::{self, Millis};
+use crate::data::{Batch, types};
+use crate::error::{Result, bail};
+use crate::function::Expr;
+use crate::operator::Event;
+
+/// A split pauses once it has read this many rows beyond the watermark of the slowest.
+const ROWS_AHEAD: usize = 1 << 16;
+
+/// One subtask of a source.
+pub struct SourceDriver {
+    attempt: Arc<Attempt>,
+    node: NodeId,
+    subtask: usize,
+    reader: Box<dyn SourceReader>,
+    event_time: Option<EventTime>,
+    /// The sources whose splits this one's must not outrun.
+    aligned_with: Vec<NodeId>,
+    names: HashMap<SplitId, String>,
+    /// The splits that have a backlog.
+    leads: HashMap<SplitId, Lead>,
+    watermarks: Watermarks,
+    idle: bool,
+    ended: bool,
+}
+
+/// How far a split has run ahead of the slowest.
+#[derive(Default)]
+struct Lead {
+    /// The watermark after each batch, and its rows.
+    batches: VecDeque<(Millis, usize)>,
+    rows: usize,
+    paused: bool,
+}
+
+/// What one call of [`SourceDriver::read`] came to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Read {
+    Rows,
+    Nothing,
+}
+
+impl SourceDriver {
+    pub fn new(
+        attempt: &Arc<Attempt>,
+        (node, subtask): (NodeId, usize),
+        source: &dyn Source,
+        event_time: Option<EventTime>,
+        waker: Waker,
+    ) -> Result<Self> {
+        let reader = source.reader(ReaderContext {
+            subtask,
+            parallelism: attempt.graph.nodes[node].parallelism,
+            positions: &attempt.sources[&node].positions,
+            batch_rows: attempt.settings.batch_rows,
+            idle_timeout: attempt.settings.idle_timeout,
+            roll_call: &attempt.roll_call,
+            waker,
+        })?;
+        let aligned_with = attempt.graph.aligned_with(node).into_iter().filter(|_| event_time.is_some()).collect();
+        Ok(Self {
+            attempt: Arc::clone(attempt),
+            node,
+            subtask,
+            reader,
+            event_time,
+            aligned_with,
+            names: HashMap::new(),
+            leads: HashMap::new(),
+            watermarks: Watermarks::new(0),
+            idle: false,
+            ended: false,
+        })
+    }
+
+    fn metrics(&self) -> &SubtaskMetrics {
+        &self.attempt.metrics.of(self.node)[self.subtask]
+    }
+
+    /// Polls the reader until it has given one batch, or has nothing.
+    pub fn read(&mut self, pace: &mut Pace, events: &mut Vec<Event>) -> Result<Read> {
+        if self.ended {
+            return Ok(Read::Nothing);
+        }
+        self.align(pace.slowest_backlog(&self.aligned_with));
+        let read = self.poll(events);
+        let ignored = self.reader.ignored();
+        self.metrics().skipped_records.set(ignored.records);
+        self.metrics().nulled_fields.set(ignored.fields);
+        let backlog = self.leads.keys().map(|&split| self.watermarks.of(split)).min();
+        pace.own.backlog[self.node] = backlog.unwrap_or(time::END);
+        let slowest = self.watermarks.slowest().map(|split| (self.watermarks.of(split), self.names[&split].clone()));
+        *self.metrics().slowest_split.lock().expect("the lock is never held over a panic") = slowest;
+        read
+    }
+
+    fn poll(&mut self, events: &mut Vec<Event>) -> Result<Read> {
+        loop {
+            match self.reader.poll()? {
+                SourceEvent::Added(split, name) => {
+                    let restored = self.attempt.sources[&self.node].watermarks.get(&name);
+                    self.watermarks.add(split, restored.copied().unwrap_or(time::START));
+                    self.names.insert(split, name);
+                }
+                SourceEvent::Rows(split, batch) => {
+                    self.metrics().rows_out.add(batch.num_rows() as u64);
+                    self.watermarks.set_idle(split, false);
+                    let batch = self.with_event_time(split, batch)?;
+                    self.announce(Some(batch), events);
+                    return Ok(Read::Rows);
+                }
+                SourceEvent::Awake(split) => self.watermarks.set_idle(split, false),
+                SourceEvent::CaughtUp(split) => self.forget_lead(split),
+                SourceEvent::Idle(split) => {
+                    self.forget_lead(split);
+                    self.watermarks.set_idle(split, true);
+                }
+                SourceEvent::Finished(split) => {
+                    self.leads.remove(&split);
+                    self.names.remove(&split);
+                    self.watermarks.remove(split);
+                }
+                SourceEvent::Pending => {
+                    self.announce(None, events);
+                    return Ok(Read::Nothing);
+                }
+                SourceEvent::End => {
+                    self.end(events);
+                    return Ok(Read::Nothing);
+                }
+            }
+        }
+    }
+
+    /// Ends the stream, whether or not the input has ended.
+    pub fn end(&mut self, events: &mut Vec<Event>) {
+        if !std::mem::replace(&mut self.ended, true) {
+            self.leads.clear();
+            events.extend([Event::Watermark(time::END), Event::End]);
+        }
+    }
+
+    /// Emits a batch, if any, with the changes of idleness and watermark around it.
+    fn announce(&mut self, batch: Option<Batch>, events: &mut Vec<Event>) {
+        // A table without event time must never look idle, or the watermark would pass it by.
+        let idle = self.event_time.is_some() && self.watermarks.slowest().is_none();
+        let was_idle = std::mem::replace(&mut self.idle, idle);
+        events.extend((was_idle && !idle).then_some(Event::Idle(false)));
+        events.extend(batch.map(Event::Batch));
+        events.extend(self.watermarks.advance().map(Event::Watermark));
+        events.extend((idle && !was_idle).then_some(Event::Idle(true)));
+    }
+
+    /// Adds the time column, raises the split's watermark, and gives late rows the one that they came under.
+    fn with_event_time(&mut self, split: SplitId, batch: Batch) -> Result<Batch> {
+        let Some(event_time) = &self.event_time else { return Ok(batch) };
+        let times = self.evaluate(&event_time.time, &batch)?;
+        if let Some(row) = times.logical_nulls().and_then(|nulls| nulls.iter().position(|present| !present)) {
+            bail!(Data, "{}: the event time in column '{}' is NULL", self.reader.locate(row), event_time.name);
+        }
+        let time_field = types::field(&event_time.name, times.data_type().clone());
+        let fields: Vec<_> = batch.records().schema_ref().fields().iter().cloned().chain([time_field]).collect();
+        let batch =
+            batch.with_columns(&Arc::new(Schema::new(fields)), [batch.columns(), &[Arc::clone(&times)]].concat())?;
+
+        let mut watermark = self.watermarks.of(split);
+        let proposed = time::millis(&self.evaluate(&event_time.watermark, &batch)?);
+        let before_each: Vec<_> = proposed
+            .iter()
+            .map(|proposed| {
+                let raised = watermark.max(proposed.unwrap_or(time::START).min(time::END - 1));
+                std::mem::replace(&mut watermark, raised)
+            })
+            .collect();
+        // One millisecond ahead can still touch a session that has closed.
+        let is_behind = |(&time, &watermark): (&Millis, &Millis)| time.saturating_sub(1) <= watermark;
+        let carries = event_time.per_row || time::millis(&times).values().iter().zip(&before_each).any(is_behind);
+
+        self.watermarks.raise(split, watermark);
+        if !self.aligned_with.is_empty() {
+            let lead = self.leads.entry(split).or_default();
+            lead.batches.push_back((watermark, batch.num_rows()));
+            lead.rows += batch.num_rows();
+        }
+        Ok(if carries { batch.with_watermarks(before_each) } else { batch })
+    }
+
+    /// Evaluates on the latest batch. A failure names the record that causes it.
+    fn evaluate(&self, expr: &Expr, batch: &Batch) -> Result<ArrayRef> {
+        expr.evaluate(batch).map_err(|error| {
+            match (0..batch.num_rows()).find(|&row| expr.evaluate(&batch.slice(row, 1)).is_err()) {
+                Some(row) => error.at(self.reader.locate(row)),
+                None => error,
+            }
+        })
+    }
+
+    /// Pauses the splits whose rows would only pile up in state until the slowest split catches up.
+    fn align(&mut self, slowest: Millis) {
+        for (&split, lead) in &mut self.leads {
+            while let Some((_, rows)) = lead.batches.pop_front_if(|(watermark, _)| *watermark <= slowest) {
+                lead.rows -= rows;
+            }
+            let pause = lead.rows > ROWS_AHEAD;
+            if pause != std::mem::replace(&mut lead.paused, pause) {
+                self.reader.set_paused(split, pause);
+            }
+        }
+    }
+
+    /// A split that keeps up with its input runs no risk of a backfill, and nobody waits for it.
+    fn forget_lead(&mut self, split: SplitId) {
+        if self.leads.remove(&split).is_some_and(|lead| lead.paused) {
+            self.reader.set_paused(split, false);
+        }
+    }
+
+    pub fn snapshot(&self) -> Part {
+        let known = self.names.iter().map(|(&split, name)| (name.clone(), self.watermarks.of(split)));
+        let watermarks: BTreeMap<_, _> = known.filter(|(_, watermark)| *watermark > time::START).collect();
+        Part::Source { positions: self.reader.positions(), watermarks }
+    }
+}

@@ -1,0 +1,292 @@
+//! One subtask of an operator or sink, with the events that wait for it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::control::{Attempt, Barrier, Part, Report, Snapshot};
+use super::graph::{NodeId, OperatorNode};
+use super::metrics::SubtaskMetrics;
+use crate::connector::{Sink, SinkWriter, WriterContext};
+use crate::data::time::{self, Millis};
+use crate::error::{Result, bail};
+use crate::operator::{Context, Event, Operator, Output};
+use crate::state::Share;
+
+/// How many bytes of a snapshot are written between two turns of processing.
+const SNAPSHOT_SLICE: usize = 4 << 20;
+/// State outlives its time to live by up to two of this many parts of it.
+const EXPIRY_ROUNDS: Millis = 16;
+
+/// Where a subtask stands in its job.
+#[derive(Clone)]
+pub struct Place {
+    pub attempt: Arc<Attempt>,
+    pub node: NodeId,
+    pub subtask: usize,
+}
+
+impl Place {
+    fn metrics(&self) -> &SubtaskMetrics {
+        &self.attempt.metrics.of(self.node)[self.subtask]
+    }
+
+    pub fn name(&self) -> &str {
+        &self.attempt.graph.nodes[self.node].identity.name
+    }
+
+    fn parallelism(&self) -> usize {
+        self.attempt.graph.nodes[self.node].parallelism
+    }
+
+    pub fn report(&self, part: Part) {
+        self.attempt.report(Report::Part { node: self.node, subtask: self.subtask, part });
+    }
+}
+
+/// Events with their input.
+pub type Queue = VecDeque<(usize, Event)>;
+/// Events with their output port. Those that are not batches go to every port.
+pub type Emitted = Vec<(usize, Event)>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Worked,
+    /// There was nothing to do.
+    Drained,
+    /// A sink cannot take more yet.
+    Blocked,
+}
+
+pub trait Stage {
+    /// Does one piece of work, on the next event if there is nothing more urgent.
+    fn work(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<Turn>;
+
+    /// Begins this subtask's part of a checkpoint, once it is drained. It is called again while it is pending.
+    fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>>;
+
+    /// Reports more of the checkpoint. Returns whether it is complete.
+    fn continue_checkpoint(&mut self) -> bool {
+        true
+    }
+
+    /// When the stage has work even if no event comes.
+    fn next_alarm(&self) -> Option<Millis> {
+        None
+    }
+
+    /// The output that waits for a checkpoint.
+    fn pending_bytes(&self) -> usize {
+        0
+    }
+}
+
+pub struct OperatorStage {
+    place: Place,
+    operator: Box<dyn Operator>,
+    output: Output,
+    watermark: Millis,
+    sent_watermark: Millis,
+    ended: bool,
+    expiries: Vec<Expiry>,
+    /// The stores whose snapshot is not yet complete.
+    unsaved: std::ops::Range<usize>,
+    /// The epoch that follows the last checkpoint begun.
+    epoch: u64,
+}
+
+struct Expiry {
+    store: usize,
+    time_to_live: Millis,
+    next: Millis,
+}
+
+impl OperatorStage {
+    pub fn new(place: Place, node: &OperatorNode) -> Result<Self> {
+        let expiries = node.time_to_live.iter().enumerate().filter_map(|(store, time_to_live)| {
+            Some(Expiry { store, time_to_live: time_to_live.as_ref()?.as_millis() as Millis, next: time::START })
+        });
+        let mut stage = Self {
+            place,
+            operator: (node.build)(),
+            output: Output::default(),
+            watermark: time::START,
+            sent_watermark: time::START,
+            ended: false,
+            expiries: expiries.collect(),
+            unsaved: 0..0,
+            epoch: 0,
+        };
+        stage.restore()?;
+        stage.call(time::now(), |operator, context| operator.open(context))?;
+        Ok(stage)
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        let Place { attempt, node, subtask } = &self.place;
+        let Some((saved, folder)) = attempt.operators.get(node) else { return Ok(()) };
+        self.watermark = saved.watermark;
+        let own = Share::new(attempt.key_groups, *subtask, self.place.parallelism());
+        let mut stores = self.operator.stores();
+        for part in &saved.segments {
+            let share = own.common(&Share::new(attempt.key_groups, part.subtask, part.parallelism));
+            if !share.owned.is_empty() && !attempt.is_halted() {
+                let Some(store) = stores.get_mut(part.store) else { bail!(State, "the saved state has other stores") };
+                store.restore(&folder.read_segment(&part.segment)?, &share)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn call(
+        &mut self,
+        now: Millis,
+        call: impl FnOnce(&mut dyn Operator, &mut Context<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let batch_rows = self.place.attempt.settings.batch_rows;
+        call(&mut *self.operator, &mut Context { watermark: self.watermark, now, batch_rows, output: &mut self.output })
+    }
+
+    fn expire(&mut self, now: Millis) {
+        for expiry in self.expiries.iter_mut().filter(|expiry| expiry.next <= now) {
+            // Writes are dated by the round before them, so an entry gets one round more.
+            let round = (expiry.time_to_live / EXPIRY_ROUNDS).max(100);
+            if let Some(store) = self.operator.stores().get_mut(expiry.store) {
+                store.expire(now, now.saturating_sub(expiry.time_to_live).saturating_sub(round));
+            }
+            expiry.next = now.saturating_add(round);
+        }
+    }
+
+    /// Returns whether there was an event.
+    fn handle_next(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<bool> {
+        let Some((input, event)) = queue.pop_front() else { return Ok(false) };
+        match event {
+            Event::Batch(batch) => {
+                self.place.metrics().rows_in.add(batch.num_rows() as u64);
+                self.call(now, |operator, context| operator.on_batch(input, batch, context))?;
+            }
+            Event::Watermark(watermark) if watermark > self.watermark => {
+                self.watermark = watermark;
+                self.call(now, |operator, context| operator.on_watermark(context))?;
+            }
+            Event::Watermark(_) => {}
+            Event::Idle(_) => emitted.push((0, event)),
+            Event::End => self.end(emitted),
+        }
+        Ok(true)
+    }
+
+    fn end(&mut self, emitted: &mut Emitted) {
+        self.ended = true;
+        emitted.extend([(0, Event::Watermark(time::END)), (0, Event::End)]);
+    }
+}
+
+impl Stage for OperatorStage {
+    fn work(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<Turn> {
+        if self.ended {
+            queue.clear();
+            return Ok(Turn::Drained);
+        }
+        if let Some((port, batch)) = self.output.batches.pop_front() {
+            let metrics = self.place.metrics();
+            metrics.rows_out.add(batch.num_rows() as u64);
+            emitted.push((port, Event::Batch(batch)));
+            return Ok(Turn::Worked);
+        }
+        if self.operator.is_busy() {
+            self.call(now, |operator, context| operator.resume(context))?;
+            return Ok(Turn::Worked);
+        }
+        self.place.metrics().late_rows.set(self.output.late_rows);
+        self.expire(now);
+        let watermark = match self.watermark {
+            time::START | time::END => self.watermark,
+            watermark => self.operator.output_watermark(watermark),
+        };
+        if watermark > self.sent_watermark {
+            self.sent_watermark = watermark;
+            emitted.push((0, Event::Watermark(watermark)));
+        } else if self.operator.is_exhausted() {
+            self.end(emitted);
+        } else if self.operator.next_alarm().is_some_and(|alarm| alarm <= now) {
+            self.call(now, |operator, context| operator.on_clock(context))?;
+        } else if !self.handle_next(queue, now, emitted)? {
+            return Ok(Turn::Drained);
+        }
+        Ok(Turn::Worked)
+    }
+
+    fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>> {
+        let mut stores = self.operator.stores();
+        if self.epoch < barrier.epoch && barrier.snapshot != Snapshot::Nothing && !stores.is_empty() {
+            stores.iter_mut().for_each(|store| store.begin_snapshot(barrier.snapshot == Snapshot::Full));
+            (self.unsaved, self.epoch) = (0..stores.len(), barrier.epoch);
+            self.place.report(Part::Operator { watermark: self.watermark });
+        }
+        Ok(Poll::Ready(()))
+    }
+
+    fn continue_checkpoint(&mut self) -> bool {
+        if !self.unsaved.is_empty() {
+            let (store, mut chunks) = (self.unsaved.start, Vec::new());
+            if self.operator.stores()[store].continue_snapshot(SNAPSHOT_SLICE, &mut chunks) {
+                self.unsaved.start += 1;
+            }
+            self.place.report(Part::Store { store, chunks });
+        }
+        self.unsaved.is_empty()
+    }
+
+    fn next_alarm(&self) -> Option<Millis> {
+        self.operator.next_alarm().filter(|_| !self.ended)
+    }
+}
+
+pub struct SinkStage {
+    place: Place,
+    writer: Box<dyn SinkWriter>,
+    /// The epoch that follows the last checkpoint prepared.
+    epoch: u64,
+}
+
+impl SinkStage {
+    pub fn new(place: Place, sink: &dyn Sink, waker: Waker) -> Result<Self> {
+        let (job, subtask, parallelism) = (&place.attempt.identity, place.subtask, place.parallelism());
+        let writer = sink.writer(WriterContext { job, subtask, parallelism, waker })?;
+        Ok(Self { place, writer, epoch: 0 })
+    }
+}
+
+impl Stage for SinkStage {
+    fn work(&mut self, queue: &mut Queue, _now: Millis, _emitted: &mut Emitted) -> Result<Turn> {
+        if self.writer.poll_ready()?.is_pending() && matches!(queue.front(), Some((_, Event::Batch(_)))) {
+            return Ok(Turn::Blocked);
+        }
+        match queue.pop_front() {
+            Some((_, Event::Batch(batch))) => {
+                self.place.metrics().rows_in.add(batch.num_rows() as u64);
+                self.writer.write(&batch)?;
+            }
+            Some((_, Event::End)) => self.place.attempt.report(Report::SinkEnded),
+            Some(_) => {}
+            None => return Ok(Turn::Drained),
+        }
+        Ok(Turn::Worked)
+    }
+
+    fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>> {
+        if self.epoch == barrier.epoch {
+            return Ok(Poll::Ready(()));
+        }
+        Ok(self.writer.poll_prepare(barrier.last)?.map(|prepared| {
+            self.epoch = barrier.epoch;
+            self.place.report(Part::Sink(prepared));
+        }))
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.writer.pending_bytes()
+    }
+}

@@ -1,0 +1,245 @@
+//! A worker's thread: its chains as timely operators, and the loop that runs them.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::task::{Wake, Waker};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::Duration;
+
+use timely::communication::allocator::{Allocator, AllocatorBuilder};
+use timely::dataflow::channels::pact::Exchange;
+use timely::dataflow::operators::Probe;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::{ProbeHandle, Scope, Stream};
+use timely::scheduling::Activator;
+use timely::worker::Worker;
+use timely::{Bincode, CommunicationConfig, WorkerConfig};
+
+use super::chain::{Chain, Round, Shared};
+use super::control::{Attempt, Command, Report};
+use super::exchange::Envelope;
+use super::graph::{Edge, JobGraph, NodeId};
+use super::pace::{Pace, Time, WorkerStatus};
+use crate::data::time;
+use crate::error::{Error, Result, error};
+
+/// How long a worker sleeps when nothing wakes it.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// With this much output waiting in one worker a checkpoint is brought forward, and at twice as much sources pause.
+const PENDING_OUTPUT_BYTES: usize = 32 << 20;
+/// Expressions are evaluated recursively.
+const STACK_BYTES: usize = 16 << 20;
+
+/// The workers of one attempt. Dropping them halts them and waits for their threads.
+pub struct Workers {
+    attempt: Arc<Attempt>,
+    threads: Vec<(JoinHandle<()>, mpsc::Sender<Command>)>,
+}
+
+impl Workers {
+    pub fn start(attempt: &Arc<Attempt>) -> Result<Self> {
+        let cannot_start = |cause: &dyn std::fmt::Display| error!(External, "cannot start the workers: {cause}");
+        let config = CommunicationConfig::Process(attempt.graph.workers());
+        let (allocators, _) = config.try_build().map_err(|cause| cannot_start(&cause))?;
+        let mut workers = Self { attempt: Arc::clone(attempt), threads: Vec::new() };
+        for (index, allocator) in allocators.into_iter().enumerate() {
+            let (attempt, (commands, received)) = (Arc::clone(attempt), mpsc::channel());
+            let thread = thread::Builder::new().name(format!("weir-worker-{index}")).stack_size(STACK_BYTES);
+            let spawned = thread.spawn(move || {
+                if let Err(error) = without_panic(|| run(&attempt, allocator, &received)) {
+                    attempt.report(Report::Failed(error));
+                }
+            });
+            workers.threads.push((spawned.map_err(|cause| cannot_start(&cause))?, commands));
+        }
+        Ok(workers)
+    }
+
+    pub fn command(&self, command: Command) {
+        for (thread, commands) in &self.threads {
+            // A worker that has gone has reported why.
+            commands.send(command).ok();
+            thread.thread().unpark();
+        }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.attempt.halted.store(true, Ordering::Relaxed);
+        self.threads.iter().for_each(|(thread, _)| thread.thread().unpark());
+        self.threads.drain(..).for_each(|(thread, _)| drop(thread.join()));
+    }
+}
+
+/// Turns a panic into an error, so that it ends the job and nothing else.
+pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(error!(Internal, "internal error: {}", message.unwrap_or("a thread panicked")))
+    })
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// What the loop shares with the timely operators.
+struct Local {
+    shared: Shared,
+    failure: Option<Error>,
+}
+
+fn run(attempt: &Arc<Attempt>, allocator: AllocatorBuilder, commands: &mpsc::Receiver<Command>) -> Result<()> {
+    let AllocatorBuilder::Process(allocator) = allocator else { unreachable!("all workers are in this process") };
+    let mut worker = Worker::new(WorkerConfig::default(), Allocator::Process(allocator.build()), None);
+    let pace = Pace::new(worker.index(), worker.peers(), attempt.graph.nodes.len());
+    let shared = Shared { pace, barrier: None, draining: false, now: time::now(), round: Round::default() };
+    let local = Rc::new(RefCell::new(Local { shared, failure: None }));
+    let (mut tell, mut listen) =
+        worker.broadcast::<Bincode<WorkerStatus>>(worker.new_identifier(), Rc::new([usize::MAX]));
+    let probe = ProbeHandle::new();
+    let activators = worker.dataflow(|scope| build_dataflow(attempt, scope, &local, &probe))?;
+    attempt.report(Report::Ready);
+
+    let mut asked_in_epoch = None;
+    while !attempt.is_halted() {
+        {
+            let shared = &mut local.borrow_mut().shared;
+            for command in commands.try_iter() {
+                match command {
+                    Command::Checkpoint(barrier) => shared.barrier = Some(barrier),
+                    Command::Drain => shared.draining = true,
+                }
+            }
+            while let Some(status) = listen.recv() {
+                shared.pace.hear(status.payload);
+            }
+            shared.pace.finished_step = probe.with_frontier(|times| times.first().map_or(0, |&time| Time(time).step()));
+            shared.now = shared.now.max(time::now());
+            shared.round = Round::default();
+        }
+        let frontier = probe.with_frontier(|times| times.first().copied());
+        activators.iter().for_each(Activator::activate);
+        worker.step();
+
+        let sleep = {
+            let Local { shared: Shared { pace, round, barrier, now, .. }, failure } = &mut *local.borrow_mut();
+            if let Some(error) = failure.take() {
+                return Err(error);
+            }
+            pace.own.step += u64::from(round.read_rows);
+            pace.own.congested = round.congested;
+            pace.own.overfull = round.pending_bytes > 2 * PENDING_OUTPUT_BYTES;
+            let epoch = Some(barrier.map_or(0, |barrier| barrier.epoch));
+            if round.pending_bytes > PENDING_OUTPUT_BYTES && std::mem::replace(&mut asked_in_epoch, epoch) != epoch {
+                attempt.report(Report::WantsCheckpoint);
+            }
+            let news = pace.news();
+            let moved = news.is_some() || frontier != probe.with_frontier(|times| times.first().copied());
+            if let Some(status) = news {
+                tell.send(status.into());
+                tell.done();
+            }
+            let until_alarm = round.next_alarm.map(|alarm| Duration::from_millis(alarm.abs_diff(*now)));
+            (!round.worked && !moved).then(|| until_alarm.map_or(POLL_INTERVAL, |wait| wait.min(POLL_INTERVAL)))
+        };
+        // A status that came during the step has used up its wake-up call.
+        if let Some(status) = listen.recv() {
+            local.borrow_mut().shared.pace.hear(status.payload);
+        } else if sleep.is_some() {
+            worker.step_or_park(sleep);
+        }
+    }
+    Ok(())
+}
+
+type Envelopes<'scope> = Stream<'scope, u128, Vec<Envelope>>;
+
+/// Makes one timely operator of each chain. Every worker has all of them, even those that it has no subtask of.
+fn build_dataflow(
+    attempt: &Arc<Attempt>,
+    scope: Scope<'_, u128>,
+    local: &Rc<RefCell<Local>>,
+    probe: &ProbeHandle<u128>,
+) -> Result<Vec<Activator>> {
+    let (graph, subtask) = (&attempt.graph, scope.index());
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let mut chains = Vec::new();
+    for (index, nodes) in graph.chains().into_iter().enumerate() {
+        let exits = exits(graph, &nodes);
+        let edges: Vec<_> =
+            exits.iter().map(|&(to, input)| (to, &graph.nodes[to].inputs[input])).collect::<Vec<(_, &Edge)>>();
+        let runs_here = subtask < graph.nodes[nodes[0]].parallelism;
+        let chain = runs_here.then(|| Chain::new(attempt, (index, subtask), &nodes, &edges, &waker)).transpose()?;
+        chains.push((nodes[0], exits, chain));
+    }
+
+    let mut streams: HashMap<(NodeId, usize), Envelopes<'_>> = HashMap::new();
+    let mut activators = Vec::new();
+    for (head, exits, mut chain) in chains {
+        let mut builder = OperatorBuilder::new(graph.nodes[head].identity.name.clone(), scope);
+        activators.push(scope.activator_for(builder.operator_info().address));
+        let mut inputs: Vec<_> = (0..graph.nodes[head].inputs.len())
+            .map(|edge| {
+                let stream = streams.remove(&(head, edge)).expect("chains are built in order");
+                builder.new_input(stream, Exchange::new(|envelope: &Envelope| envelope.to as u64))
+            })
+            .collect();
+        let mut outputs = Vec::new();
+        for exit in exits {
+            let (output, stream) = builder.new_output();
+            outputs.push(output);
+            streams.insert(exit, stream);
+        }
+        // Nothing is sent here. Its capability alone shows the probe how far the chain has come.
+        builder.new_output::<Vec<()>>().1.probe_with(probe);
+
+        let local = Rc::clone(local);
+        builder.build(move |mut capabilities| {
+            if chain.is_none() {
+                capabilities.clear();
+            }
+            move |frontiers| {
+                let Some(chain) = &mut chain else { return };
+                for (edge, input) in inputs.iter_mut().enumerate() {
+                    input.for_each(|stamp, envelopes| {
+                        let time = Time(*stamp.least().expect("a message has a time"));
+                        envelopes.drain(..).for_each(|envelope| chain.receive(edge, time, envelope));
+                    });
+                }
+                let frontier = frontiers.iter().filter_map(|frontier| frontier.frontier().first().copied()).min();
+                let Local { shared, failure } = &mut *local.borrow_mut();
+                if failure.is_some() {
+                    return;
+                }
+                let next = chain.run(shared, frontier.map(Time)).unwrap_or_else(|error| {
+                    *failure = Some(error);
+                    chain.time
+                });
+                for ((output, sender), capability) in outputs.iter_mut().zip(&mut chain.senders).zip(&capabilities) {
+                    output.activate().give(capability, &mut std::mem::take(&mut sender.outbox));
+                }
+                shared.round.worked |= next != chain.time;
+                chain.time = next;
+                capabilities.iter_mut().for_each(|capability| capability.downgrade(&next.0));
+            }
+        });
+    }
+    Ok(activators)
+}
+
+/// The edges that leave a chain: the node that each enters, and its position among that node's edges.
+fn exits(graph: &JobGraph, chain: &[NodeId]) -> Vec<(NodeId, usize)> {
+    let heads = (0..graph.nodes.len()).filter(|&node| graph.chained_to(node).is_none());
+    let edges = heads.flat_map(|head| (0..graph.nodes[head].inputs.len()).map(move |edge| (head, edge)));
+    edges.filter(|&(head, edge)| chain.contains(&graph.nodes[head].inputs[edge].from)).collect()
+}

@@ -1,0 +1,78 @@
+//! Runs the conformance cases, whose answers were recorded on Flink.
+
+mod cases;
+mod midway;
+
+use futures::TryStreamExt;
+use futures::executor::block_on;
+
+use self::cases::{Case, Expected, judge};
+use super::{Outcome, Session};
+use crate::data::Batch;
+use crate::error::{ErrorKind, Result};
+
+/// Runs every case, with `answer` for the queries.
+fn check_all(settings: &[(&str, &str)], answer: impl Fn(&mut Session, &str) -> Result<Vec<Batch>>) {
+    let (mut faults, mut queries) = (Vec::new(), 0);
+    for file in cases::all() {
+        let mut session = Session::new();
+        settings.iter().for_each(|(key, value)| session.set(key, value).unwrap());
+        for Case { place, sql, expected } in file {
+            let verdict = match expected {
+                Expected::Accepted => run(&mut session, &sql).map(drop).map_err(|error| error.to_string()),
+                Expected::Refused => match run(&mut session, &sql) {
+                    Ok(_) => Err("it was accepted".into()),
+                    Err(error) if error.kind() == ErrorKind::Internal => Err(error.to_string()),
+                    Err(_) => Ok(()),
+                },
+                Expected::Table { rows, append_only } => {
+                    queries += 1;
+                    let changes = answer(&mut session, &sql).map_err(|error| error.to_string());
+                    changes.and_then(|changes| judge(&changes, session.settings.plan.env.zone, &rows, append_only))
+                }
+            };
+            faults.extend(verdict.err().map(|fault| format!("{place}: {fault}")));
+        }
+    }
+    assert!(
+        queries > 150 && faults.is_empty(),
+        "{} faults with {queries} queries:\n{}",
+        faults.len(),
+        faults.join("\n")
+    );
+}
+
+fn run(session: &mut Session, sql: &str) -> Result<Vec<Batch>> {
+    block_on(async {
+        match session.execute(sql).await? {
+            Outcome::Rows(rows) => rows.try_collect().await,
+            Outcome::Job(job) => job.wait().await.map(|_| Vec::new()),
+            Outcome::Done => Ok(Vec::new()),
+        }
+    })
+}
+
+#[test]
+fn at_parallelism_1() {
+    check_all(&[("parallelism.default", "1")], run);
+}
+
+#[test]
+fn at_parallelism_3() {
+    check_all(&[("parallelism.default", "3")], run);
+}
+
+#[test]
+fn at_parallelism_1_row_by_row() {
+    check_all(&[("parallelism.default", "1"), ("weir.batch-rows", "1")], run);
+}
+
+#[test]
+fn at_parallelism_3_row_by_row() {
+    check_all(&[("parallelism.default", "3"), ("weir.batch-rows", "1")], run);
+}
+
+#[test]
+fn stopped_midway_and_restored_at_another_parallelism() {
+    check_all(&[("weir.batch-rows", "1")], midway::answer);
+}

@@ -1,0 +1,239 @@
+//! Runs SQL: the catalog, the settings and the jobs that statements make.
+
+#[cfg(test)]
+mod conformance;
+mod define;
+mod jobs;
+mod rows;
+mod settings;
+mod show;
+mod submit;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub(crate) use self::jobs::Jobs;
+pub use self::rows::Rows;
+use self::settings::Settings;
+use crate::error::{Error, Result, bail};
+use crate::runtime::{Job, JobStatus, Stop};
+use crate::sql::catalog::{Catalog, check_catalog};
+use crate::sql::parse::{Located, Statement, parse_script};
+use crate::sql::translate::Translator;
+
+/// The state folder, unless another is given.
+pub(crate) const DEFAULT_STATE_DIR: &str = ".weir";
+
+/// Tables, views, settings and jobs, and the way to run SQL on them.
+///
+/// It needs no particular async runtime. Dropping it cancels its jobs; [`stop`](Self::stop) ends them in order.
+///
+/// ```
+/// use futures::TryStreamExt;
+///
+/// # futures::executor::block_on(async {
+/// let mut session = weir::Session::new();
+/// session.execute("CREATE VIEW words (word) AS VALUES ('to'), ('be'), ('to')").await?;
+/// let mut rows = session.query("SELECT word, COUNT(*) FROM words GROUP BY word").await?;
+/// let mut table_size = 0;
+/// while let Some(batch) = rows.try_next().await? {
+///     table_size += (0..batch.num_rows()).map(|row| batch.kind(row).weight()).sum::<i64>();
+/// }
+/// assert_eq!(table_size, 2);
+/// # Ok::<(), weir::Error>(())
+/// # }).unwrap();
+/// ```
+pub struct Session {
+    catalog: Arc<Catalog>,
+    values: BTreeMap<String, String>,
+    settings: Settings,
+    pub(crate) start: StartOptions,
+    jobs: Jobs,
+    has_noted_tuning: bool,
+}
+
+/// How the command line wants jobs to start.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StartOptions {
+    /// It wins over the setting.
+    pub state_dir: Option<PathBuf>,
+    pub fresh: bool,
+    pub once: bool,
+    /// A finished job is not run again until [`Session::end_script`] has been reached.
+    pub is_script: bool,
+}
+
+/// What a statement has produced.
+#[non_exhaustive]
+pub enum Outcome {
+    /// Nothing, as with CREATE or SET.
+    Done,
+    /// The result of a query, or of SHOW, DESCRIBE or EXPLAIN.
+    Rows(Rows),
+    /// An INSERT's job, which runs in the background.
+    Job(Job),
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Session {
+    /// A session with an empty catalog and the default settings.
+    pub fn new() -> Self {
+        Self {
+            catalog: Arc::default(),
+            values: BTreeMap::new(),
+            settings: Settings::parse(&BTreeMap::new()).expect("the defaults are valid"),
+            start: StartOptions::default(),
+            jobs: Jobs::default(),
+            has_noted_tuning: false,
+        }
+    }
+
+    /// Runs statements in order, and returns the outcome of the last.
+    ///
+    /// A bounded INSERT ends before the next statement starts. Only the last statement may be a query.
+    pub async fn execute(&mut self, sql: &str) -> Result<Outcome> {
+        let statements = parse_script(sql)?;
+        if let Some(early) =
+            statements.iter().rev().skip(1).find(|located| matches!(located.statement, Statement::Query(_)))
+        {
+            bail!(
+                Invalid,
+                "line {}: only the last statement can be a query, as only its rows are returned",
+                early.line
+            );
+        }
+        let mut outcome = Outcome::Done;
+        for statement in statements {
+            if let Outcome::Job(job) = &outcome
+                && job.is_bounded()
+            {
+                job.wait().await?;
+            }
+            outcome = self.run(statement).await?;
+        }
+        Ok(outcome)
+    }
+
+    /// Like [`execute`](Self::execute), for statements of which the last has rows.
+    pub async fn query(&mut self, sql: &str) -> Result<Rows> {
+        match self.execute(sql).await? {
+            Outcome::Rows(rows) => Ok(rows),
+            _ => bail!(Invalid, "the last statement is not a query"),
+        }
+    }
+
+    /// Changes a setting, as SET does.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        self.change_settings(|values| drop(values.insert(key.to_owned(), value.to_owned())))?;
+        if settings::only_tunes_flink(key) && !std::mem::replace(&mut self.has_noted_tuning, true) {
+            tracing::info!("settings that only tune Flink's runtime, such as '{key}', have no effect");
+        }
+        Ok(())
+    }
+
+    /// Waits until all INSERT jobs are over, or one has failed.
+    pub async fn wait(&self) -> Result<()> {
+        self.jobs.wait().await.map(drop)
+    }
+
+    /// Stops all INSERT jobs at a last checkpoint, from which they resume when they are run again.
+    pub async fn stop(&self) -> Result<()> {
+        self.jobs.stop().await
+    }
+
+    pub(crate) fn jobs(&self) -> Jobs {
+        self.jobs.clone()
+    }
+
+    /// Waits for a script's jobs. If all have finished, the script's next start runs them again.
+    pub(crate) async fn end_script(&self) -> Result<()> {
+        if self.jobs.wait().await?.iter().all(|status| matches!(status, JobStatus::Finished(_))) {
+            self.jobs.all().iter().try_for_each(Job::close)?;
+        }
+        Ok(())
+    }
+
+    /// An error names the statement's line, unless it has a better place.
+    pub(crate) async fn run(&mut self, Located { line, statement }: Located) -> Result<Outcome> {
+        let place = |error: Error| {
+            if error.to_string().starts_with("line ") { error } else { error.at(format_args!("line {line}")) }
+        };
+        self.run_statement(statement).await.map_err(place)
+    }
+
+    async fn run_statement(&mut self, statement: Statement) -> Result<Outcome> {
+        match statement {
+            Statement::Query(query) => return self.select(&query).await.map(Outcome::Rows),
+            Statement::Insert(inserts) => return self.insert(&inserts).await.map(Outcome::Job),
+            Statement::CreateTable(table) => return self.create_table(*table).await,
+            Statement::StopJob { id, savepoint, drain } => return self.stop_job(&id, savepoint, drain).await,
+            Statement::Explain(statement) => return self.explain(*statement).map(Outcome::Rows),
+            Statement::Show { listing, database, like } => {
+                return self.show(listing, database.as_ref(), like).map(Outcome::Rows);
+            }
+            Statement::ShowCreateTable(name) => return self.show_create_table(&name).map(Outcome::Rows),
+            Statement::Describe(name) => return self.describe(&name).map(Outcome::Rows),
+            Statement::Set(None) => return self.show_settings().map(Outcome::Rows),
+            Statement::Set(Some((key, value))) => self.set(&key, &value)?,
+            Statement::Reset(key) => {
+                self.change_settings(|values| values.retain(|known, _| key.as_ref().is_some_and(|key| key != known)))?
+            }
+            Statement::CreateView(view) => self.create_view(view)?,
+            Statement::CreateDatabase { name, if_not_exists } => {
+                self.catalog_mut().create_database(&name, if_not_exists)?
+            }
+            Statement::Drop { kind, name, if_exists, cascade } => {
+                self.catalog_mut().remove(kind, &name, if_exists, cascade)?
+            }
+            Statement::Use(name) => self.catalog_mut().use_database(&name)?,
+            Statement::UseCatalog(name) => check_catalog(&name)?,
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn change_settings(&mut self, change: impl FnOnce(&mut BTreeMap<String, String>)) -> Result<()> {
+        let mut values = self.values.clone();
+        change(&mut values);
+        (self.settings, self.values) = (Settings::parse(&values)?, values);
+        Ok(())
+    }
+
+    fn catalog_mut(&mut self) -> &mut Catalog {
+        Arc::make_mut(&mut self.catalog)
+    }
+
+    fn translator(&self) -> Translator {
+        Translator::new(&self.catalog, self.settings.plan.env.clone())
+    }
+
+    fn state_dir(&self) -> PathBuf {
+        self.start.state_dir.clone().or(self.settings.state_dir.clone()).unwrap_or_else(|| DEFAULT_STATE_DIR.into())
+    }
+
+    async fn stop_job(&self, id: &str, with_savepoint: bool, drain: bool) -> Result<Outcome> {
+        let job = self.jobs.find(id)?;
+        if job.status().is_over() {
+            bail!(Invalid, "job '{id}' is not running: it is {}", job.status().name());
+        }
+        if with_savepoint && !job.is_checkpointed() {
+            bail!(
+                Invalid,
+                "job '{id}' takes no checkpoints; for a savepoint, SET 'execution.checkpointing.interval' before it starts"
+            );
+        }
+        let folder = || self.settings.savepoint_dir.clone().unwrap_or_else(|| self.state_dir().join("savepoints"));
+        job.stop(Stop { drain, savepoint: with_savepoint.then(folder) });
+        match job.wait().await? {
+            JobStatus::Stopped(Some(path)) | JobStatus::Finished(Some(path)) => {
+                Rows::of_text(["savepoint path"], vec![[Some(path.display().to_string())]]).map(Outcome::Rows)
+            }
+            _ => Ok(Outcome::Done),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What SET changes.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chrono_tz::Tz;
+
+use crate::data::KeyGroups;
+use crate::error::{Result, bail};
+use crate::function::Env;
+use crate::options::Options;
+use crate::runtime::{CheckpointSettings, JobSettings};
+use crate::sql::lower::Config;
+
+const DEFAULT_BATCH_ROWS: usize = 8_192;
+const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_PARALLELISM: usize = 32_768;
+
+/// Settings that only tune Flink's own runtime, separated by spaces. One that ends in a dot stands for all below it.
+const TUNING: &str = "\
+    env. jobmanager. taskmanager. metrics. rest. web. sql-client. high-availability. state.backend. state.changelog. \
+    restart-strategy.exponential-delay. restart-strategy.failure-rate. restart-strategy.fixed-delay. \
+    execution.buffer-timeout execution.buffer-timeout.interval execution.checkpointing.aligned-checkpoint-timeout \
+    execution.checkpointing.checkpoints-after-tasks-finish execution.checkpointing.externalized-checkpoint-retention \
+    execution.checkpointing.incremental execution.checkpointing.max-concurrent-checkpoints execution.checkpointing.mode \
+    execution.checkpointing.num-retained execution.checkpointing.storage execution.checkpointing.timeout \
+    execution.checkpointing.tolerable-failed-checkpoints execution.checkpointing.unaligned \
+    execution.checkpointing.unaligned.enabled pipeline.auto-watermark-interval pipeline.object-reuse \
+    pipeline.operator-chaining pipeline.operator-chaining.enabled state.backend state.checkpoint-storage \
+    state.checkpoints.num-retained table.dynamic-table-options.enabled table.exec.async-state.enabled \
+    table.exec.deduplicate.mini-batch.compact-changes-enabled table.exec.mini-batch.allow-latency \
+    table.exec.mini-batch.enabled table.exec.mini-batch.size table.exec.rank.topn-cache-size table.exec.sink.keyed-shuffle \
+    table.exec.sink.upsert-materialize table.generated-code.max-length table.optimizer.agg-phase-strategy \
+    table.optimizer.distinct-agg.split.bucket-num table.optimizer.distinct-agg.split.enabled \
+    table.optimizer.incremental-agg-enabled table.optimizer.join-reorder-enabled table.optimizer.join.broadcast-threshold \
+    table.optimizer.multi-join.enabled table.optimizer.multiple-input-enabled table.optimizer.reuse-sink-enabled \
+    table.optimizer.reuse-source-enabled table.optimizer.reuse-sub-plan-enabled";
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub plan: Config,
+    /// Its checkpoint settings are those for a job that takes checkpoints.
+    pub job: JobSettings,
+    /// Whether the user has turned checkpoints on or off. Otherwise a job's sinks decide.
+    pub checkpointed: Option<bool>,
+    pub state_dir: Option<PathBuf>,
+    pub savepoint_dir: Option<PathBuf>,
+    pub waits_for_inserts: bool,
+}
+
+pub fn only_tunes_flink(key: &str) -> bool {
+    TUNING.split(' ').any(|known| key == known || (known.ends_with('.') && key.starts_with(known)))
+}
+
+impl Settings {
+    pub fn parse(values: &BTreeMap<String, String>) -> Result<Self> {
+        let options = Options::from_iter(values.iter().filter(|(key, _)| !only_tunes_flink(key)));
+        // Flink has renamed some settings, and takes both names.
+        let either = |new: &'static str, old: &'static str| {
+            if options.text(old).is_some() && options.text(new).is_none() { old } else { new }
+        };
+        let path = |key| options.text(key).map(|path| local_path(key, path)).transpose();
+        let count = |key| {
+            let in_range = |text: &str| text.parse().ok().filter(|count| (1..=MAX_PARALLELISM).contains(count));
+            options.parsed(key, &format!("from 1 to {MAX_PARALLELISM}"), in_range)
+        };
+        if options.choice("execution.runtime-mode", &[("streaming", false), ("automatic", false), ("batch", true)])?
+            == Some(true)
+        {
+            bail!(Unsupported, "the batch runtime mode is not supported; bounded input also ends in streaming mode");
+        }
+        let key_groups = count("pipeline.max-parallelism")?.map(KeyGroups);
+        let cores =
+            std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(key_groups.unwrap_or_default().0);
+        let zone =
+            options.parsed("table.local-time-zone", "a zone such as 'Europe/Berlin' or 'GMT+08:00'", parse_zone)?;
+        let interval = options.duration("execution.checkpointing.interval")?;
+        let restarts = [
+            ("none", false),
+            ("off", false),
+            ("disable", false),
+            ("fixed-delay", true),
+            ("failure-rate", true),
+            ("exponential-delay", true),
+        ];
+        let checkpoints = CheckpointSettings {
+            savepoint: path(either("execution.state-recovery.path", "execution.savepoint.path"))?,
+            ignore_unclaimed_state: options
+                .flag(either(
+                    "execution.state-recovery.ignore-unclaimed-state",
+                    "execution.savepoint.ignore-unclaimed-state",
+                ))?
+                .unwrap_or(false),
+            no_restarts: options.choice(either("restart-strategy.type", "restart-strategy"), &restarts)? == Some(false),
+            ..CheckpointSettings::default()
+        };
+        let settings = Self {
+            plan: Config {
+                env: Env { zone: zone.unwrap_or(Tz::UTC) },
+                parallelism: count(either("table.exec.resource.default-parallelism", "parallelism.default"))?
+                    .unwrap_or(cores),
+                time_to_live: options.duration("table.exec.state.ttl")?,
+                drops_null_rows: options
+                    .choice("table.exec.sink.not-null-enforcer", &[("ERROR", false), ("DROP", true)])?
+                    == Some(true),
+                changelogs_repeat: options.flag("table.exec.source.cdc-events-duplicate")?.unwrap_or(false),
+            },
+            checkpointed: checkpoints.savepoint.as_ref().map(|_| true).or(interval.map(|interval| !interval.is_zero())),
+            job: JobSettings {
+                name: options.text("pipeline.name").map(str::to_owned),
+                batch_rows: options.number("weir.batch-rows")?.map_or(DEFAULT_BATCH_ROWS, NonZeroUsize::get),
+                idle_timeout: options.duration("table.exec.source.idle-timeout")?,
+                commit_interval: interval.filter(|interval| !interval.is_zero()).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
+                min_pause: options.duration("execution.checkpointing.min-pause")?.unwrap_or_default(),
+                checkpoints: Some(checkpoints),
+                key_groups,
+            },
+            state_dir: path(either("execution.checkpointing.dir", "state.checkpoints.dir"))?,
+            savepoint_dir: path(either("execution.checkpointing.savepoint-dir", "state.savepoints.dir"))?,
+            waits_for_inserts: options.flag("table.dml-sync")?.unwrap_or(false),
+        };
+        // Asked for, so that a misspelling of one gets its name.
+        TUNING.split(' ').for_each(|key| _ = options.text(key));
+        options.finish().map(|()| settings)
+    }
+}
+
+fn local_path(key: &str, text: &str) -> Result<PathBuf> {
+    match text.split_once("://") {
+        None => Ok(text.into()),
+        Some(("file", path)) => Ok(path.into()),
+        Some((scheme, _)) => bail!(Unsupported, "'{key}' must be a local path; {scheme}:// is not supported"),
+    }
+}
+
+fn parse_zone(name: &str) -> Option<Tz> {
+    let Some((sign, offset)) =
+        name.strip_prefix("GMT").and_then(|offset| offset.split_at_checked(1)).filter(|(sign, _)| "+-".contains(sign))
+    else {
+        return name.parse().ok();
+    };
+    let hours: u8 = offset.strip_suffix(":00").unwrap_or(offset).parse().ok()?;
+    // The zone database counts westwards.
+    format!("Etc/GMT{}{hours}", if sign == "+" { '-' } else { '+' }).parse().ok()
+}

@@ -1,0 +1,110 @@
+//! Plans queries and INSERTs, and starts or explains their jobs.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use futures::channel::mpsc;
+use sqlparser::ast::Query;
+
+use super::{Rows, Session};
+use crate::connector::{self, Channel};
+use crate::data::Batch;
+use crate::error::{Result, bail};
+use crate::runtime::{CheckpointSettings, Job, JobSettings, JobStatus};
+use crate::sql::lower::Lowering;
+use crate::sql::parse::{Insert, Statement};
+use crate::stream::Environment;
+
+/// How many batches a query may be ahead of its reader.
+const RESULT_BATCHES: usize = 4;
+
+pub(super) struct PlannedQuery {
+    pub environment: Environment,
+    pub batches: mpsc::Receiver<Batch>,
+    pub schema: SchemaRef,
+    pub updating: bool,
+}
+
+impl Session {
+    pub(super) fn plan_query(&self, query: &Query) -> Result<PlannedQuery> {
+        let selection = self.translator().select(query)?;
+        let (sender, batches) = mpsc::channel(RESULT_BATCHES);
+        let mut lowering = Lowering::new(self.settings.plan.clone(), [&selection]);
+        lowering.deliver(&selection, Arc::new(Channel(sender)))?;
+        Ok(PlannedQuery {
+            environment: lowering.environment,
+            batches,
+            schema: selection.schema(),
+            updating: selection.plan.is_updating(),
+        })
+    }
+
+    pub(super) async fn select(&self, query: &Query) -> Result<Rows> {
+        let PlannedQuery { environment, batches, schema, updating } = self.plan_query(query)?;
+        let job = Job::start(
+            environment.into_graph(),
+            JobSettings { checkpoints: None, ..self.settings.job.clone() },
+            false,
+        )?;
+        Ok(Rows::of_job(job, batches, schema, updating, self.settings.plan.env.zone))
+    }
+
+    /// The job, whether it takes checkpoints, and whether it ends.
+    fn plan_inserts(&self, inserts: &[Insert]) -> Result<(Environment, bool, bool)> {
+        let mut translator = self.translator();
+        let writes = inserts.iter().map(|insert| translator.insert(insert)).collect::<Result<Vec<_>>>()?;
+        let sinks = |checkpointed| {
+            let sinks = writes.iter().map(|write| {
+                let sink = write.connector.sink(&connector::Insert { metadata: write.metadata.clone(), checkpointed });
+                sink.map_err(|error| error.at(format_args!("table '{}'", write.table)))
+            });
+            sinks.collect::<Result<Vec<_>>>()
+        };
+        let is_durable = sinks(true)?.iter().any(|sink| sink.location().is_some());
+        let checkpointed = self.settings.checkpointed.unwrap_or(is_durable);
+        let mut lowering = Lowering::new(self.settings.plan.clone(), writes.iter().map(|write| &write.rows));
+        writes.iter().zip(sinks(checkpointed)?).try_for_each(|(write, sink)| lowering.write(write, sink))?;
+        Ok((lowering.environment, checkpointed, writes.iter().all(|write| write.rows.plan.bounded)))
+    }
+
+    pub(super) async fn insert(&self, inserts: &[Insert]) -> Result<Job> {
+        let (environment, checkpointed, bounded) = self.plan_inserts(inserts)?;
+        let is_sibling = |job: &Job| match job.status() {
+            JobStatus::Finished(_) => self.start.is_script,
+            status => !status.is_over(),
+        };
+        let checkpoints =
+            self.settings.job.checkpoints.clone().filter(|_| checkpointed).map(|checkpoints| CheckpointSettings {
+                state_dir: self.state_dir(),
+                fresh: self.start.fresh,
+                once: self.start.once,
+                closed_by_script: self.start.is_script,
+                siblings: self.jobs.all().into_iter().filter(is_sibling).map(|job| job.id().to_owned()).collect(),
+                ..checkpoints
+            });
+        let job =
+            Job::start(environment.into_graph(), JobSettings { checkpoints, ..self.settings.job.clone() }, bounded)?;
+        self.jobs.add(job.clone());
+        if self.settings.waits_for_inserts {
+            job.wait().await?
+        } else {
+            job.started().await?
+        };
+        Ok(job)
+    }
+
+    pub(super) fn explain(&mut self, statement: Statement) -> Result<Rows> {
+        let environment = match statement {
+            Statement::Query(query) => self.plan_query(&query)?.environment,
+            Statement::Insert(inserts) => self.plan_inserts(&inserts)?.0,
+            Statement::CreateTable(table) if table.query.is_some() => {
+                let before = self.catalog.clone();
+                let planned = self.define_table(*table).and_then(|insert| self.plan_inserts(insert.as_slice()));
+                self.catalog = before;
+                planned?.0
+            }
+            _ => bail!(Invalid, "EXPLAIN takes a query, an INSERT, a statement set or CREATE TABLE AS"),
+        };
+        Rows::of_text(["plan"], environment.explain().into_iter().map(|line| [Some(line)]).collect())
+    }
+}

@@ -1,0 +1,48 @@
+//! Errors on their way through DataFusion, and its own in our words.
+
+use datafusion_common::{DataFusionError, SchemaError};
+
+use crate::error::{Error, ErrorKind, error, suggestion};
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(all: DataFusionError) -> Self {
+        let first = all.iter().next().unwrap_or(&all);
+        let diagnostic = first.diagnostic();
+        let mut span = diagnostic.and_then(|diagnostic| diagnostic.span);
+        let error = match first.find_root() {
+            DataFusionError::External(own) if let Some(own) = own.downcast_ref::<Self>() => return own.clone(),
+            DataFusionError::SchemaError(cause, _) => match &**cause {
+                SchemaError::FieldNotFound { field, valid_fields } => {
+                    span = span.or(field.spans().first());
+                    let hint = suggestion(
+                        &field.name,
+                        valid_fields.iter().map(|known| &known.name).filter(|known| **known != field.name),
+                    );
+                    error!(Invalid, "there is no column '{}'{hint}", field.flat_name())
+                }
+                SchemaError::AmbiguousReference { field } => {
+                    error!(Invalid, "the column name '{}' is ambiguous; put its table's name before it", field.name)
+                }
+                SchemaError::DuplicateQualifiedField { qualifier, .. } => {
+                    error!(Invalid, "'{qualifier}' is in FROM twice; give one of them another name with AS")
+                }
+                SchemaError::DuplicateUnqualifiedField { name } => error!(Invalid, "two columns are called '{name}'"),
+            },
+            DataFusionError::NotImplemented(message) => Self::new(ErrorKind::Unsupported, message),
+            DataFusionError::Plan(message) => {
+                Self::new(ErrorKind::Invalid, diagnostic.map_or(message, |diagnostic| &diagnostic.message))
+            }
+            other => Self::new(ErrorKind::Internal, other.strip_backtrace()),
+        };
+        match span {
+            Some(span) => error.at(format_args!("line {}, column {}", span.start.line, span.start.column)),
+            None => error,
+        }
+    }
+}

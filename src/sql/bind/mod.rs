@@ -1,0 +1,127 @@
+//! Resolves a query's names and checks its grouping, with DataFusion's SQL planner.
+//!
+//! DataFusion's types and functions differ from Flink's, so it is shown neither: every call is a
+//! [`placeholder`], and everything in FROM is a table that stands for a [`Leaf`].
+
+mod error;
+mod placeholder;
+mod relation;
+mod table_function;
+
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::DataType;
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::{DFSchema, TableReference, internal_err};
+use datafusion_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
+use datafusion_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
+use datafusion_sql::planner::{PlannerContext, SqlToRel};
+use sqlparser::ast;
+
+use self::relation::Relations;
+pub use self::relation::{Leaf, LeafKind, Leaves, unique_names};
+use super::catalog::Catalog;
+use crate::error::Result;
+use crate::function::aggregate;
+use crate::operator::over::OverCall;
+
+/// They are constants within a grouping set.
+pub const GROUPING_FUNCTIONS: [&str; 3] = ["GROUPING", "GROUPING_ID", "GROUP_ID"];
+
+/// Whether a function takes many rows, with GROUP BY or OVER.
+pub fn is_aggregate(name: &str) -> bool {
+    let refused_by_name = ["LEAD", "NTILE", "CUME_DIST", "PERCENT_RANK"];
+    aggregate::names()
+        .chain(OverCall::NAMES)
+        .chain(GROUPING_FUNCTIONS)
+        .chain(refused_by_name)
+        .any(|known| known == name)
+}
+
+/// A bare table name is looked up in `database`.
+pub fn query(query: &ast::Query, catalog: &Arc<Catalog>, database: &str) -> Result<(LogicalPlan, Leaves)> {
+    let relations =
+        Arc::new(Relations { catalog: Arc::clone(catalog), database: database.to_owned(), leaves: Mutex::default() });
+    let provider = Provider::new(vec![Arc::clone(&relations) as _]);
+    let plan = SqlToRel::new(&provider).sql_statement_to_plan(ast::Statement::Query(Box::new(query.clone())))?;
+    Ok((plan, relations.take_leaves()))
+}
+
+/// An expression over some columns, which reads no table.
+pub fn expression(expr: &ast::Expr, columns: &DFSchema) -> Result<datafusion_expr::Expr> {
+    Ok(SqlToRel::new(&Provider::new(Vec::new())).sql_to_expr(expr.clone(), columns, &mut PlannerContext::new())?)
+}
+
+struct Provider {
+    options: ConfigOptions,
+    relations: Vec<Arc<dyn RelationPlanner>>,
+    expressions: [Arc<dyn ExprPlanner>; 1],
+}
+
+impl Provider {
+    fn new(relations: Vec<Arc<dyn RelationPlanner>>) -> Self {
+        let mut options = ConfigOptions::new();
+        options.sql_parser.enable_ident_normalization = false;
+        options.sql_parser.enable_subquery_sort_elimination = false;
+        options.sql_parser.collect_spans = true;
+        options.sql_parser.default_null_ordering = "nulls_min".into();
+        Self { options, relations, expressions: [Arc::new(placeholder::FieldAccess)] }
+    }
+}
+
+impl ContextProvider for Provider {
+    fn get_table_source(&self, name: TableReference) -> datafusion_common::Result<Arc<dyn TableSource>> {
+        match self.relations[..] {
+            [] => datafusion_common::plan_err!("the table '{name}' cannot be read here"),
+            _ => internal_err!("'{name}' was not made a leaf"),
+        }
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.expressions
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relations
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        (!is_aggregate(name)).then(|| placeholder::scalar(name))
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        is_aggregate(name).then(|| placeholder::aggregate(name))
+    }
+
+    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
+    }
+
+    fn get_window_meta(&self, _: &str) -> Option<Arc<WindowUDF>> {
+        None
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &self.options
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

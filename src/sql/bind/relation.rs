@@ -1,0 +1,157 @@
+//! Everything in FROM becomes a leaf, of which DataFusion sees only the columns.
+
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use arrow::datatypes::{DataType, Schema};
+use datafusion_expr::logical_plan::builder::LogicalTableSource;
+use datafusion_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
+use sqlparser::ast::{self, TableAlias, TableFactor};
+
+use super::table_function;
+use crate::data::types;
+use crate::error::{Result, bail};
+use crate::options::Options;
+use crate::sql::catalog::{Catalog, Entry};
+use crate::sql::parse::Name;
+
+pub struct Leaf {
+    pub kind: LeafKind,
+    /// The number of its columns.
+    pub width: usize,
+    /// From a STATE_TTL hint.
+    pub time_to_live: Option<Duration>,
+}
+
+pub enum LeafKind {
+    /// A table or view, with the options of its hint.
+    Entry(Arc<Entry>, Vec<(String, String)>),
+    Query(LogicalPlan),
+    /// `UNION ALL` or the like, and its operands.
+    SetOperation(String, Vec<LogicalPlan>),
+    Values(Vec<Vec<Expr>>),
+    /// A window function. The columns are positions in the input.
+    Window {
+        function: String,
+        input: LogicalPlan,
+        time: usize,
+        keys: Vec<usize>,
+        lengths: Vec<Expr>,
+    },
+    Unnest {
+        collection: Expr,
+        with_ordinality: bool,
+    },
+}
+
+/// A query's leaves. Its plan scans each by number.
+#[derive(Clone, Default)]
+pub struct Leaves(Rc<[Leaf]>);
+
+impl Leaves {
+    pub fn get(&self, scan: &TableScan) -> &Leaf {
+        &self.0[scan.table_name.table().parse::<usize>().expect("only leaves are scanned")]
+    }
+}
+
+pub(super) type Columns = Vec<(String, DataType)>;
+
+pub(super) struct Relations {
+    pub catalog: Arc<Catalog>,
+    pub database: String,
+    pub leaves: Mutex<Vec<Leaf>>,
+}
+
+impl std::fmt::Debug for Relations {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Relations")
+    }
+}
+
+impl RelationPlanner for Relations {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> datafusion_common::Result<RelationPlanning> {
+        let ((kind, columns), alias) = match relation {
+            TableFactor::Table { name, alias: Some(alias), .. } => (self.named(&name, context)?, alias),
+            TableFactor::Derived { subquery, alias: Some(alias), .. } => {
+                (of_query(plan_query(*subquery, context)?), alias)
+            }
+            TableFactor::TableFunction { expr, alias: Some(alias) } => (table_function::bind(expr, context)?, alias),
+            TableFactor::UNNEST { array_exprs, with_ordinality, alias: Some(alias), .. } => {
+                (table_function::unnest(array_exprs, with_ordinality, alias.columns.len(), context)?, alias)
+            }
+            other => return Ok(RelationPlanning::Original(Box::new(other))),
+        };
+        Ok(RelationPlanning::Planned(Box::new(self.leaf(kind, columns, alias)?)))
+    }
+}
+
+impl Relations {
+    pub fn take_leaves(&self) -> Leaves {
+        Leaves(std::mem::take(&mut *self.leaves.lock().unwrap_or_else(PoisonError::into_inner)).into())
+    }
+
+    fn named(&self, name: &ast::ObjectName, context: &dyn RelationPlannerContext) -> Result<(LeafKind, Columns)> {
+        let (name, options) = Name::with_hint(name)?;
+        let common_table = context.get_cte(&datafusion_common::TableReference::bare(&*name.object));
+        let (kind, columns) = match common_table.filter(|_| name.qualifiers.is_empty()) {
+            Some(plan) => of_query(plan.clone()),
+            None => {
+                let entry = self.catalog.get_within(&name, &self.database)?;
+                (LeafKind::Entry(Arc::clone(entry), options.clone()), columns_of(&entry.schema))
+            }
+        };
+        if !options.is_empty() && !matches!(&kind, LeafKind::Entry(entry, _) if entry.table().is_ok()) {
+            bail!(Invalid, "an OPTIONS hint applies to a table, and '{name}' is not one");
+        }
+        Ok((kind, columns))
+    }
+
+    fn leaf(&self, kind: LeafKind, mut columns: Columns, mut alias: TableAlias) -> Result<PlannedRelation> {
+        let names = std::mem::take(&mut alias.columns);
+        if !names.is_empty() && names.len() != columns.len() {
+            bail!(Invalid, "'{}' has {} columns, but {} are named", alias.name.value, columns.len(), names.len());
+        }
+        columns.iter_mut().zip(names).for_each(|(column, name)| column.0 = name.name.value);
+        let time_to_live =
+            Options::from_iter(alias.at.take().map(|duration| ("STATE_TTL", duration.value))).duration("STATE_TTL")?;
+        let (names, data_types): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        let source = LogicalTableSource::new(types::schema(unique_names(names).into_iter().zip(data_types)));
+        let mut leaves = self.leaves.lock().unwrap_or_else(PoisonError::into_inner);
+        let plan = LogicalPlanBuilder::scan(leaves.len().to_string(), Arc::new(source), None)?.build()?;
+        leaves.push(Leaf { kind, width: plan.schema().fields().len(), time_to_live });
+        Ok(PlannedRelation::new(plan, Some(alias)))
+    }
+}
+
+pub(super) fn plan_query(query: ast::Query, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
+    // Every table that the user wrote has an alias, so one without is left to DataFusion.
+    Ok(context.plan(TableFactor::Derived { lateral: false, subquery: Box::new(query), alias: None, sample: None })?)
+}
+
+fn of_query(plan: LogicalPlan) -> (LeafKind, Columns) {
+    let columns = columns_of(plan.schema().as_arrow());
+    (LeafKind::Query(plan), columns)
+}
+
+pub(super) fn columns_of(schema: &Schema) -> Columns {
+    schema.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())).collect()
+}
+
+/// As in Flink, a name that is taken gets a number: `id`, `id0`, `id1`.
+pub fn unique_names(names: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut taken = std::collections::HashSet::new();
+    let unique = |base: String| {
+        let numbered = (0..).map(|number| format!("{base}{number}"));
+        std::iter::once(base.clone())
+            .chain(numbered)
+            .find(|name| taken.insert(name.clone()))
+            .expect("numbers do not run out")
+    };
+    names.into_iter().map(unique).collect()
+}

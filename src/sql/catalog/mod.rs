@@ -1,0 +1,169 @@
+//! The tables and views of a session.
+
+mod like;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use sqlparser::ast::Query;
+
+use super::parse::{CreateTable, Name, ObjectKind};
+use crate::error::{Result, bail, error, suggestion};
+
+pub const CATALOG_NAME: &str = "default_catalog";
+const DEFAULT_DATABASE: &str = "default_database";
+
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    databases: BTreeMap<String, BTreeMap<String, Arc<Entry>>>,
+    current: String,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    /// The database that holds it, and its name there.
+    pub path: (String, String),
+    /// All columns, as a query sees them.
+    pub schema: SchemaRef,
+    pub definition: Definition,
+}
+
+#[derive(Debug)]
+pub enum Definition {
+    Table(Box<CreateTable>),
+    /// The query, and the database in which its names are looked up.
+    View(Box<Query>, String),
+}
+
+impl Entry {
+    pub fn kind(&self) -> ObjectKind {
+        match self.definition {
+            Definition::Table(_) => ObjectKind::Table,
+            Definition::View(..) => ObjectKind::View,
+        }
+    }
+
+    pub fn table(&self) -> Result<&CreateTable> {
+        match &self.definition {
+            Definition::Table(table) => Ok(table),
+            Definition::View(..) => bail!(Invalid, "'{}' is a view, not a table", self.path.1),
+        }
+    }
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Self {
+            databases: BTreeMap::from([(DEFAULT_DATABASE.into(), BTreeMap::new())]),
+            current: DEFAULT_DATABASE.into(),
+        }
+    }
+}
+
+pub fn check_catalog(name: &str) -> Result<()> {
+    if name != CATALOG_NAME {
+        bail!(Invalid, "there is no catalog '{name}'; the only one is '{CATALOG_NAME}'");
+    }
+    Ok(())
+}
+
+impl Catalog {
+    pub fn current_database(&self) -> &str {
+        &self.current
+    }
+
+    pub fn database_names(&self) -> impl Iterator<Item = &String> {
+        self.databases.keys()
+    }
+
+    fn database(&self, name: &str) -> Result<&BTreeMap<String, Arc<Entry>>> {
+        let missing = || error!(Invalid, "there is no database '{name}'{}", suggestion(name, self.database_names()));
+        self.databases.get(name).ok_or_else(missing)
+    }
+
+    /// The tables and views of a database, by default the current one.
+    pub fn entries(&self, database: Option<&Name>) -> Result<impl Iterator<Item = &Arc<Entry>>> {
+        Ok(self.database(database.map_or(Ok(&*self.current), database_name)?)?.values())
+    }
+
+    /// Where an object is, or would be. A bare name is in the database `within`.
+    pub fn path(&self, name: &Name, within: &str) -> Result<(String, String)> {
+        if let [catalog, _] = &name.qualifiers[..] {
+            check_catalog(catalog)?;
+        }
+        let database = name.qualifiers.last().map_or(within, String::as_str);
+        self.database(database).map(|_| (database.to_owned(), name.object.clone()))
+    }
+
+    pub fn get_within(&self, name: &Name, within: &str) -> Result<&Arc<Entry>> {
+        let entries = self.database(&self.path(name, within)?.0)?;
+        let missing = || error!(Invalid, "there is no table '{name}'{}", suggestion(&name.object, entries.keys()));
+        entries.get(&name.object).ok_or_else(missing)
+    }
+
+    pub fn get(&self, name: &Name) -> Result<&Arc<Entry>> {
+        self.get_within(name, &self.current)
+    }
+
+    /// Adds an entry, in place of any with its path.
+    pub fn insert(&mut self, entry: Entry) {
+        let (database, name) = entry.path.clone();
+        self.databases.entry(database).or_default().insert(name, Arc::new(entry));
+    }
+
+    pub fn create_database(&mut self, name: &Name, if_not_exists: bool) -> Result<()> {
+        let name = database_name(name)?;
+        if self.databases.contains_key(name) && !if_not_exists {
+            bail!(Invalid, "the database '{name}' already exists");
+        }
+        self.databases.entry(name.to_owned()).or_default();
+        Ok(())
+    }
+
+    pub fn use_database(&mut self, name: &Name) -> Result<()> {
+        let name = database_name(name)?;
+        self.database(name)?;
+        name.clone_into(&mut self.current);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, kind: ObjectKind, name: &Name, if_exists: bool, cascade: bool) -> Result<()> {
+        if kind == ObjectKind::Database {
+            return self.drop_database(database_name(name)?, if_exists, cascade);
+        }
+        let entry = match self.get(name) {
+            Err(_) if if_exists => return Ok(()),
+            found => Arc::clone(found?),
+        };
+        match (entry.kind(), kind) {
+            (ObjectKind::View, ObjectKind::Table) => bail!(Invalid, "'{name}' is a view; use DROP VIEW"),
+            (ObjectKind::Table, ObjectKind::View) => bail!(Invalid, "'{name}' is a table; use DROP TABLE"),
+            _ => self.databases.entry(entry.path.0.clone()).or_default().remove(&entry.path.1),
+        };
+        Ok(())
+    }
+
+    fn drop_database(&mut self, name: &str, if_exists: bool, cascade: bool) -> Result<()> {
+        let entries = match self.database(name) {
+            Err(_) if if_exists => return Ok(()),
+            found => found?,
+        };
+        if name == self.current {
+            bail!(Invalid, "the database '{name}' is in use");
+        }
+        if !entries.is_empty() && !cascade {
+            bail!(Invalid, "the database '{name}' is not empty; add CASCADE to drop what it holds");
+        }
+        self.databases.remove(name);
+        Ok(())
+    }
+}
+
+fn database_name(name: &Name) -> Result<&str> {
+    match &name.qualifiers[..] {
+        [] => Ok(&name.object),
+        [catalog] => check_catalog(catalog).map(|()| &*name.object),
+        _ => bail!(Invalid, "'{name}' has too many parts for the name of a database"),
+    }
+}

@@ -1,0 +1,147 @@
+//! A stream with the filtering and computing that is still to be done on it.
+//!
+//! Putting that off lets neighbouring steps share one operator, and drops what nothing reads.
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::function::Expr;
+use crate::sql::plan::expr::{reads_only, substitute};
+use crate::sql::plan::{Column, ColumnId, Needs};
+use crate::state::checkpoint::StateIdentity;
+use crate::stream::Stream;
+
+#[derive(Clone)]
+pub struct Flow {
+    pub stream: Stream,
+    /// Over the stream's columns, like the slots' values.
+    pub conditions: Vec<Expr>,
+    pub slots: Vec<Slot>,
+    /// Tells which rows the flow has, whatever its columns are.
+    pub history: String,
+}
+
+/// A column of the plan.
+#[derive(Clone)]
+pub struct Slot {
+    pub id: ColumnId,
+    pub name: String,
+    /// Tells where its values come from, whatever it is called and whichever rows are filtered out.
+    /// Saved state is matched by it, so the way in which it is made is part of the checkpoint format.
+    pub lineage: String,
+    pub value: Expr,
+}
+
+/// A slot before it has a place in a stream.
+pub type Origin = (ColumnId, String, String);
+
+pub fn origin(column: &Column, lineage: &str) -> Origin {
+    (column.id, column.name.clone(), digest(lineage))
+}
+
+pub fn digest(text: &str) -> String {
+    format!("{:032x}", xxh3_128(text.as_bytes()))
+}
+
+impl Flow {
+    /// A flow with nothing left to do, whose columns are those of its stream.
+    pub fn new(stream: Stream, origins: impl IntoIterator<Item = Origin>, history: String) -> Self {
+        let slots = origins.into_iter().zip(stream.schema.fields()).enumerate().map(
+            |(position, ((id, name, lineage), field))| Slot {
+                id,
+                name,
+                lineage,
+                value: Expr::column(position, field.data_type().clone()),
+            },
+        );
+        Self { slots: slots.collect(), stream, conditions: Vec::new(), history }
+    }
+
+    pub fn origins(&self) -> impl Iterator<Item = Origin> + use<> {
+        self.slots.clone().into_iter().map(|slot| (slot.id, slot.name, slot.lineage))
+    }
+
+    pub fn find(&self, id: ColumnId) -> Option<usize> {
+        self.slots.iter().position(|slot| slot.id == id)
+    }
+
+    pub fn position(&self, id: ColumnId) -> usize {
+        self.find(id).expect("a column that is needed is kept")
+    }
+
+    pub fn positions(&self, ids: &[ColumnId]) -> Vec<usize> {
+        ids.iter().map(|&id| self.position(id)).collect()
+    }
+
+    pub fn slot(&self, id: ColumnId) -> &Slot {
+        &self.slots[self.position(id)]
+    }
+
+    /// An expression of the plan as one over the stream.
+    pub fn resolve(&self, expr: &Expr) -> Expr {
+        substitute(expr, &|id| Some(self.slot(id).value.clone()))
+    }
+
+    /// Whether an expression can take in the pending values that it reads, with no work done twice.
+    pub fn can_inline(&self, expr: &Expr) -> bool {
+        fn is_plain(value: &Expr) -> bool {
+            !matches!(value, Expr::Call(_)) && value.children().iter().all(is_plain)
+        }
+        reads_only(expr, &|id| is_plain(&self.slot(id).value))
+    }
+
+    pub fn label(&self, expr: &Expr) -> String {
+        render(expr, self.slots.iter(), |slot| &slot.name)
+    }
+
+    pub fn lineage(&self, expr: &Expr) -> String {
+        render(expr, self.slots.iter(), |slot| &slot.lineage)
+    }
+
+    pub fn add(&mut self, column: &Column, expr: &Expr) {
+        let (id, name, lineage) =
+            origin(column, &format!("{} {}", self.lineage(expr), crate::data::types::name(&column.data_type)));
+        self.slots.push(Slot { id, name, lineage, value: self.resolve(expr) });
+    }
+
+    /// Keeps the columns that are needed, in an order that the query's wording does not change.
+    pub fn keep(&mut self, needs: &Needs) {
+        self.slots.retain(|slot| needs.contains(slot.id));
+        self.slots.sort_by(|a, b| a.lineage.cmp(&b.lineage));
+    }
+
+    /// Some columns in the order in which the flow has them.
+    pub fn in_order(&self, ids: &[ColumnId]) -> Vec<ColumnId> {
+        self.slots.iter().map(|slot| slot.id).filter(|id| ids.contains(id)).collect()
+    }
+
+    pub fn lineages(&self, ids: &[ColumnId]) -> String {
+        ids.iter().map(|&id| self.slot(id).lineage.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    /// All columns with their types, for an operator that stores whole rows.
+    pub fn layout(&self) -> String {
+        self.slots
+            .iter()
+            .map(|slot| format!("{} {};", slot.lineage, crate::data::types::name(&slot.value.data_type())))
+            .collect()
+    }
+}
+
+/// An expression of the plan with each column shown by a text of its slot.
+pub fn render<'a>(expr: &Expr, slots: impl Iterator<Item = &'a Slot> + Clone, text: fn(&Slot) -> &String) -> String {
+    by_position(expr, slots.clone()).display(&slots.map(text).cloned().collect::<Vec<_>>())
+}
+
+/// An expression of the plan as one over a batch of these slots.
+pub fn by_position<'a>(expr: &Expr, slots: impl Iterator<Item = &'a Slot> + Clone) -> Expr {
+    substitute(expr, &|id| {
+        let (position, slot) = slots.clone().enumerate().find(|(_, slot)| slot.id == id)?;
+        Some(Expr::column(position, slot.value.data_type()))
+    })
+}
+
+/// The identity of an operator over some flows. `meaning` says all that its state depends on, except the filters before it.
+pub fn identity(name: String, meaning: &str, inputs: &[&Flow]) -> StateIdentity {
+    let histories: String = inputs.iter().map(|input| input.history.as_str()).collect();
+    StateIdentity { name, meaning: digest(meaning), variant: digest(&format!("{meaning} {histories}")) }
+}

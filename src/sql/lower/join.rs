@@ -1,0 +1,174 @@
+//! Joins.
+
+use std::sync::Arc;
+
+use super::Lowering;
+use super::flow::{Flow, by_position, identity, render};
+use crate::error::{Result, bail};
+use crate::function::Expr;
+use crate::operator::join::{IntervalJoin, Join, JoinKind, RegularJoin, TemporalJoin, WindowJoin};
+use crate::runtime::TimeUse;
+use crate::sql::plan::expr::{as_column, reads_only};
+use crate::sql::plan::{Clock, Column, ColumnId, JoinPlan, JoinStrategy, Joining, Needs, Op, Plan};
+use crate::stream::{Distribution, Step, step};
+
+impl Lowering {
+    pub(super) fn join(&mut self, plan: &Plan, joining: &Joining, needs: &Needs) -> Result<Flow> {
+        let (mut chosen, kind) = (JoinPlan::choose(joining, &plan.inputs), joining.kind);
+        let is_temporal = joining.as_of.is_some();
+        if is_temporal {
+            check_temporal(plan, joining, &chosen)?;
+        }
+        let input_needs = plan.input_needs(needs);
+        let left = self.lower(&plan.inputs[0], &input_needs)?;
+        self.keeps_versions = is_temporal;
+        let right = self.lower(&plan.inputs[1], &input_needs);
+        self.keeps_versions = false;
+        let right = right?;
+        chosen.keys.sort_by_cached_key(|key| (left.lineage(&key.sides[0]), right.lineage(&key.sides[1])));
+        let labels =
+            chosen.keys.iter().map(|key| format!("{} = {}", left.label(&key.sides[0]), right.label(&key.sides[1])));
+        let on =
+            labels.reduce(|all, next| all + " AND " + &next).map_or_else(String::new, |keys| format!(" on {keys}"));
+        let (left, left_keys) = self.join_side(left, chosen.keys.iter().map(|key| &key.sides[0]), &input_needs)?;
+        let (right, right_keys) = self.join_side(right, chosen.keys.iter().map(|key| &key.sides[1]), &input_needs)?;
+        let slots = || left.slots.iter().chain(&right.slots);
+        let condition = self.all_of(chosen.rest)?;
+        let join = Join {
+            kind,
+            inputs: [&left, &right].map(|side| Arc::clone(&side.stream.schema)),
+            keys: [left_keys.clone(), right_keys.clone()],
+            nulls_equal: chosen.keys.iter().map(|key| key.nulls_equal).collect(),
+            condition: condition.as_ref().map(|condition| by_position(condition, slots())),
+        };
+        let condition =
+            condition.map_or_else(String::new, |condition| render(&condition, slots(), |slot| &slot.lineage));
+        let shape = format!(
+            "{} {:?} {:?} {condition} {} {}",
+            kind as u8,
+            join.keys,
+            join.nulls_equal,
+            left.layout(),
+            right.layout()
+        );
+        let identity = |name: &str, meaning: String| {
+            identity(
+                format!("{} {name}{on}", format!("{kind:?}").to_lowercase()),
+                &(meaning + &shape),
+                &[&left, &right],
+            )
+        };
+        let positions = |[a, b]: [ColumnId; 2]| [left.position(a), right.position(b)];
+        let mut step = match chosen.strategy {
+            JoinStrategy::Regular => {
+                let updating = [plan.inputs[0].is_updating(), plan.inputs[1].is_updating()];
+                let time_to_live = joining.time_to_live.map(|hinted| self.time_to_live(hinted)).to_vec();
+                Step {
+                    time_to_live,
+                    ..step!(identity("join", format!("join {updating:?}")), RegularJoin { join, updating })
+                }
+            }
+            JoinStrategy::Interval { times, clock, lower, upper } => {
+                let times = (clock == Clock::Event).then(|| positions(times));
+                let identity = identity("interval join", format!("interval {times:?} {lower} {upper}"));
+                let time_use = if times.is_some() { TimeUse::DropsState } else { TimeUse::None };
+                Step { time_use, ..step!(identity, IntervalJoin { join, times, lower, upper }) }
+            }
+            JoinStrategy::Window { ends, windowing } => {
+                let spec = WindowJoin {
+                    join,
+                    window_ends: positions(ends),
+                    zone: windowing.local.then_some(self.config.env.zone),
+                };
+                Step { time_use: TimeUse::Emits, ..step!(identity("window join", "window".into()), spec) }
+            }
+            JoinStrategy::Temporal => {
+                let times =
+                    positions([joining.as_of, chosen.version_time].map(|time| time.expect("it has been checked")));
+                Step {
+                    time_use: TimeUse::Emits,
+                    ..step!(identity("temporal join", format!("temporal {times:?}")), TemporalJoin { join, times })
+                }
+            }
+        };
+        // A padded row has NULL for the other side's key.
+        if !matches!(kind, JoinKind::Right | JoinKind::Full) {
+            step.keyed_by.push(left_keys.clone());
+        }
+        if matches!(kind, JoinKind::Inner | JoinKind::Right) {
+            step.keyed_by.push(right_keys.iter().map(|key| key + left.slots.len()).collect());
+        }
+        // The same column of one table means two things on the two sides.
+        let right_origins =
+            right.origins().map(|(id, name, lineage)| (id, name, super::digest(&format!("right {lineage}"))));
+        let (origins, history) = (left.origins().chain(right_origins), step.identity.variant.clone());
+        let inputs = [(&left.stream, Distribution::Keyed(left_keys)), (&right.stream, Distribution::Keyed(right_keys))];
+        Ok(Flow::new(self.environment.apply(step, &inputs), origins, history))
+    }
+
+    /// A side's stream, and the positions of its keys.
+    fn join_side<'a>(
+        &mut self,
+        mut side: Flow,
+        keys: impl Iterator<Item = &'a Expr>,
+        needs: &Needs,
+    ) -> Result<(Flow, Vec<usize>)> {
+        side.keep(needs);
+        let mut ids = Vec::new();
+        for key in keys {
+            ids.push(as_column(key).unwrap_or_else(|| {
+                // An id that the plan does not use, and that nothing above needs.
+                let column = Column {
+                    id: ColumnId::MAX - ids.len(),
+                    name: side.label(key),
+                    data_type: key.data_type(),
+                    role: None,
+                };
+                side.add(&column, key);
+                column.id
+            }));
+        }
+        let side = self.finish(side)?;
+        let positions = side.positions(&ids);
+        Ok((side, positions))
+    }
+}
+
+fn check_temporal(plan: &Plan, joining: &Joining, chosen: &JoinPlan) -> Result<()> {
+    if !matches!(joining.kind, JoinKind::Inner | JoinKind::Left) {
+        bail!(Invalid, "FOR SYSTEM_TIME AS OF needs an inner or left join");
+    }
+    let mut versions = &plan.inputs[1];
+    let (Some(primary_key), Some(version_time)) = (&versions.unique_key, chosen.version_time) else {
+        bail!(
+            Invalid,
+            "FOR SYSTEM_TIME AS OF needs a table with a PRIMARY KEY and a WATERMARK, or a view that keeps each key's latest row"
+        );
+    };
+    if let Some(&missing) = primary_key.iter().find(|&&id| chosen.keys.iter().all(|key| key.right_column() != Some(id)))
+    {
+        bail!(
+            Invalid,
+            "a temporal join must compare all of the primary key for equality, and '{}' is missing",
+            versions.column(missing).name
+        );
+    }
+    let is_instant = |id| {
+        matches!(
+            plan.inputs.iter().find_map(|input| input.find(id)).map(|time| &time.data_type),
+            Some(arrow::datatypes::DataType::Timestamp(_, Some(_)))
+        )
+    };
+    if joining.as_of.is_some_and(|time| is_instant(time) != is_instant(version_time)) {
+        bail!(Invalid, "a temporal join cannot compare a TIMESTAMP with a TIMESTAMP_LTZ");
+    }
+    while let Op::Compute(_) | Op::Filter(_) = &versions.op {
+        // A version that the filter removed would leave the one before it valid.
+        if matches!(&versions.op, Op::Filter(conditions) if !conditions.iter().all(|condition| reads_only(condition, &|id| primary_key.contains(&id))))
+        {
+            bail!(Invalid, "a versioned view cannot filter its versions; put the condition in the join's ON");
+        }
+        versions = &versions.inputs[0];
+    }
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! OVER, ranking, sorting and LIMIT.
+
+use std::sync::Arc;
+
+use arrow::array::Int64Array;
+
+use super::aggregate::{Calls, lower_calls, refuse_updates, time_source, time_use};
+use super::flow::{Flow, identity, origin};
+use super::{Lowering, by_keys};
+use crate::data::SortOrder;
+use crate::error::{Result, bail};
+use crate::function::Expr;
+use crate::operator::limit::Limit;
+use crate::operator::over::{Frame, Over, OverCall};
+use crate::operator::rank::{KeepFirst, KeepLast, TopN, WindowTopN};
+use crate::operator::sort::Sort;
+use crate::runtime::TimeUse;
+use crate::sql::plan::{Aggregation, Clock, Column, ColumnId, Needs, Order, Plan, RankStrategy, Ranking};
+use crate::stream::{Step, step};
+
+fn sort_order(order: &[Order], input: &Flow) -> Vec<SortOrder> {
+    let lowered = |item: &Order| SortOrder {
+        column: input.position(item.column),
+        descending: item.descending,
+        nulls_first: item.nulls_first,
+    };
+    order.iter().map(lowered).collect()
+}
+
+/// An order as saved state knows it.
+fn order_meaning(order: &[SortOrder]) -> String {
+    order.iter().map(|item| format!("{} {} {},", item.column, item.descending, item.nulls_first)).collect()
+}
+
+impl Lowering {
+    pub(super) fn over(
+        &mut self,
+        plan: &Plan,
+        keys: &[ColumnId],
+        order: &[Order],
+        frame: Frame,
+        calls: Vec<(&Column, &Aggregation)>,
+        needs: &Needs,
+    ) -> Result<Flow> {
+        let source = &plan.inputs[0];
+        let time = match order {
+            [order] if !order.descending && source.column(order.column).clock().is_some() => {
+                source.column(order.column)
+            }
+            _ => bail!(
+                Invalid,
+                "{} OVER must be ordered by one time attribute, ascending. Only a rank that WHERE or QUALIFY limits can have another order",
+                calls[0].0.name
+            ),
+        };
+        refuse_updates(source, "an OVER window")?;
+        let input = self.input(source, needs)?;
+        let (keys, (time, lineage)) = (input.in_order(keys), time_source(time, &input));
+        let reach = match frame {
+            Frame::Rows(rows) => format!("rows {rows:?}"),
+            Frame::Range(millis) => format!("range {millis:?}"),
+        };
+        let grouping = format!("over {} {lineage} {reach}", input.lineages(&keys));
+        let Calls { calls, origins, meaning } = lower_calls(calls, &input, &grouping, OverCall::new)?;
+        let identity =
+            identity(format!("OVER window{}", by_keys(source, &keys)), &(meaning + &input.layout()), &[&input]);
+        let keys = input.positions(&keys);
+        let spec = Over { input: Arc::clone(&input.stream.schema), keys: keys.clone(), time, frame, calls };
+        let (time_to_live, keyed_by) = (vec![self.time_to_live(None)], vec![keys.clone()]);
+        let step = Step { time_use: time_use(time), time_to_live, keyed_by, ..step!(identity, spec) };
+        Ok(self.keyed(step, &input, keys, input.origins().chain(origins)))
+    }
+
+    pub(super) fn rank(&mut self, plan: &Plan, ranking: &Ranking, shows_rank: bool, needs: &Needs) -> Result<Flow> {
+        let (source, every_version) = (&plan.inputs[0], std::mem::take(&mut self.keeps_versions));
+        let (input, strategy) = (self.input(source, needs)?, ranking.strategy(source));
+        let Ranking { function, from, to, .. } = *ranking;
+        let (schema, keys) = (Arc::clone(&input.stream.schema), input.positions(&input.in_order(&ranking.keys)));
+        let with_rank = shows_rank && from != to;
+        let identity = |name: &str, meaning: String| {
+            identity(
+                name.to_owned() + &by_keys(source, &ranking.keys),
+                &format!("{meaning} {keys:?} {}", input.layout()),
+                &[&input],
+            )
+        };
+        let top = || {
+            let by_time = |item: &Order| item.descending && source.column(item.column).clock().is_some();
+            let (order, updating) = (sort_order(&ranking.order, &input), source.is_updating());
+            let meaning = format!("{} {from} {to} {updating} {}", function as u8, order_meaning(&order));
+            let later_wins_ties = ranking.order.last().is_some_and(by_time);
+            (
+                TopN {
+                    input: Arc::clone(&schema),
+                    keys: keys.clone(),
+                    order,
+                    function,
+                    from,
+                    to,
+                    with_rank,
+                    updating,
+                    later_wins_ties,
+                },
+                meaning,
+            )
+        };
+        let time_to_live = vec![self.time_to_live(None)];
+        let step = match strategy {
+            RankStrategy::Window(bounds) => {
+                let (top, meaning) = top();
+                let spec = WindowTopN {
+                    top,
+                    window_end: input.position(bounds.end),
+                    zone: bounds.windowing.local.then_some(self.config.env.zone),
+                };
+                Step {
+                    time_use: TimeUse::Emits,
+                    ..step!(identity("window Top-N", format!("window top {meaning}")), spec)
+                }
+            }
+            RankStrategy::First(time) => {
+                let time = time.map(|time| input.position(time));
+                let spec = KeepFirst { input: Arc::clone(&schema), keys: keys.clone(), time };
+                let time_use = if time.is_some() { TimeUse::Emits } else { TimeUse::None };
+                Step { time_use, time_to_live, ..step!(identity("first row", format!("first {time:?}")), spec) }
+            }
+            RankStrategy::Last(time) => {
+                let time = time.map(|time| input.position(time));
+                let spec = KeepLast { input: Arc::clone(&schema), keys: keys.clone(), time, every_version };
+                Step { time_to_live, ..step!(identity("last row", format!("last {time:?}")), spec) }
+            }
+            RankStrategy::TopN => {
+                let (spec, meaning) = top();
+                Step { time_to_live, ..step!(identity("Top-N", format!("top {meaning}")), spec) }
+            }
+        };
+        let rank = with_rank.then(|| origin(&plan.added[0], &step.identity.meaning));
+        let mut flow = self.keyed(
+            Step { keyed_by: vec![keys.clone()], ..step },
+            &input,
+            keys.clone(),
+            input.origins().chain(rank),
+        );
+        if shows_rank && !with_rank {
+            flow.add(&plan.added[0], &Expr::Literal(Arc::new(Int64Array::from(vec![from as i64]))));
+        }
+        Ok(flow)
+    }
+
+    pub(super) fn sort(&mut self, plan: &Plan, order: &[Order], needs: &Needs) -> Result<Flow> {
+        let source = &plan.inputs[0];
+        let input = self.input(source, needs)?;
+        let first = source.column(order[0].column);
+        let (time, order) = match first.clock().filter(|_| !order[0].descending && !source.is_updating()) {
+            Some(Clock::Event) => (Some(input.position(first.id)), &order[1..]),
+            Some(Clock::Processing) if order.len() == 1 => return Ok(input),
+            _ if source.bounded => (None, order),
+            _ => bail!(
+                Invalid,
+                "ORDER BY {} could never emit a row, as its input does not end. Add LIMIT, or order by a time attribute first, ascending",
+                first.name
+            ),
+        };
+        let order = sort_order(order, &input);
+        let meaning = format!("sort {time:?} {} {}", order_meaning(&order), input.layout());
+        let identity = identity(format!("ORDER BY {}", first.name), &meaning, &[&input]);
+        let time_use = if time.is_some() { TimeUse::Emits } else { TimeUse::None };
+        let step = Step { time_use, ..step!(identity, Sort { input: Arc::clone(&input.stream.schema), time, order }) };
+        Ok(self.keyed(step, &input, Vec::new(), input.origins()))
+    }
+
+    pub(super) fn limit(&mut self, plan: &Plan, offset: u64, count: Option<u64>, needs: &Needs) -> Result<Flow> {
+        let input = self.input(&plan.inputs[0], needs)?;
+        let identity = identity("LIMIT".into(), &format!("limit {offset} {count:?}"), &[&input]);
+        let step = step!(identity, Limit { input: Arc::clone(&input.stream.schema), offset, count });
+        Ok(self.keyed(step, &input, Vec::new(), input.origins()))
+    }
+}

@@ -1,0 +1,8 @@
+//! Flink SQL, from text to a job: [`parse`], [`bind`], [`translate`] to a stream [`plan`], and [`lower`].
+
+mod bind;
+pub mod catalog;
+pub mod lower;
+pub mod parse;
+mod plan;
+pub mod translate;

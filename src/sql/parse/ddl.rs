@@ -1,0 +1,251 @@
+//! CREATE and DROP.
+
+use sqlparser::ast::{Expr, Query};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::normalize::normalize;
+use super::statement::{Name, ObjectKind, Statement, query, refuse_next};
+use super::{SqlType, Words, bare_word, error_here, parse_options, types};
+use crate::error::{ErrorKind, Result};
+
+#[derive(Clone, Debug)]
+pub struct CreateTable {
+    pub name: Name,
+    pub if_not_exists: bool,
+    pub columns: Vec<ColumnDefinition>,
+    pub watermark: Option<Watermark>,
+    pub primary_key: Vec<String>,
+    pub comment: Option<String>,
+    pub partition_keys: Vec<String>,
+    pub options: Vec<(String, String)>,
+    pub like: Option<Like>,
+    pub query: Option<Box<Query>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ColumnDefinition {
+    pub name: String,
+    pub kind: ColumnKind,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ColumnKind {
+    Physical(SqlType),
+    /// The expression, and its text.
+    Computed(Box<Expr>, String),
+    Metadata {
+        sql_type: SqlType,
+        key: String,
+        is_virtual: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Watermark {
+    pub column: String,
+    pub expr: Expr,
+    pub text: String,
+}
+
+/// `LIKE table (INCLUDING … EXCLUDING …)`.
+#[derive(Clone, Debug)]
+pub struct Like {
+    pub table: Name,
+    /// Later ones override earlier ones. `None` is ALL.
+    pub merges: Vec<(Merge, Option<LikePart>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    Including,
+    Excluding,
+    Overwriting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LikePart {
+    Constraints,
+    Partitions,
+    Generated,
+    Metadata,
+    Options,
+    Watermarks,
+    Distribution,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateView {
+    pub name: Name,
+    pub if_not_exists: bool,
+    pub or_replace: bool,
+    pub columns: Option<Vec<String>>,
+    pub query: Box<Query>,
+}
+
+const OTHER_OBJECTS: &[&str] = &["FUNCTION", "SYSTEM FUNCTION", "CATALOG", "MATERIALIZED TABLE", "MODEL", "CONNECTION"];
+
+/// What follows the word CREATE.
+pub(super) fn create(parser: &mut Parser<'_>) -> Result<Statement> {
+    let or_replace = parser.eat("OR REPLACE");
+    // Everything lasts as long as the session.
+    parser.eat("TEMPORARY");
+    refuse_next(parser, "CREATE ", OTHER_OBJECTS)?;
+    refuse_next(parser, "CREATE OR REPLACE ", if or_replace { &["TABLE", "DATABASE"] } else { &[] })?;
+    let object = parser.require_any(&["TABLE", "VIEW", "DATABASE"])?;
+    let (if_not_exists, name) = (parser.eat("IF NOT EXISTS"), Name::parse(parser)?);
+    match object {
+        "TABLE" => create_table(parser, name, if_not_exists).map(|table| Statement::CreateTable(Box::new(table))),
+        "VIEW" => {
+            let columns =
+                (parser.peek_token_ref().token == Token::LParen).then(|| parser.bracketed(Parser::identifier));
+            let columns = columns.transpose()?;
+            comment(parser)?;
+            parser.require("AS")?;
+            Ok(Statement::CreateView(CreateView { name, if_not_exists, or_replace, columns, query: query(parser)? }))
+        }
+        _ => {
+            comment(parser)?;
+            refuse_next(parser, "CREATE DATABASE … ", &["WITH"])?;
+            Ok(Statement::CreateDatabase { name, if_not_exists })
+        }
+    }
+}
+
+/// What follows the word DROP.
+pub(super) fn drop(parser: &mut Parser<'_>) -> Result<Statement> {
+    parser.eat("TEMPORARY");
+    refuse_next(parser, "DROP ", OTHER_OBJECTS)?;
+    let kind = match parser.require_any(&["TABLE", "VIEW", "DATABASE"])? {
+        "TABLE" => ObjectKind::Table,
+        "VIEW" => ObjectKind::View,
+        _ => ObjectKind::Database,
+    };
+    let (if_exists, name) = (parser.eat("IF EXISTS"), Name::parse(parser)?);
+    let cascade = kind == ObjectKind::Database && parser.eat_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE");
+    Ok(Statement::Drop { kind, name, if_exists, cascade })
+}
+
+fn comment(parser: &mut Parser<'_>) -> Result<Option<String>> {
+    parser.eat("COMMENT").then(|| parser.string()).transpose()
+}
+
+fn create_table(parser: &mut Parser<'_>, name: Name, if_not_exists: bool) -> Result<CreateTable> {
+    let mut table = CreateTable {
+        name,
+        if_not_exists,
+        columns: Vec::new(),
+        watermark: None,
+        primary_key: Vec::new(),
+        comment: None,
+        partition_keys: Vec::new(),
+        options: Vec::new(),
+        like: None,
+        query: None,
+    };
+    if parser.peek_token_ref().token == Token::LParen {
+        parser.bracketed(|parser| element(parser, &mut table))?;
+    }
+    table.comment = comment(parser)?;
+    refuse_next(parser, "", &["DISTRIBUTED"])?;
+    if parser.eat("PARTITIONED BY") {
+        table.partition_keys = parser.bracketed(Parser::identifier)?;
+    }
+    if parser.eat("WITH") {
+        table.options = parse_options(parser)?;
+    }
+    match parser.eat_any(&["LIKE", "AS"]) {
+        Some("LIKE") => table.like = Some(like(parser)?),
+        Some(_) => table.query = Some(query(parser)?),
+        None => {}
+    }
+    Ok(table)
+}
+
+fn element(parser: &mut Parser<'_>, table: &mut CreateTable) -> Result<()> {
+    if parser.eat("WATERMARK FOR") {
+        let twice = error_here(parser, ErrorKind::Invalid, "a table has one WATERMARK at most");
+        let column = parser.identifier()?;
+        parser.require("AS")?;
+        let (expr, text) = expression(parser)?;
+        return table.watermark.replace(Watermark { column, expr, text }).map_or(Ok(()), |_| Err(twice));
+    }
+    if starts_primary_key(parser)? {
+        let columns = parser.bracketed(Parser::identifier)?;
+        return set_primary_key(parser, table, columns);
+    }
+    let name = parser.identifier()?;
+    let kind = if parser.eat("AS") {
+        let (expr, text) = expression(parser)?;
+        ColumnKind::Computed(Box::new(expr), text)
+    } else {
+        let sql_type = types::parse(parser)?;
+        if parser.eat("METADATA") {
+            let key = if parser.eat("FROM") { parser.string()? } else { name.clone() };
+            ColumnKind::Metadata { sql_type, key, is_virtual: parser.eat("VIRTUAL") }
+        } else {
+            ColumnKind::Physical(sql_type)
+        }
+    };
+    if starts_primary_key(parser)? {
+        set_primary_key(parser, table, vec![name.clone()])?;
+    }
+    table.columns.push(ColumnDefinition { name, kind, comment: comment(parser)? });
+    Ok(())
+}
+
+fn starts_primary_key(parser: &mut Parser<'_>) -> Result<bool> {
+    let is_named =
+        bare_word(&parser.peek_nth_token_ref(2).token).is_some_and(|word| word.eq_ignore_ascii_case("PRIMARY"));
+    if is_named && parser.eat("CONSTRAINT") {
+        parser.identifier()?;
+    }
+    Ok(parser.eat("PRIMARY KEY"))
+}
+
+fn set_primary_key(parser: &mut Parser<'_>, table: &mut CreateTable, columns: Vec<String>) -> Result<()> {
+    if !std::mem::replace(&mut table.primary_key, columns).is_empty() {
+        return Err(error_here(parser, ErrorKind::Invalid, "a table has one PRIMARY KEY at most"));
+    }
+    parser.require("NOT ENFORCED")
+}
+
+/// An expression, and its text as it was written.
+fn expression(parser: &mut Parser<'_>) -> Result<(Expr, String)> {
+    let start = parser.index();
+    let expr = normalize(parser.parse_expr()?)?;
+    let tokens = (start..parser.index()).map(|index| match &parser.token_at(index).token {
+        Token::SingleQuotedString(text) => format!("'{}'", text.replace('\'', "''")),
+        Token::Whitespace(_) => " ".to_owned(),
+        other => other.to_string(),
+    });
+    Ok((expr, tokens.collect::<String>().trim().to_owned()))
+}
+
+fn like(parser: &mut Parser<'_>) -> Result<Like> {
+    const PARTS: [(&str, Option<LikePart>); 8] = [
+        ("ALL", None),
+        ("CONSTRAINTS", Some(LikePart::Constraints)),
+        ("PARTITIONS", Some(LikePart::Partitions)),
+        ("GENERATED", Some(LikePart::Generated)),
+        ("METADATA", Some(LikePart::Metadata)),
+        ("OPTIONS", Some(LikePart::Options)),
+        ("WATERMARKS", Some(LikePart::Watermarks)),
+        ("DISTRIBUTION", Some(LikePart::Distribution)),
+    ];
+    let mut like = Like { table: Name::parse(parser)?, merges: Vec::new() };
+    if parser.consume_token(&Token::LParen) {
+        while !parser.consume_token(&Token::RParen) {
+            let merge = match parser.require_any(&["INCLUDING", "EXCLUDING", "OVERWRITING"])? {
+                "INCLUDING" => Merge::Including,
+                "EXCLUDING" => Merge::Excluding,
+                _ => Merge::Overwriting,
+            };
+            let found = PARTS.into_iter().find(|(word, _)| parser.eat(word));
+            let (_, part) = found.ok_or_else(|| super::unexpected(parser, &PARTS.map(|(word, _)| word)))?;
+            like.merges.push((merge, part));
+        }
+    }
+    Ok(like)
+}

@@ -1,0 +1,306 @@
+//! Brings a parsed query into the small form that the binder reads, and refuses the rest by name.
+//!
+//! DataFusion passes over some clauses in silence, so each is either moved to where it will be seen, or refused.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    Distinct, Expr, GroupByExpr, Ident, Join, JoinConstraint, JoinOperator, LimitClause, NamedWindowExpr, OrderByKind,
+    Query, Select, SelectItem, SetExpr, SetQuantifier, TableAlias, TableFactor, TableVersion, UnaryOperator, Value,
+    VisitMut, VisitorMut, WildcardAdditionalOptions,
+};
+
+use super::syntax::{self, call, text};
+use super::{Name, expression, hint, unsupported};
+use crate::error::{Error, Result, bail, suggestion};
+
+pub fn normalize<T: VisitMut>(mut syntax: T) -> Result<T> {
+    match syntax.visit(&mut Normalizer { unnamed_tables: 0 }) {
+        ControlFlow::Continue(()) => Ok(syntax),
+        ControlFlow::Break(error) => Err(error),
+    }
+}
+
+struct Normalizer {
+    unnamed_tables: usize,
+}
+
+fn flow(result: Result<()>) -> ControlFlow<Error> {
+    result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
+}
+
+impl VisitorMut for Normalizer {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        flow(before_query(query))
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        if let Some(OrderByKind::Expressions(items)) = query.order_by.as_mut().map(|order| &mut order.kind) {
+            for item in items {
+                if let Some(position) = expression::as_plain_number(&item.expr) {
+                    item.expr = position;
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(before_select(select))
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(after_select(select))
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        flow(self.before_table(table))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        // The sign is part of the literal, or the lowest INT would be a BIGINT.
+        if let Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } = expr
+            && let Expr::Value(literal) = &**operand
+            && let Value::Number(digits, _) = &literal.value
+        {
+            *expr = Expr::value(Value::Number(format!("-{digits}"), false));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let rewritten = expression::rewrite(std::mem::replace(expr, syntax::null()));
+        flow(rewritten.map(|rewritten| *expr = rewritten))
+    }
+}
+
+fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
+    clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
+}
+
+fn before_query(query: &mut Query) -> Result<()> {
+    let limit_by =
+        matches!(&query.limit_clause, Some(LimitClause::LimitOffset { limit_by, .. }) if !limit_by.is_empty());
+    refuse_any(&[
+        (!query.locks.is_empty() || query.for_clause.is_some(), "a FOR clause after a query"),
+        (query.settings.is_some() || query.format_clause.is_some() || limit_by, "SETTINGS, FORMAT or LIMIT BY"),
+        (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
+        (query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties || fetch.percent), "FETCH with PERCENT or TIES"),
+    ])?;
+    if let Some(fetch) = query.fetch.take() {
+        let count = fetch.quantity.unwrap_or_else(|| Expr::value(Value::Number("1".into(), false)));
+        match query.limit_clause.get_or_insert(LimitClause::LimitOffset {
+            limit: None,
+            offset: None,
+            limit_by: Vec::new(),
+        }) {
+            LimitClause::LimitOffset { limit: limit @ None, .. } => *limit = Some(count),
+            _ => bail!(Invalid, "a query cannot have both LIMIT and FETCH"),
+        }
+    }
+    // DataFusion would give these its own types, so they become table functions.
+    let function = match std::mem::replace(&mut *query.body, *syntax::select_all(None).body) {
+        SetExpr::Values(values) => call(syntax::VALUES, values.rows.into_iter().map(|row| call("ROW", row.content))),
+        operation @ SetExpr::SetOperation { .. } => set_operation(operation)?,
+        body @ (SetExpr::Select(_) | SetExpr::Query(_)) => {
+            *query.body = body;
+            return Ok(());
+        }
+        other => return Err(unsupported(format_args!("the query {other}"))),
+    };
+    query.body = syntax::select_all(Some(TableFactor::TableFunction { expr: function, alias: None })).body;
+    Ok(())
+}
+
+/// A run of one operator becomes one call, so that a long UNION ALL stays shallow.
+fn set_operation(mut body: SetExpr) -> Result<Expr> {
+    let (mut operands, mut name) = (Vec::new(), None);
+    while let SetExpr::SetOperation { op, set_quantifier, .. } = &body {
+        let this = match set_quantifier {
+            SetQuantifier::All => format!("{op} ALL"),
+            SetQuantifier::Distinct | SetQuantifier::None => op.to_string(),
+            other => return Err(unsupported(format_args!("{op} {other}"))),
+        };
+        if *name.get_or_insert_with(|| this.clone()) != this {
+            break;
+        }
+        let SetExpr::SetOperation { left, right, .. } = body else { unreachable!("matched above") };
+        operands.push(*right);
+        body = *left;
+    }
+    operands.push(body);
+    let operands = operands.into_iter().rev().map(|operand| Expr::Subquery(syntax::query(operand)));
+    Ok(call(syntax::SET_OPERATION, name.map(text).into_iter().chain(operands)))
+}
+
+fn before_select(select: &mut Select) -> Result<()> {
+    let has_options = |item: &SelectItem| match item {
+        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
+            *options != WildcardAdditionalOptions::default()
+        }
+        _ => false,
+    };
+    refuse_any(&[
+        (matches!(select.distinct, Some(Distinct::On(_))), "DISTINCT ON"),
+        (select.top.is_some(), "TOP"),
+        (select.into.is_some(), "SELECT INTO"),
+        (!select.lateral_views.is_empty(), "LATERAL VIEW"),
+        (select.prewhere.is_some() || !select.connect_by.is_empty(), "PREWHERE or CONNECT BY"),
+        (
+            !select.cluster_by.is_empty() || !select.distribute_by.is_empty() || !select.sort_by.is_empty(),
+            "CLUSTER, DISTRIBUTE or SORT BY",
+        ),
+        (
+            !matches!(&select.group_by, GroupByExpr::Expressions(_, modifiers) if modifiers.is_empty()),
+            "GROUP BY ALL or WITH",
+        ),
+        (select.exclude.is_some() || select.projection.iter().any(has_options), "an option after *"),
+    ])?;
+    name_columns(&mut select.projection);
+    select.from.iter_mut().flat_map(|from| &mut from.joins).try_for_each(before_join)
+}
+
+/// Names every column as Flink does: `EXPR$n` if it has none, and with a number if its name is taken.
+fn name_columns(items: &mut [SelectItem]) {
+    let mut taken: Vec<String> = Vec::new();
+    for (position, item) in items.iter_mut().enumerate() {
+        let (expr, base) = match &*item {
+            SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone()),
+            SelectItem::UnnamedExpr(expr) => (expr, own_name(expr).unwrap_or_else(|| format!("EXPR${position}"))),
+            _ => continue,
+        };
+        let numbered = (0..).map(|number| format!("{base}{number}"));
+        let name = std::iter::once(base.clone())
+            .chain(numbered)
+            .find(|name| !taken.contains(name))
+            .expect("numbers do not run out");
+        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::new(&name) };
+        taken.push(name);
+    }
+}
+
+fn own_name(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Identifier(name) => Some(name.value.clone()),
+        Expr::CompoundIdentifier(path) => path.last().map(|name| name.value.clone()),
+        Expr::Nested(inner) => own_name(inner),
+        _ => None,
+    }
+}
+
+fn before_join(join: &mut Join) -> Result<()> {
+    use JoinOperator::{CrossJoin, FullOuter, Inner, Left, LeftOuter, Right, RightOuter};
+    let constraint = match &mut join.join_operator {
+        CrossJoin(constraint @ JoinConstraint::None) => constraint,
+        JoinOperator::Join(constraint) | Inner(constraint) | Left(constraint) | LeftOuter(constraint) => constraint,
+        // DataFusion would take the shared column from one side, and so give NULL for some rows.
+        Right(JoinConstraint::Using(_) | JoinConstraint::Natural)
+        | RightOuter(JoinConstraint::Using(_) | JoinConstraint::Natural)
+        | FullOuter(JoinConstraint::Using(_) | JoinConstraint::Natural) => {
+            bail!(
+                Unsupported,
+                "USING and NATURAL are not supported in a RIGHT or FULL join; write the condition with ON"
+            )
+        }
+        Right(constraint) | RightOuter(constraint) | FullOuter(constraint) => constraint,
+        _ => return Err(unsupported("this kind of join")),
+    };
+    if let TableFactor::Table { version, .. } = &mut join.relation
+        && let JoinConstraint::On(condition) = constraint
+        && let Some(TableVersion::ForSystemTimeAsOf(time)) =
+            version.take_if(|version| matches!(version, TableVersion::ForSystemTimeAsOf(_)))
+    {
+        *condition = call("AND", [call(syntax::AS_OF, [time]), condition.clone()]);
+    }
+    Ok(())
+}
+
+fn after_select(select: &mut Select) -> Result<()> {
+    for definition in &mut select.named_window {
+        if let NamedWindowExpr::WindowSpec(window) = &mut definition.1 {
+            expression::restore_frame(window)?;
+        }
+    }
+    // `GROUP BY (a, b)` and `GROUP BY ()` are lists, not rows.
+    if let GroupByExpr::Expressions(items, _) = &mut select.group_by {
+        let spread = |item: &Expr| match syntax::as_call(item) {
+            Some(("ROW", fields)) => fields.into_iter().cloned().collect(),
+            _ => vec![item.clone()],
+        };
+        *items = items.iter().flat_map(spread).collect();
+    }
+    let tables = select.from.iter_mut().flat_map(|from| {
+        std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation))
+    });
+    let mut aliases: Vec<_> = tables.filter_map(|table| alias_of(table)?.as_mut()).collect();
+    for (table, duration) in hint::state_time_to_live(&std::mem::take(&mut select.optimizer_hints))? {
+        let Some(position) = aliases.iter().position(|alias| alias.name.value == table) else {
+            let hint = suggestion(&table, aliases.iter().map(|alias| &alias.name.value));
+            bail!(Invalid, "STATE_TTL names '{table}', which is not in this SELECT's FROM{hint}");
+        };
+        // The binder finds it there. Flink has no use for that part of an alias.
+        aliases[position].at = Some(Ident::new(duration));
+    }
+    Ok(())
+}
+
+fn alias_of(table: &mut TableFactor) -> Option<&mut Option<TableAlias>> {
+    match table {
+        TableFactor::Table { alias, .. }
+        | TableFactor::Derived { alias, .. }
+        | TableFactor::TableFunction { alias, .. }
+        | TableFactor::UNNEST { alias, .. }
+        | TableFactor::MatchRecognize { alias, .. } => Some(alias),
+        _ => None,
+    }
+}
+
+impl Normalizer {
+    /// Gives every table an alias, and window functions one form.
+    fn before_table(&mut self, table: &mut TableFactor) -> Result<()> {
+        let mut own_name = None;
+        match table {
+            TableFactor::Table {
+                name, alias, args, with_hints, version, with_ordinality, partitions, sample, ..
+            } => {
+                refuse_any(&[
+                    (version.is_some(), "FOR SYSTEM_TIME AS OF anywhere but on the right of a JOIN … ON"),
+                    (sample.is_some(), "TABLESAMPLE"),
+                    (
+                        !with_hints.is_empty() || *with_ordinality || !partitions.is_empty(),
+                        "WITH or PARTITION after a table",
+                    ),
+                ])?;
+                if let Some(args) = args.take() {
+                    let mut function = call(&name.to_string(), []);
+                    if let Expr::Function(sqlparser::ast::Function {
+                        args: sqlparser::ast::FunctionArguments::List(list),
+                        ..
+                    }) = &mut function
+                    {
+                        list.args = args.args;
+                    }
+                    *table = TableFactor::TableFunction { expr: function, alias: alias.take() };
+                } else {
+                    own_name = Some(Name::with_hint(name)?.0.object);
+                }
+            }
+            TableFactor::Derived { sample: Some(_), .. } => return Err(unsupported("TABLESAMPLE")),
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                table_with_joins.joins.iter_mut().try_for_each(before_join)?
+            }
+            TableFactor::Derived { .. } | TableFactor::TableFunction { .. } | TableFactor::MatchRecognize { .. } => {}
+            TableFactor::UNNEST { with_offset: false, .. } => {}
+            TableFactor::Function { .. } => return Err(unsupported("LATERAL TABLE")),
+            other => return Err(unsupported(format_args!("{other} in FROM"))),
+        }
+        if let Some(alias) = alias_of(table) {
+            self.unnamed_tables += 1;
+            let name = Ident::new(own_name.unwrap_or_else(|| format!("EXPR${}", self.unnamed_tables)));
+            alias.get_or_insert(TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+        }
+        Ok(())
+    }
+}

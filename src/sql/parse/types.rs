@@ -1,0 +1,243 @@
+//! Flink's type names.
+
+use arrow::datatypes::DataType;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::{MAX_NESTING, Words, error_here, parser_for};
+use crate::data::types;
+use crate::error::{ErrorKind, Result, suggestion};
+
+/// A type as it was declared, which says a little more than its Arrow type.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SqlType {
+    pub data_type: DataType,
+    /// The n of `CHAR(n)`, `VARCHAR(n)` and their binary forms, and whether shorter values are padded.
+    pub length: Option<(u32, bool)>,
+    /// The fraction digits of a time or timestamp, if its Arrow type holds more.
+    pub precision: Option<u8>,
+    pub not_null: bool,
+}
+
+impl From<DataType> for SqlType {
+    fn from(data_type: DataType) -> Self {
+        Self { data_type, length: None, precision: None, not_null: false }
+    }
+}
+
+impl std::fmt::Display for SqlType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let name = types::name(&self.data_type);
+        match (self.length, self.precision, name.split_once('(')) {
+            (Some((length, padded)), ..) => {
+                let base = if self.data_type == DataType::Utf8 { "CHAR" } else { "BINARY" };
+                write!(f, "{}{base}({length})", if padded { "" } else { "VAR" })
+            }
+            (_, Some(precision), Some((base, _))) => write!(f, "{base}({precision})"),
+            _ => f.write_str(&name),
+        }
+    }
+}
+
+const NAMES: &[&str] = &[
+    "STRING",
+    "VARCHAR",
+    "CHAR",
+    "BOOLEAN",
+    "BYTES",
+    "VARBINARY",
+    "BINARY",
+    "TINYINT",
+    "SMALLINT",
+    "INT",
+    "INTEGER",
+    "BIGINT",
+    "FLOAT",
+    "DOUBLE",
+    "DECIMAL",
+    "NUMERIC",
+    "DATE",
+    "TIME",
+    "TIMESTAMP",
+    "TIMESTAMP_LTZ",
+    "INTERVAL",
+    "ARRAY",
+    "MAP",
+    "MULTISET",
+    "ROW",
+];
+
+pub fn parse_type(text: &str) -> Result<SqlType> {
+    parse(&mut parser_for(text)?)
+}
+
+pub(super) fn parse(parser: &mut Parser<'_>) -> Result<SqlType> {
+    nested(parser, 0)
+}
+
+fn nested(parser: &mut Parser<'_>, depth: usize) -> Result<SqlType> {
+    let mut parsed = named(parser, depth)?;
+    for depth in depth.. {
+        check_depth(parser, depth)?;
+        parsed.not_null = parser.eat_any(&["NOT NULL", "NULL"]) == Some("NOT NULL");
+        parsed = match parser.eat_any(&["ARRAY", "MULTISET"]) {
+            Some("ARRAY") => types::array(parsed.data_type).into(),
+            Some(_) => types::map(parsed.data_type, DataType::Int32).into(),
+            None => break,
+        };
+    }
+    Ok(parsed)
+}
+
+fn check_depth(parser: &Parser<'_>, depth: usize) -> Result<()> {
+    if depth > MAX_NESTING {
+        return Err(error_here(
+            parser,
+            ErrorKind::Invalid,
+            format_args!("a type nests more than {MAX_NESTING} levels deep"),
+        ));
+    }
+    Ok(())
+}
+
+fn named(parser: &mut Parser<'_>, depth: usize) -> Result<SqlType> {
+    check_depth(parser, depth)?;
+    let name = parser.peek_word().unwrap_or_default();
+    if ["RAW", "VARIANT", "STRUCTURED", "BITMAP"].contains(&name.as_str()) {
+        return Err(error_here(parser, ErrorKind::Unsupported, format_args!("the type {name} is not supported")));
+    }
+    let found = parser.peek_token_ref().to_string();
+    let unknown =
+        error_here(parser, ErrorKind::Invalid, format_args!("unknown type {found}{}", suggestion(&found, NAMES)));
+    parser.advance_token();
+    let element = |parser: &mut Parser<'_>| nested(parser, depth + 1).map(|element| element.data_type);
+    Ok(match name.as_str() {
+        "STRING" => DataType::Utf8.into(),
+        "BYTES" => DataType::Binary.into(),
+        "CHAR" | "CHARACTER" | "VARCHAR" | "BINARY" | "VARBINARY" => {
+            let padded = !name.starts_with("VAR") && !parser.eat("VARYING");
+            // Flink reads VARCHAR with no length as STRING.
+            let length = argument(parser, "the length", 1..=i32::MAX as u32)?.or(padded.then_some(1));
+            let data_type = if name.ends_with("BINARY") { DataType::Binary } else { DataType::Utf8 };
+            SqlType { length: length.filter(|&n| n < i32::MAX as u32).map(|n| (n, padded)), ..data_type.into() }
+        }
+        "BOOLEAN" => DataType::Boolean.into(),
+        "TINYINT" => DataType::Int8.into(),
+        "SMALLINT" => DataType::Int16.into(),
+        "INT" | "INTEGER" => DataType::Int32.into(),
+        "BIGINT" => DataType::Int64.into(),
+        "FLOAT" | "REAL" => DataType::Float32.into(),
+        "DOUBLE" => {
+            parser.eat("PRECISION");
+            DataType::Float64.into()
+        }
+        "DECIMAL" | "DEC" | "NUMERIC" => decimal(parser)?.into(),
+        "DATE" => DataType::Date32.into(),
+        "TIME" | "TIMESTAMP" | "TIMESTAMP_LTZ" => temporal(parser, &name)?,
+        "INTERVAL" => super::interval::parse_qualifier(parser)?.data_type().into(),
+        "ARRAY" | "MULTISET" | "MAP" => {
+            parser.expect_token(&Token::Lt)?;
+            let first = element(parser)?;
+            let data_type = match name.as_str() {
+                "ARRAY" => types::array(first),
+                "MULTISET" => types::map(first, DataType::Int32),
+                _ => parser
+                    .expect_token(&Token::Comma)
+                    .map_err(Into::into)
+                    .and_then(|_| element(parser))
+                    .map(|value| types::map(first, value))?,
+            };
+            parser.expect_token(&Token::Gt)?;
+            data_type.into()
+        }
+        "ROW" => row(parser, element)?.into(),
+        _ => return Err(unknown),
+    })
+}
+
+fn number(parser: &mut Parser<'_>, what: &str, range: std::ops::RangeInclusive<u32>) -> Result<u32> {
+    let (lowest, highest) = (range.start(), range.end());
+    let wrong = error_here(parser, ErrorKind::Invalid, format_args!("{what} must be from {lowest} to {highest}"));
+    parser.parse_literal_uint()?.try_into().ok().filter(|number| range.contains(number)).ok_or(wrong)
+}
+
+/// `(n)`, if it is there.
+pub(super) fn argument(
+    parser: &mut Parser<'_>,
+    what: &str,
+    range: std::ops::RangeInclusive<u32>,
+) -> Result<Option<u32>> {
+    if !parser.consume_token(&Token::LParen) {
+        return Ok(None);
+    }
+    let value = number(parser, what, range)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(Some(value))
+}
+
+fn decimal(parser: &mut Parser<'_>) -> Result<DataType> {
+    if !parser.consume_token(&Token::LParen) {
+        return Ok(DataType::Decimal128(10, 0));
+    }
+    let precision = number(parser, "the precision", 1..=38)?;
+    let scale = if parser.consume_token(&Token::Comma) { number(parser, "the scale", 0..=precision)? } else { 0 };
+    parser.expect_token(&Token::RParen)?;
+    Ok(DataType::Decimal128(precision as u8, scale as i8))
+}
+
+fn temporal(parser: &mut Parser<'_>, name: &str) -> Result<SqlType> {
+    let precision = argument(parser, "the precision", 0..=9)?.unwrap_or(if name == "TIME" { 0 } else { 6 }) as u8;
+    if parser.eat("WITH TIME ZONE") {
+        return Err(error_here(parser, ErrorKind::Unsupported, "WITH TIME ZONE is not supported; use TIMESTAMP_LTZ"));
+    }
+    let local = parser.eat_any(&["WITH LOCAL TIME ZONE", "WITHOUT TIME ZONE"]) == Some("WITH LOCAL TIME ZONE");
+    let (data_type, precision) = match name {
+        "TIME" => (types::time(precision), precision.min(3)),
+        "TIMESTAMP" if !local => (types::timestamp(precision), precision),
+        _ => (types::timestamp_ltz(precision), precision),
+    };
+    Ok(SqlType { precision: (precision % 3 != 0).then_some(precision), ..data_type.into() })
+}
+
+fn row(parser: &mut Parser<'_>, field_type: impl Fn(&mut Parser<'_>) -> Result<DataType>) -> Result<DataType> {
+    let close = if parser.consume_token(&Token::LParen) {
+        Token::RParen
+    } else {
+        parser.expect_token(&Token::Lt).map(|_| Token::Gt)?
+    };
+    let mut fields: Vec<(String, DataType)> = Vec::new();
+    while fields.is_empty() || parser.consume_token(&Token::Comma) {
+        let name = parser.identifier()?;
+        if fields.iter().any(|(other, _)| *other == name) {
+            return Err(error_here(parser, ErrorKind::Invalid, format_args!("the field '{name}' is there twice")));
+        }
+        fields.push((name, field_type(parser)?));
+        // A field's description means nothing to a query.
+        if parser.eat("COMMENT") || matches!(parser.peek_token_ref().token, Token::SingleQuotedString(_)) {
+            parser.string()?;
+        }
+    }
+    parser.expect_token(&close)?;
+    Ok(types::row(fields))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_type_reads_back_from_its_name() {
+        for (written, name) in [
+            ("numeric(5)", "DECIMAL(5, 0)"),
+            ("TIMESTAMP(2) WITH LOCAL TIME ZONE", "TIMESTAMP_LTZ(2)"),
+            ("varchar(7) not null", "VARCHAR(7)"),
+            (
+                "ROW(`a``b` INT ARRAY 'note', c MAP<STRING, ARRAY<TIME>>)",
+                "ROW<`a``b` ARRAY<INT>, `c` MAP<STRING, ARRAY<TIME(0)>>>",
+            ),
+        ] {
+            assert_eq!(parse_type(written).unwrap().to_string(), name);
+            assert_eq!(parse_type(name).unwrap().to_string(), name);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! GROUP BY, grouping sets and DISTINCT.
+
+use std::time::Duration;
+
+use arrow::array::Array;
+use datafusion_expr::utils::{grouping_set_to_exprlist, powerset};
+use datafusion_expr::{Expr as Logical, GroupingSet};
+
+use super::expr::{as_call, bigint};
+use super::{Relation, Translator, distinct_ids};
+use crate::error::{Result, bail, error};
+use crate::function::Expr;
+use crate::function::aggregate::AggregateCall;
+use crate::operator::over::OverCall;
+use crate::sql::bind::GROUPING_FUNCTIONS;
+use crate::sql::plan::expr::as_column;
+use crate::sql::plan::{Aggregation, ColumnId, Op, Plan};
+
+/// A call as the query has it.
+pub struct Written<'a> {
+    pub name: &'a str,
+    pub args: &'a [Logical],
+    pub distinct: bool,
+    pub filter: Option<&'a Logical>,
+}
+
+impl Translator {
+    pub(super) fn aggregate(&mut self, aggregate: &datafusion_expr::Aggregate) -> Result<Relation> {
+        let input = self.relation(&aggregate.input)?;
+        if aggregate.group_expr.is_empty() && !input.correlated.is_empty() {
+            bail!(
+                Unsupported,
+                "an aggregate that refers to an outer query needs GROUP BY, unless it is a scalar subquery"
+            );
+        }
+        self.aggregate_over(input, aggregate)
+    }
+
+    pub(super) fn aggregate_over(
+        &mut self,
+        mut input: Relation,
+        aggregate: &datafusion_expr::Aggregate,
+    ) -> Result<Relation> {
+        let written = aggregate.aggr_expr.iter().map(|call| match call {
+            Logical::AggregateFunction(call) => {
+                let params = &call.params;
+                Ok(Written {
+                    name: call.func.name(),
+                    args: &params.args,
+                    distinct: params.distinct,
+                    filter: params.filter.as_deref(),
+                })
+            }
+            other => Err(error!(Internal, "{other} is not an aggregate")),
+        });
+        let calls = self.aggregations(written.collect::<Result<_>>()?, &mut input)?;
+        let groups = grouping_set_to_exprlist(&aggregate.group_expr)?;
+        let mut shared = self.correlation_keys(&mut input)?;
+        let keys = self.group_keys(&groups, &mut input, &mut shared)?;
+        let Some(sets) = grouping_sets(&aggregate.group_expr)? else {
+            let (plan, results) =
+                self.group(input.plan, [&keys[..], &shared].concat(), &calls, 0, input.time_to_live)?;
+            return Ok(Relation { plan, visible: [keys, results].concat(), time_to_live: None, ..input });
+        };
+        if !shared.is_empty() {
+            bail!(Unsupported, "grouping sets are not supported with a group window or a reference to an outer query");
+        }
+        let mut branches = Vec::new();
+        for (position, set) in sets.iter().enumerate() {
+            let own: Vec<_> =
+                groups.iter().zip(&keys).filter(|(group, _)| set.contains(group)).map(|(_, &key)| key).collect();
+            let repeats = sets[..position].iter().filter(|earlier| *earlier == set).count();
+            let (mut plan, results) =
+                self.group(input.plan.clone(), own.clone(), &calls, repeats, input.time_to_live)?;
+            let key_or_null = |key: &ColumnId| {
+                let column = input.plan.column(*key);
+                if own.contains(key) { column.expr() } else { Expr::null(&column.data_type) }
+            };
+            // DataFusion has a column for the number of the set, which nothing reads.
+            let shown = self.columns(&mut plan, keys.iter().map(key_or_null).chain([bigint(0)]))?;
+            branches.push(Relation::new(plan, [shown, results].concat()));
+        }
+        self.union(branches, "GROUPING SETS")
+    }
+
+    /// A column for each group. A group window is its start, and its other columns are added to `more`.
+    fn group_keys(
+        &mut self,
+        groups: &[&Logical],
+        input: &mut Relation,
+        more: &mut Vec<ColumnId>,
+    ) -> Result<Vec<ColumnId>> {
+        let window_of =
+            |group: &'_ Logical| as_call(group).is_some_and(|(name, _)| ["TUMBLE", "HOP", "SESSION"].contains(&name));
+        let plain = self.exprs(groups.iter().copied().filter(|group| !window_of(group)), input)?;
+        let mut keys = self.columns(&mut input.plan, plain)?;
+        let mut windows = groups.iter().enumerate().filter(|(_, group)| window_of(group));
+        let Some((position, (function, args))) = windows.next().and_then(|(at, group)| Some((at, as_call(group)?)))
+        else {
+            return Ok(keys);
+        };
+        let ([time, lengths @ ..], None) = (args, windows.next()) else {
+            bail!(Invalid, "GROUP BY takes one window, with a time attribute and lengths");
+        };
+        let time = self.expr(time, input)?;
+        let time = self.columns(&mut input.plan, [time])?[0];
+        let partition = if function == "SESSION" { [&keys[..], more].concat() } else { Vec::new() };
+        let [start, rest @ ..] = self.assign_windows(&mut input.plan, function, time, partition, lengths)?;
+        keys.insert(position, start);
+        more.extend(rest);
+        Ok(keys)
+    }
+
+    /// Gives the calls' arguments and filters columns in the input.
+    pub(super) fn aggregations(&mut self, written: Vec<Written<'_>>, input: &mut Relation) -> Result<Vec<Aggregation>> {
+        let (mut calls, mut values) = (Vec::new(), Vec::new());
+        for Written { name, args, distinct, filter } in written {
+            let mut args = self.exprs(args, input)?;
+            if name == "COUNT" && !distinct {
+                args.retain(|arg| !matches!(arg, Expr::Literal(value) if value.logical_null_count() == 0));
+            }
+            let filter =
+                filter.map(|filter| self.conditions([filter], input)).transpose()?.filter(|terms| !terms.is_empty());
+            let filter = filter
+                .map(|mut terms| if terms.len() == 1 { Ok(terms.remove(0)) } else { self.call("AND", terms) })
+                .transpose()?;
+            for arg in args.iter().filter(|arg| !is_constant_argument(name, arg)) {
+                values.push(match &filter {
+                    // It must not fail on a row that the filter leaves out.
+                    Some(filter) if !arg.is_cheap() => {
+                        self.call("CASE", [filter.clone(), arg.clone(), Expr::null(&arg.data_type())])?
+                    }
+                    _ => arg.clone(),
+                });
+            }
+            values.extend(filter.clone());
+            calls.push((Aggregation { name: name.to_owned(), args, distinct, filter: None }, filter.is_some()));
+        }
+        let mut ids = self.columns(&mut input.plan, values)?.into_iter();
+        let finished = calls.into_iter().map(|(mut call, is_filtered)| {
+            let variable = call.args.iter_mut().filter(|arg| !is_constant_argument(&call.name, arg));
+            variable.zip(&mut ids).for_each(|(arg, id)| *arg = input.plan.column(id).expr());
+            Aggregation { filter: is_filtered.then(|| ids.next()).flatten(), ..call }
+        });
+        Ok(finished.collect())
+    }
+
+    /// One grouping, and the column of each call. `repeats` is how many equal groupings came before.
+    pub(super) fn group(
+        &mut self,
+        input: Plan,
+        keys: Vec<ColumnId>,
+        calls: &[Aggregation],
+        repeats: usize,
+        time_to_live: Option<Duration>,
+    ) -> Result<(Plan, Vec<ColumnId>)> {
+        let keys = distinct_ids(keys);
+        let (mut results, mut real, mut added) = (Vec::new(), Vec::new(), Vec::new());
+        for call in calls {
+            let name = call.name.as_str();
+            if GROUPING_FUNCTIONS.contains(&name) {
+                let bit = |bits: i64, arg| bits << 1 | i64::from(!as_column(arg).is_some_and(|id| keys.contains(&id)));
+                results.push(bigint(if name == "GROUP_ID" { repeats as i64 } else { call.args.iter().fold(0, bit) }));
+                continue;
+            }
+            if OverCall::NAMES.contains(&name) {
+                bail!(Invalid, "{name} needs an OVER clause");
+            }
+            let data_type = AggregateCall::new(name, call.args.clone(), call.distinct, call.filter)?.data_type();
+            let column = self.new_column(call.describe(&input), data_type);
+            results.push(column.expr());
+            added.push(column);
+            real.push(call.clone());
+        }
+        let mut plan = input.then(Op::Aggregate { keys, calls: real, time_to_live }, added);
+        let results = self.columns(&mut plan, results)?;
+        Ok((plan, results))
+    }
+
+    pub(super) fn distinct(&mut self, mut input: Relation) -> Result<Relation> {
+        let keys = [self.correlation_keys(&mut input)?, input.visible.clone()].concat();
+        input.plan = self.group(input.plan, keys, &[], 0, input.time_to_live)?.0;
+        Ok(input)
+    }
+}
+
+fn is_constant_argument(function: &str, arg: &Expr) -> bool {
+    matches!(arg, Expr::Literal(_)) && !GROUPING_FUNCTIONS.contains(&function)
+}
+
+fn grouping_sets(groups: &[Logical]) -> Result<Option<Vec<Vec<&Logical>>>> {
+    let [Logical::GroupingSet(sets)] = groups else { return Ok(None) };
+    Ok(Some(match sets {
+        GroupingSet::Rollup(groups) => (0..=groups.len()).map(|length| groups[..length].iter().collect()).collect(),
+        GroupingSet::Cube(groups) if groups.len() > 12 => bail!(Invalid, "CUBE takes at most 12 columns"),
+        GroupingSet::Cube(groups) => powerset(groups)?,
+        GroupingSet::GroupingSets(sets) => sets.iter().map(|set| set.iter().collect()).collect(),
+    }))
+}

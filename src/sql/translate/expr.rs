@@ -1,0 +1,154 @@
+//! Scalar expressions.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, DurationMillisecondArray, Int32Array, Int64Array, IntervalYearMonthArray};
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use datafusion_expr::Expr as Logical;
+use datafusion_expr::expr::ScalarFunction;
+
+use super::{Relation, Translator};
+use crate::data::types;
+use crate::error::{Result, bail, error};
+use crate::function::{self, Expr};
+use crate::sql::parse::{SqlType, parse_type, syntax};
+use crate::sql::plan::expr::{as_column, conjuncts};
+
+pub fn boolean(value: bool) -> Expr {
+    Expr::Literal(Arc::new(BooleanArray::from(vec![value])))
+}
+
+pub fn bigint(value: i64) -> Expr {
+    Expr::Literal(Arc::new(Int64Array::from(vec![value])))
+}
+
+fn int(value: i32) -> Expr {
+    Expr::Literal(Arc::new(Int32Array::from(vec![value])))
+}
+
+pub fn as_call(expr: &Logical) -> Option<(&str, &[Logical])> {
+    match expr {
+        Logical::ScalarFunction(ScalarFunction { func, args }) => Some((func.name(), args)),
+        Logical::Alias(alias) => as_call(&alias.expr),
+        _ => None,
+    }
+}
+
+/// The conditions that AND joins.
+pub fn terms(condition: &Logical) -> Vec<&Logical> {
+    match as_call(condition) {
+        Some(("AND", args)) => args.iter().flat_map(terms).collect(),
+        _ => vec![condition],
+    }
+}
+
+fn as_text(expr: &Logical) -> &str {
+    match expr {
+        Logical::Literal(ScalarValue::Utf8(Some(text)), _) => text,
+        _ => "",
+    }
+}
+
+impl Translator {
+    pub(super) fn exprs<'a>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'a Logical>,
+        input: &mut Relation,
+    ) -> Result<Vec<Expr>> {
+        exprs.into_iter().map(|expr| self.expr(expr, input)).collect()
+    }
+
+    /// A subquery in the expression is joined to `input`.
+    pub(super) fn expr(&mut self, expr: &Logical, input: &mut Relation) -> Result<Expr> {
+        match expr {
+            Logical::Alias(alias) => self.expr(&alias.expr, input),
+            Logical::Column(column) => Ok(input.column(input.schema.index_of_column(column)?).expr()),
+            Logical::OuterReferenceColumn(_, column) => {
+                let mut around = self.outer.iter().rev();
+                let found =
+                    around.find_map(|outer| Some(outer.column(outer.schema.maybe_index_of_column(column)?).expr()));
+                found.ok_or_else(|| error!(Unsupported, "the outer column '{column}' cannot be read here"))
+            }
+            Logical::Literal(value, _) => Ok(Expr::Literal(value.to_array()?)),
+            Logical::ScalarFunction(call) => self.function(call.func.name(), &call.args, input),
+            Logical::ScalarSubquery(subquery) => self.scalar_subquery(&subquery.subquery, input),
+            Logical::Exists(_) | Logical::InSubquery(_) => self.test_as_value(expr, input),
+            other => bail!(Invalid, "{} is not allowed here", other.human_display()),
+        }
+    }
+
+    /// An expression that reads no column.
+    pub(super) fn constant(&mut self, expr: &Logical) -> Result<Expr> {
+        let mut one_row = self.values(&[Vec::new()])?;
+        let value = self.expr(expr, &mut one_row)?;
+        if !crate::sql::plan::expr::is_constant(&value) {
+            bail!(Unsupported, "a subquery or column is not supported where a constant is expected");
+        }
+        Ok(value)
+    }
+
+    pub(super) fn conditions<'a>(
+        &mut self,
+        terms: impl IntoIterator<Item = &'a Logical>,
+        input: &mut Relation,
+    ) -> Result<Vec<Expr>> {
+        let mut conditions = Vec::new();
+        for condition in self.exprs(terms, input)? {
+            if !matches!(condition.data_type(), DataType::Boolean | DataType::Null) {
+                let found = types::name(&condition.data_type());
+                bail!(Invalid, "the condition {} is {found}, not BOOLEAN", input.plan.describe(&condition));
+            }
+            conditions.extend(conjuncts(self.cast(condition, &DataType::Boolean)?));
+        }
+        Ok(conditions)
+    }
+
+    fn function(&mut self, name: &str, args: &[Logical], input: &mut Relation) -> Result<Expr> {
+        let too_long = |_| error!(Invalid, "an interval is too long");
+        let literal = |value: ArrayRef| Ok(Expr::Literal(value));
+        match (name, args) {
+            (syntax::CAST | syntax::TRY_CAST, [value, target]) => {
+                let value = self.expr(value, input)?;
+                self.written_cast(value, &parse_type(as_text(target))?, name == syntax::TRY_CAST, input)
+            }
+            (syntax::DAY_TIME_INTERVAL, [length]) => literal(Arc::new(DurationMillisecondArray::from(vec![
+                as_text(length).parse::<i64>().map_err(too_long)?,
+            ]))),
+            (syntax::YEAR_MONTH_INTERVAL, [length]) => {
+                literal(Arc::new(IntervalYearMonthArray::from(vec![as_text(length).parse::<i32>().map_err(too_long)?])))
+            }
+            (syntax::FIELD, [row, name]) => Expr::field(self.expr(row, input)?, as_text(name)),
+            (_, [window]) if syntax::WINDOW_BOUNDS.contains(&name) => self.window_bound(name, window, input),
+            ("TUMBLE" | "HOP" | "SESSION", _) => {
+                bail!(Invalid, "{name}_START, {name}_END and their like need the same {name}(…) in GROUP BY")
+            }
+            _ => {
+                let args = self.exprs(args, input)?;
+                self.call(name, args)
+            }
+        }
+    }
+
+    fn written_cast(&self, value: Expr, target: &SqlType, or_null: bool, input: &Relation) -> Result<Expr> {
+        let convert = if or_null { function::try_cast } else { function::cast };
+        let mut value = convert(value, &target.data_type, &self.env)?;
+        if let Some((length, padded)) = target.length {
+            value = self.call("CAST LENGTH", [value, int(length as i32), boolean(padded)])?;
+        }
+        // A cast is how a query says that a time attribute is to be a plain timestamp.
+        let is_attribute = as_column(&value).and_then(|id| input.plan.find(id)?.clock()).is_some();
+        match target.precision.or(is_attribute.then_some(3)) {
+            Some(digits) => self.call("CAST PRECISION", [value, int(digits.into())]),
+            None => Ok(value),
+        }
+    }
+
+    pub(super) fn call(&self, name: &str, args: impl Into<Vec<Expr>>) -> Result<Expr> {
+        function::call(name, args.into(), &self.env)
+    }
+
+    pub(super) fn cast(&self, value: Expr, to: &DataType) -> Result<Expr> {
+        function::cast(value, to, &self.env)
+    }
+}

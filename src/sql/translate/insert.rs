@@ -1,0 +1,139 @@
+//! INSERT: a query's columns as its target's.
+
+use super::table::find_metadata;
+use super::{Selection, Translator};
+use crate::connector::Connector;
+use crate::data::types;
+use crate::error::{Result, bail, suggestion};
+use crate::function::{Expr, is_assignable};
+use crate::sql::parse::{ColumnDefinition, ColumnKind, CreateTable, Insert, SqlType};
+use crate::sql::plan::Column;
+
+/// Rows on their way into a table.
+pub struct Write {
+    pub table: String,
+    pub connector: Box<dyn Connector>,
+    /// The physical columns, and then the metadata.
+    pub rows: Selection,
+    pub metadata: Vec<String>,
+    /// Positions among the columns.
+    pub primary_key: Vec<usize>,
+    pub not_null: Vec<usize>,
+}
+
+/// The type of a column that takes a value.
+fn stored_type(column: &ColumnDefinition) -> Option<&SqlType> {
+    match &column.kind {
+        ColumnKind::Physical(sql_type) | ColumnKind::Metadata { sql_type, is_virtual: false, .. } => Some(sql_type),
+        _ => None,
+    }
+}
+
+impl Translator {
+    pub fn insert(&mut self, insert: &Insert) -> Result<Write> {
+        let entry = std::sync::Arc::clone(self.catalog.get(&insert.table)?);
+        let (table, rows) = (entry.table()?, self.select(&insert.query)?);
+        self.write(table, insert, rows).map_err(|error| error.at(format_args!("table '{}'", insert.table)))
+    }
+
+    fn write(
+        &mut self,
+        table: &CreateTable,
+        insert: &Insert,
+        Selection { mut plan, columns }: Selection,
+    ) -> Result<Write> {
+        let given = self.given_values(table, insert, &columns)?;
+        let (spec, connector) = (self.table_spec(table)?, self.connector(table, &insert.options)?);
+        let (mut physical, mut extra, mut metadata, mut not_null) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (column, sql_type) in table.columns.iter().filter_map(|column| Some((column, stored_type(column)?))) {
+            let (name, to) = (&column.name, &sql_type.data_type);
+            let is_required = sql_type.not_null || table.primary_key.contains(name);
+            let value = match given.iter().find(|(known, _)| known == name) {
+                Some((_, value)) if is_assignable(&value.data_type(), to) => self.cast(value.clone(), to)?,
+                Some((_, value)) => {
+                    bail!(
+                        Invalid,
+                        "column '{name}' is {sql_type}, but the query gives {}; add a CAST",
+                        types::name(&value.data_type())
+                    )
+                }
+                None if is_required => bail!(Invalid, "column '{name}' is NOT NULL, but is given no value"),
+                None => Expr::null(to),
+            };
+            if let ColumnKind::Metadata { key, .. } = &column.kind {
+                let found = find_metadata(&*connector, key)?;
+                if !found.writable {
+                    bail!(Invalid, "the metadata '{key}' cannot be written; declare column '{name}' VIRTUAL");
+                }
+                extra.push((Some(name.clone()), self.cast(value, &found.data_type)?));
+                metadata.push(key.clone());
+            } else {
+                not_null.extend(is_required.then_some(physical.len()));
+                physical.push((Some(name.clone()), value));
+            }
+        }
+        physical.append(&mut extra);
+        let ids = self.named_columns(&mut plan, physical.clone())?;
+        let named = |(id, (name, _)): (usize, (Option<String>, Expr))| Column {
+            name: name.unwrap_or_default(),
+            ..plan.column(id).clone()
+        };
+        let columns = ids.into_iter().zip(physical).map(named).collect();
+        Ok(Write {
+            table: spec.name,
+            connector,
+            rows: Selection { plan, columns },
+            metadata,
+            primary_key: spec.primary_key,
+            not_null,
+        })
+    }
+
+    /// The value for each column that the statement fills.
+    fn given_values(
+        &mut self,
+        table: &CreateTable,
+        insert: &Insert,
+        selected: &[Column],
+    ) -> Result<Vec<(String, Expr)>> {
+        let stored: Vec<_> = table.columns.iter().filter(|column| stored_type(column).is_some()).collect();
+        let mut given = Vec::new();
+        for (name, value) in &insert.partition {
+            let Some(column) = stored.iter().find(|column| column.name == *name && table.partition_keys.contains(name))
+            else {
+                bail!(Invalid, "it is not partitioned by '{name}'{}", suggestion(name, &table.partition_keys));
+            };
+            let value = self.over_columns(value, &[])?;
+            given.push((
+                name.clone(),
+                stored_type(column).map_or(Ok(value.clone()), |to| self.cast(value, &to.data_type))?,
+            ));
+        }
+        let rest =
+            stored.iter().map(|column| column.name.clone()).filter(|name| given.iter().all(|(known, _)| known != name));
+        let names = insert.columns.clone().unwrap_or_else(|| rest.collect());
+        if names.len() != selected.len() {
+            bail!(
+                Invalid,
+                "it takes {} columns ({}), but the query gives {}",
+                names.len(),
+                names.join(", "),
+                selected.len()
+            );
+        }
+        for (name, column) in names.into_iter().zip(selected) {
+            if stored.iter().all(|column| column.name != name) {
+                bail!(
+                    Invalid,
+                    "it has no column '{name}' that takes a value{}",
+                    suggestion(&name, stored.iter().map(|column| &column.name))
+                );
+            }
+            if given.iter().any(|(known, _)| *known == name) {
+                bail!(Invalid, "column '{name}' is given twice");
+            }
+            given.push((name, column.expr()));
+        }
+        Ok(given)
+    }
+}

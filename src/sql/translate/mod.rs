@@ -1,0 +1,255 @@
+//! Turns DataFusion's logical plan into the stream plan, and gives every expression Flink's type.
+
+mod aggregate;
+mod expr;
+mod insert;
+mod join;
+mod over;
+mod set;
+mod subquery;
+mod table;
+mod window;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion_common::DFSchemaRef;
+use datafusion_expr::{Distinct, LogicalPlan};
+use sqlparser::ast::Query;
+
+pub use self::insert::Write;
+use super::bind::{self, Leaf, LeafKind, Leaves};
+use super::catalog::{Catalog, Definition, Entry};
+use super::plan::expr::as_column;
+use super::plan::{Clock, Column, ColumnId, Op, Plan, Role};
+use crate::data::types;
+use crate::error::{Result, bail};
+use crate::function::{Env, Expr};
+
+const MAX_VIEW_DEPTH: usize = 64;
+/// A view is planned anew for each use, so a few lines can ask for a plan of any size.
+const MAX_COLUMNS: usize = 1_000_000;
+
+pub struct Translator {
+    catalog: Arc<Catalog>,
+    env: Env,
+    next_column: ColumnId,
+    /// Those of the query or view in hand.
+    leaves: Leaves,
+    /// The relations that a subquery can refer to, the nearest last.
+    outer: Vec<Relation>,
+    view_depth: usize,
+}
+
+/// A query's plan, and the columns of its result.
+pub struct Selection {
+    pub plan: Plan,
+    pub columns: Vec<Column>,
+}
+
+impl Selection {
+    pub fn schema(&self) -> SchemaRef {
+        types::schema(self.columns.iter().map(|column| (&column.name, column.data_type.clone())))
+    }
+}
+
+/// A translated logical plan.
+#[derive(Clone)]
+struct Relation {
+    plan: Plan,
+    /// DataFusion's columns, and which of the plan's each is.
+    schema: DFSchemaRef,
+    visible: Vec<ColumnId>,
+    /// Conditions that read an outer query. They are left for the join with it.
+    correlated: Vec<Expr>,
+    /// From a STATE_TTL hint, for the join or aggregate that reads the relation.
+    time_to_live: Option<Duration>,
+}
+
+impl Relation {
+    fn new(plan: Plan, visible: Vec<ColumnId>) -> Self {
+        let schema = Arc::new(datafusion_common::DFSchema::empty());
+        Self { plan, schema, visible, correlated: Vec::new(), time_to_live: None }
+    }
+
+    fn column(&self, position: usize) -> &Column {
+        self.plan.column(self.visible[position])
+    }
+
+    fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.visible.iter().map(|&id| self.plan.column(id))
+    }
+
+    /// Keeps the rows for which the conditions hold.
+    fn filter(&mut self, conditions: Vec<Expr>) {
+        let (own, correlated): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| self.plan.provides(condition));
+        self.plan = self.plan.clone().filter(own);
+        self.correlated.extend(correlated);
+    }
+
+    fn uncorrelated(self, place: &str) -> Result<Self> {
+        if !self.correlated.is_empty() {
+            bail!(Unsupported, "a reference to an outer query is not supported {place}");
+        }
+        Ok(self)
+    }
+}
+
+impl Translator {
+    pub fn new(catalog: &Arc<Catalog>, env: Env) -> Self {
+        Self {
+            catalog: Arc::clone(catalog),
+            env,
+            next_column: 0,
+            leaves: Leaves::default(),
+            outer: Vec::new(),
+            view_depth: 0,
+        }
+    }
+
+    pub fn select(&mut self, query: &Query) -> Result<Selection> {
+        let database = self.catalog.current_database().to_owned();
+        let relation = self.query(query, &database)?;
+        let names = bind::unique_names(relation.schema.fields().iter().map(|field| field.name().clone()));
+        let columns = relation.columns().zip(names).map(|(column, name)| Column { name, ..column.clone() }).collect();
+        Ok(Selection { columns, plan: relation.plan })
+    }
+
+    fn query(&mut self, query: &Query, database: &str) -> Result<Relation> {
+        let (logical, leaves) = bind::query(query, &self.catalog, database)?;
+        let around = (std::mem::replace(&mut self.leaves, leaves), std::mem::take(&mut self.outer));
+        let relation = self.relation(&logical);
+        (self.leaves, self.outer) = around;
+        relation
+    }
+
+    fn relation(&mut self, logical: &LogicalPlan) -> Result<Relation> {
+        if self.next_column > MAX_COLUMNS {
+            bail!(Invalid, "with its views written out, the statement has more than {MAX_COLUMNS} columns");
+        }
+        let relation = match logical {
+            LogicalPlan::TableScan(scan) => self.leaf(self.leaves.clone().get(scan))?,
+            LogicalPlan::SubqueryAlias(alias) => self.relation(&alias.input)?,
+            LogicalPlan::EmptyRelation(_) => self.values(&[Vec::new()])?,
+            LogicalPlan::Projection(projection) => {
+                let input = self.relation(&projection.input)?;
+                self.project(input, projection)?
+            }
+            LogicalPlan::Filter(filter) => self.filter(filter)?,
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate)?,
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                let input = self.relation(input)?;
+                self.distinct(input)?
+            }
+            LogicalPlan::Window(window) => self.over(window)?,
+            LogicalPlan::Sort(sort) => self.sort(sort)?,
+            LogicalPlan::Limit(limit) => self.limit(limit)?,
+            LogicalPlan::Join(join) => self.join(join)?,
+            other => bail!(Unsupported, "{} is not supported", other.display()),
+        };
+        Ok(Relation { schema: Arc::clone(logical.schema()), ..relation })
+    }
+
+    /// A query within another, whose order means nothing.
+    fn nested(&mut self, logical: &LogicalPlan) -> Result<Relation> {
+        self.relation(logical).map(unsorted)
+    }
+
+    fn leaf(&mut self, leaf: &Leaf) -> Result<Relation> {
+        let relation = match &leaf.kind {
+            LeafKind::Entry(entry, options) => match &entry.definition {
+                Definition::Table(_) => {
+                    self.scan(entry, options).map_err(|error| error.at(format_args!("table '{}'", entry.path.1)))?
+                }
+                Definition::View(query, database) => self.view(entry, query, database)?,
+            },
+            LeafKind::Query(query) => self.nested(query)?,
+            LeafKind::SetOperation(name, operands) => self.set_operation(name, operands)?,
+            LeafKind::Values(rows) => self.values(rows)?,
+            LeafKind::Window { function, input, time, keys, lengths } => {
+                self.window_function(function, input, *time, keys, lengths)?
+            }
+            LeafKind::Unnest { collection, with_ordinality } => {
+                let one_row = self.values(&[Vec::new()])?;
+                self.unnest(one_row, collection, *with_ordinality, false, leaf.width)?
+            }
+        };
+        Ok(Relation { time_to_live: leaf.time_to_live, ..relation })
+    }
+
+    fn view(&mut self, view: &Entry, query: &Query, database: &str) -> Result<Relation> {
+        let name = &view.path.1;
+        if self.view_depth == MAX_VIEW_DEPTH {
+            bail!(Invalid, "the view '{name}' reads itself, or views nest more than {MAX_VIEW_DEPTH} deep");
+        }
+        self.view_depth += 1;
+        let relation = self.query(query, database);
+        self.view_depth -= 1;
+        let relation = relation
+            .map_err(|error| if self.view_depth == 0 { error.at(format_args!("view '{name}'")) } else { error })?;
+        if !relation.columns().map(|column| &column.data_type).eq(view
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.data_type()))
+        {
+            bail!(Invalid, "the tables of the view '{name}' have changed, so that its columns differ; create it again");
+        }
+        Ok(unsorted(relation))
+    }
+
+    fn project(&mut self, mut input: Relation, projection: &datafusion_expr::Projection) -> Result<Relation> {
+        let exprs = self.exprs(&projection.expr, &mut input)?;
+        let names = projection.schema.fields().iter().map(|field| Some(field.name().clone()));
+        input.visible = self.named_columns(&mut input.plan, names.zip(exprs))?;
+        Ok(input)
+    }
+
+    fn new_column(&mut self, name: impl Into<String>, data_type: DataType) -> Column {
+        self.next_column += 1;
+        Column { id: self.next_column, name: name.into(), data_type, role: None }
+    }
+
+    /// Gives each expression a column in the plan.
+    fn columns(&mut self, plan: &mut Plan, exprs: impl IntoIterator<Item = Expr>) -> Result<Vec<ColumnId>> {
+        self.named_columns(plan, exprs.into_iter().map(|expr| (None, expr)))
+    }
+
+    fn named_columns(
+        &mut self,
+        plan: &mut Plan,
+        exprs: impl IntoIterator<Item = (Option<String>, Expr)>,
+    ) -> Result<Vec<ColumnId>> {
+        let (mut ids, mut computed, mut added) = (Vec::new(), Vec::<Expr>::new(), Vec::<Column>::new());
+        for (name, expr) in exprs {
+            if !plan.provides(&expr) {
+                bail!(Unsupported, "a subquery can refer to its outer query only in WHERE");
+            }
+            let same = computed.iter().position(|known| *known == expr && expr.is_deterministic());
+            ids.push(as_column(&expr).or(same.map(|same| added[same].id)).unwrap_or_else(|| {
+                let is_clock = matches!(&expr, Expr::Call(call) if call.name == "PROCTIME");
+                let column = self.new_column(name.unwrap_or_else(|| plan.describe(&expr)), expr.data_type());
+                added.push(Column { role: is_clock.then_some(Role::Time(Clock::Processing)), ..column });
+                computed.push(expr);
+                self.next_column
+            }));
+        }
+        *plan = plan.clone().compute(computed, added);
+        Ok(ids)
+    }
+}
+
+fn unsorted(mut relation: Relation) -> Relation {
+    if let Op::Sort(_) = relation.plan.op {
+        relation.plan = relation.plan.inputs[0].clone();
+    }
+    relation
+}
+
+/// The ids, each once.
+fn distinct_ids(ids: impl IntoIterator<Item = ColumnId>) -> Vec<ColumnId> {
+    let mut seen = std::collections::HashSet::new();
+    ids.into_iter().filter(|&id| seen.insert(id)).collect()
+}

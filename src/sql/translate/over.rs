@@ -1,0 +1,123 @@
+//! What needs an order: OVER, ORDER BY and LIMIT.
+
+use arrow::datatypes::DataType;
+use datafusion_expr::expr::WindowFunction;
+use datafusion_expr::{Expr as Logical, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
+
+use super::aggregate::Written;
+use super::{Relation, Translator, distinct_ids};
+use crate::error::{Result, bail, error};
+use crate::operator::over::{Frame, OverCall};
+use crate::operator::rank::RankFunction;
+use crate::sql::plan::expr::as_integer;
+use crate::sql::plan::{Clock, ColumnId, Op, Order, Plan, Ranking};
+
+impl Translator {
+    pub(super) fn over(&mut self, window: &datafusion_expr::Window) -> Result<Relation> {
+        let mut input = self.relation(&window.input)?;
+        let outer_keys = self.correlation_keys(&mut input)?;
+        let functions = window.window_expr.iter().map(|expr| match expr {
+            Logical::WindowFunction(function) => Ok(&**function),
+            other => Err(error!(Internal, "{other} has no OVER")),
+        });
+        let functions = functions.collect::<Result<Vec<_>>>()?;
+        let mut results = vec![None; functions.len()];
+        // Calls with the same window share one operator.
+        while let Some(first) = results.iter().position(Option::is_none).map(|position| &functions[position].params) {
+            let shares = |function: &WindowFunction| {
+                let own = &function.params;
+                (&own.partition_by, &own.order_by, &own.window_frame)
+                    == (&first.partition_by, &first.order_by, &first.window_frame)
+            };
+            let written =
+                functions.iter().filter(|function| shares(function)).map(|WindowFunction { fun, params }| Written {
+                    name: fun.name(),
+                    args: &params.args,
+                    distinct: params.distinct,
+                    filter: params.filter.as_deref(),
+                });
+            let calls = self.aggregations(written.collect(), &mut input)?;
+            let keys = self.exprs(&first.partition_by, &mut input)?;
+            let keys = distinct_ids(self.columns(&mut input.plan, keys)?.into_iter().chain(outer_keys.clone()));
+            let order = self.order(&first.order_by, &mut input)?;
+            let mut added = Vec::new();
+            for call in &calls {
+                let data_type = OverCall::new(&call.name, call.args.clone(), call.distinct, call.filter)?.data_type();
+                added.push(self.new_column(call.describe(&input.plan), data_type));
+            }
+            let slots = results.iter_mut().zip(&functions).filter(|(_, function)| shares(function));
+            slots.zip(&added).for_each(|((slot, _), column)| *slot = Some(column.id));
+            input.plan = input.plan.then(Op::Over { keys, order, frame: frame(&first.window_frame)?, calls }, added);
+        }
+        input.visible.extend(results.into_iter().flatten());
+        Ok(input)
+    }
+
+    pub(super) fn order(&mut self, items: &[SortExpr], input: &mut Relation) -> Result<Vec<Order>> {
+        let values = self.exprs(items.iter().map(|item| &item.expr), input)?;
+        let columns = self.columns(&mut input.plan, values)?.into_iter().zip(items);
+        Ok(columns
+            .map(|(column, item)| Order { column, descending: !item.asc, nulls_first: item.nulls_first })
+            .collect())
+    }
+
+    pub(super) fn sort(&mut self, sort: &datafusion_expr::Sort) -> Result<Relation> {
+        let mut input = self.relation(&sort.input)?;
+        let order = self.order(&sort.expr, &mut input)?;
+        input.plan = input.plan.then(Op::Sort(order), Vec::new());
+        Ok(input)
+    }
+
+    pub(super) fn limit(&mut self, limit: &datafusion_expr::Limit) -> Result<Relation> {
+        let offset = limit.skip.as_deref().map(|offset| self.row_count(offset, "OFFSET")).transpose()?.unwrap_or(0);
+        let count = limit.fetch.as_deref().map(|count| self.row_count(count, "LIMIT")).transpose()?;
+        let mut input = self.relation(&limit.input)?;
+        let mut order = Vec::new();
+        if let (Op::Sort(by), Some(_)) = (&input.plan.op.clone(), count) {
+            // Rows that are sorted by event time come out in their final order.
+            if by[0].descending || input.plan.column(by[0].column).clock() != Some(Clock::Event) {
+                (order, input.plan) = (by.clone(), input.plan.inputs[0].clone());
+            }
+        }
+        let keys = self.correlation_keys(&mut input)?;
+        input.plan = if order.is_empty() && keys.is_empty() && !input.plan.is_updating() {
+            input.plan.then(Op::Limit { offset, count }, Vec::new())
+        } else {
+            let last = count.map_or(u64::MAX, |count| offset.saturating_add(count));
+            self.number_rows(input.plan, keys, order, offset + 1..=last)
+        };
+        Ok(input)
+    }
+
+    fn row_count(&mut self, count: &Logical, clause: &str) -> Result<u64> {
+        let count = as_integer(&self.constant(count)?).and_then(|count| u64::try_from(count).ok());
+        count.ok_or_else(|| error!(Invalid, "{clause} takes a whole number that is not negative"))
+    }
+
+    /// Keeps some of each key's rows, and adds their number as the last column.
+    pub(super) fn number_rows(
+        &mut self,
+        plan: Plan,
+        keys: Vec<ColumnId>,
+        order: Vec<Order>,
+        kept: std::ops::RangeInclusive<u64>,
+    ) -> Plan {
+        let (from, to) = kept.into_inner();
+        let ranking = Ranking { keys: distinct_ids(keys), order, function: RankFunction::RowNumber, from, to };
+        plan.then(Op::Rank(ranking), vec![self.new_column("ROW_NUMBER()", DataType::Int64)])
+    }
+}
+
+fn frame(frame: &WindowFrame) -> Result<Frame> {
+    let reach = match &frame.start_bound {
+        WindowFrameBound::Preceding(reach) if reach.is_null() => None,
+        WindowFrameBound::Preceding(reach) if let Ok(reach @ 0..) = reach.to_string().parse::<i64>() => Some(reach),
+        WindowFrameBound::CurrentRow => Some(0),
+        _ => bail!(Invalid, "an OVER window must start at or before CURRENT ROW"),
+    };
+    match frame.units {
+        WindowFrameUnits::Rows => Ok(Frame::Rows(reach.map(i64::cast_unsigned))),
+        WindowFrameUnits::Range => Ok(Frame::Range(reach)),
+        WindowFrameUnits::Groups => bail!(Unsupported, "a frame of GROUPS is not supported"),
+    }
+}

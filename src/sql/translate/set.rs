@@ -1,0 +1,95 @@
+//! VALUES, UNION, INTERSECT and EXCEPT.
+
+use arrow::datatypes::DataType;
+use datafusion_expr::{Expr as Logical, LogicalPlan};
+
+use super::{Relation, Translator};
+use crate::data::types;
+use crate::error::{Result, error};
+use crate::function::{Expr, common_type};
+use crate::operator::join::JoinKind;
+use crate::sql::plan::{Column, Joining, Op, Plan};
+
+/// The type of one column of several rows or queries.
+fn column_type(position: usize, found: impl Iterator<Item = DataType>, place: &str) -> Result<DataType> {
+    let mut found: Vec<_> = found.collect();
+    found.dedup();
+    common_type(&found).ok_or_else(|| {
+        let names: Vec<_> = found.iter().map(types::name).collect();
+        error!(Invalid, "column {} of {place} has no common type: {}", position + 1, names.join(", "))
+    })
+}
+
+fn ids(columns: &[Column]) -> Vec<usize> {
+    columns.iter().map(|column| column.id).collect()
+}
+
+impl Translator {
+    pub(super) fn values(&mut self, written: &[Vec<Logical>]) -> Result<Relation> {
+        let rows = written.iter().map(|row| row.iter().map(|value| self.constant(value)).collect());
+        let mut rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
+        let mut columns = Vec::new();
+        for position in 0..rows[0].len() {
+            let data_type = column_type(position, rows.iter().map(|row| row[position].data_type()), "VALUES")?;
+            for row in &mut rows {
+                row[position] = self.cast(row[position].clone(), &data_type)?;
+            }
+            columns.push(self.new_column(format!("EXPR${position}"), data_type));
+        }
+        let visible = ids(&columns);
+        Ok(Relation::new(Plan::new(Op::Values(rows), columns, Vec::new()), visible))
+    }
+
+    pub(super) fn set_operation(&mut self, name: &str, operands: &[LogicalPlan]) -> Result<Relation> {
+        let operands = operands.iter().map(|operand| self.nested(operand)?.uncorrelated(&format!("in {name}")));
+        let operands = operands.collect::<Result<Vec<_>>>()?;
+        let keeps_copies = name.ends_with(" ALL");
+        if name.starts_with("UNION") {
+            let all = self.union(operands, name)?;
+            return if keeps_copies { Ok(all) } else { self.distinct(all) };
+        }
+        let kind = if name.starts_with("INTERSECT") { JoinKind::Semi } else { JoinKind::Anti };
+        let mut operands = self.with_common_types(operands, name)?.into_iter();
+        let first = operands.next().expect("a set operation has two operands");
+        let first = if keeps_copies { first } else { self.distinct(first)? };
+        operands.try_fold(first, |mut left, right| {
+            // The nth copy of a row matches the nth copy on the other side.
+            let [(kept, own), (other, others)] = [&left, &right].map(|side| {
+                if !keeps_copies {
+                    return (side.plan.clone(), side.columns().map(Column::expr).collect::<Vec<_>>());
+                }
+                let numbered = self.number_rows(side.plan.clone(), side.visible.clone(), Vec::new(), 1..=u64::MAX);
+                let columns = side.columns().chain(&numbered.added).map(Column::expr).collect();
+                (numbered, columns)
+            });
+            let equal = own.into_iter().zip(others).map(|(a, b)| self.call("IS NOT DISTINCT FROM", [a, b]));
+            left.plan = kept.join(other, Joining::new(kind, equal.collect::<Result<_>>()?));
+            Ok(left)
+        })
+    }
+
+    pub(super) fn union(&mut self, inputs: Vec<Relation>, place: &str) -> Result<Relation> {
+        let inputs = self.with_common_types(inputs, place)?;
+        let columns: Vec<_> =
+            inputs[0].columns().map(|column| self.new_column(&column.name, column.data_type.clone())).collect();
+        let (plans, sources) = inputs.into_iter().map(|input| (input.plan, input.visible)).unzip();
+        let visible = ids(&columns);
+        Ok(Relation::new(Plan::new(Op::Union(sources), columns, plans), visible))
+    }
+
+    fn with_common_types(&mut self, mut inputs: Vec<Relation>, place: &str) -> Result<Vec<Relation>> {
+        let of_column = |position| {
+            column_type(position, inputs.iter().map(|input| input.column(position).data_type.clone()), place)
+        };
+        let common = (0..inputs[0].visible.len()).map(of_column).collect::<Result<Vec<_>>>()?;
+        for input in &mut inputs {
+            let converted = input
+                .columns()
+                .zip(&common)
+                .map(|(column, to)| Ok((Some(column.name.clone()), self.cast(column.expr(), to)?)));
+            let converted = converted.collect::<Result<Vec<_>>>()?;
+            input.visible = self.named_columns(&mut input.plan, converted)?;
+        }
+        Ok(inputs)
+    }
+}

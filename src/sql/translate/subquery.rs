@@ -1,0 +1,190 @@
+//! WHERE, and subqueries in expressions, which become joins.
+//!
+//! A subquery's conditions on its outer query rise to become conditions of that join.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion_common::tree_node::TreeNode;
+use datafusion_expr::{Expr as Logical, LogicalPlan};
+
+use super::expr::{as_call, bigint, boolean, terms};
+use super::{Relation, Translator};
+use crate::error::{Result, bail};
+use crate::function::Expr;
+use crate::operator::join::JoinKind;
+use crate::sql::plan::expr::{comparisons, reads_only};
+use crate::sql::plan::{Aggregation, ColumnId, Joining};
+
+/// `[NOT] EXISTS (query)` or `value [NOT] IN (query)`.
+#[derive(Clone, Copy)]
+struct Test<'a> {
+    value: Option<&'a Logical>,
+    query: &'a LogicalPlan,
+    negated: bool,
+}
+
+fn as_test(expr: &Logical) -> Option<Test<'_>> {
+    match expr {
+        Logical::Exists(test) => Some(Test { value: None, query: &test.subquery.subquery, negated: test.negated }),
+        Logical::InSubquery(test) => {
+            Some(Test { value: Some(&test.expr), query: &test.subquery.subquery, negated: test.negated })
+        }
+        _ => match as_call(expr)? {
+            ("NOT", [inner]) => as_test(inner).map(|test| Test { negated: !test.negated, ..test }),
+            _ => None,
+        },
+    }
+}
+
+fn has_subquery(expr: &&Logical) -> bool {
+    let is_subquery =
+        |expr: &Logical| Ok(matches!(expr, Logical::ScalarSubquery(_) | Logical::Exists(_) | Logical::InSubquery(_)));
+    expr.exists(is_subquery).unwrap_or(true)
+}
+
+fn aggregation(name: &str, value: Expr) -> Aggregation {
+    Aggregation { name: name.to_owned(), args: vec![value], distinct: false, filter: None }
+}
+
+impl Translator {
+    pub(super) fn filter(&mut self, filter: &datafusion_expr::Filter) -> Result<Relation> {
+        let mut input = self.relation(&filter.input)?;
+        let (nested, plain): (Vec<_>, Vec<_>) = terms(&filter.predicate).into_iter().partition(has_subquery);
+        let conditions = self.conditions(plain, &mut input)?;
+        input.filter(conditions);
+        for term in nested {
+            match as_test(term) {
+                Some(test) => self.keep_passing(test, &mut input)?,
+                None => self.conditions([term], &mut input).map(|conditions| input.filter(conditions))?,
+            }
+        }
+        Ok(input)
+    }
+
+    /// Translates something that can refer to the columns of `outer`.
+    pub(super) fn within<T>(&mut self, outer: &Relation, translate: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.outer.push(outer.clone());
+        let result = translate(self);
+        self.outer.pop();
+        result
+    }
+
+    /// For a step that merges rows: the columns that it must keep apart, so that the outer query can be joined afterwards.
+    pub(super) fn correlation_keys(&mut self, input: &mut Relation) -> Result<Vec<ColumnId>> {
+        let mut keys = Vec::new();
+        for condition in std::mem::take(&mut input.correlated) {
+            let is_outer = |expr: &Expr| reads_only(expr, &|id| input.plan.find(id).is_none());
+            let is_equality = |(own, operator, outer): &(&Expr, &str, &Expr)| {
+                matches!(*operator, "=" | "IS NOT DISTINCT FROM") && input.plan.provides(own) && is_outer(outer)
+            };
+            match comparisons(&condition).into_iter().find(is_equality) {
+                Some((own, operator, outer)) => {
+                    let key = self.columns(&mut input.plan, [own.clone()])?[0];
+                    input.correlated.push(self.call(operator, [input.plan.column(key).expr(), outer.clone()])?);
+                    keys.push(key);
+                }
+                None if is_outer(&condition) => input.correlated.push(condition),
+                None => bail!(Unsupported, "this subquery can be compared with its outer query only by equality"),
+            }
+        }
+        Ok(keys)
+    }
+
+    fn join_subquery(&self, input: &mut Relation, subquery: Relation, kind: JoinKind) -> Result<()> {
+        let is_known = |id| input.plan.find(id).or(subquery.plan.find(id)).is_some();
+        if !subquery.correlated.iter().all(|condition| reads_only(condition, &is_known)) {
+            bail!(Unsupported, "a subquery can refer only to the query directly around it");
+        }
+        input.plan = input.plan.clone().join(subquery.plan, Joining::new(kind, subquery.correlated));
+        Ok(())
+    }
+
+    /// The rows of a test's query that make it true.
+    fn matches(&mut self, test: Test<'_>, value: Option<&Expr>, input: &Relation) -> Result<Relation> {
+        let mut rows = self.within(input, |this| this.nested(test.query))?;
+        if let Some(value) = value {
+            rows.correlated.push(self.call("=", [rows.column(0).expr(), value.clone()])?);
+        }
+        Ok(rows)
+    }
+
+    /// An IN's query, with one column that says whether its value is NULL.
+    fn null_flags(&mut self, test: Test<'_>, input: &Relation) -> Result<Relation> {
+        let mut rows = self.matches(test, None, input)?;
+        let is_null = self.call("IS NULL", [rows.column(0).expr()])?;
+        rows.visible = self.columns(&mut rows.plan, [is_null])?;
+        Ok(rows)
+    }
+
+    fn keep_passing(&mut self, test: Test<'_>, input: &mut Relation) -> Result<()> {
+        let value = test.value.map(|value| self.expr(value, input)).transpose()?;
+        let matches = self.matches(test, value.as_ref(), input)?;
+        self.join_subquery(input, matches, if test.negated { JoinKind::Anti } else { JoinKind::Semi })?;
+        let Some(value) = value.filter(|_| test.negated) else { return Ok(()) };
+        // NOT IN is also not true where a comparison is unknown. Apart from the first join, this one needs no key.
+        let flags = self.null_flags(test, input)?;
+        let mut flags = self.distinct(flags.clone()).unwrap_or(flags);
+        flags.correlated.push(self.call("OR", [flags.column(0).expr(), self.call("IS NULL", [value])?])?);
+        self.join_subquery(input, flags, JoinKind::Anti)
+    }
+
+    pub(super) fn test_as_value(&mut self, expr: &Logical, input: &mut Relation) -> Result<Expr> {
+        let test = as_test(expr).expect("the caller has matched it");
+        let value = test.value.map(|value| self.expr(value, input)).transpose()?;
+        let mut matches = self.matches(test, value.as_ref(), input)?;
+        matches.visible = self.columns(&mut matches.plan, [boolean(true)])?;
+        let (matches, unknown) = (self.distinct(matches)?, Expr::null(&DataType::Boolean));
+        let mut result = self.call("IS NOT NULL", [matches.column(0).expr()])?;
+        self.join_subquery(input, matches, JoinKind::Left)?;
+        if let Some(value) = value {
+            let flags = self.null_flags(test, input)?;
+            let has_null = self.join_reduced(input, flags, "MAX")?;
+            let is_unknown = self.call("OR", [has_null.clone(), self.call("IS NULL", [value])?])?;
+            let is_empty = self.call("IS NULL", [has_null])?;
+            result = self
+                .call("CASE", [result, boolean(true), is_empty, boolean(false), is_unknown, unknown, boolean(false)])?;
+        }
+        if test.negated { self.call("NOT", [result]) } else { Ok(result) }
+    }
+
+    /// Joins each row with an aggregate of its rows in a subquery, which is NULL where it has none.
+    fn join_reduced(&mut self, input: &mut Relation, mut rows: Relation, function: &str) -> Result<Expr> {
+        let keys = self.correlation_keys(&mut rows)?;
+        (rows.plan, rows.visible) =
+            self.group(rows.plan.clone(), keys, &[aggregation(function, rows.column(0).expr())], 0, None)?;
+        let value = rows.column(0).expr();
+        self.join_subquery(input, rows, JoinKind::Left).map(|()| value)
+    }
+
+    pub(super) fn scalar_subquery(&mut self, query: &LogicalPlan, input: &mut Relation) -> Result<Expr> {
+        let (projection, aggregate) = match query {
+            LogicalPlan::Projection(projection)
+                if let LogicalPlan::Aggregate(aggregate) = &*projection.input
+                    && aggregate.group_expr.is_empty() =>
+            {
+                (projection, aggregate)
+            }
+            _ => {
+                let rows = self.within(input, |this| this.nested(query))?;
+                return self.join_reduced(input, rows, "SINGLE_VALUE");
+            }
+        };
+        // An aggregate has a row even over no rows. So its result is computed after the join, where a count can be made 0.
+        let groups = self.within(input, |this| {
+            this.relation(&aggregate.input).and_then(|rows| this.aggregate_over(rows, aggregate))
+        })?;
+        let mut results = Vec::new();
+        for (column, call) in groups.columns().zip(&aggregate.aggr_expr) {
+            let is_count = matches!(call, Logical::AggregateFunction(call) if call.func.name().contains("COUNT"));
+            results.push(if is_count { self.call("COALESCE", [column.expr(), bigint(0)])? } else { column.expr() });
+        }
+        self.join_subquery(input, groups, JoinKind::Left)?;
+        let visible = self.columns(&mut input.plan, results)?;
+        let mut joined =
+            Relation { schema: Arc::clone(&aggregate.schema), ..Relation::new(input.plan.clone(), visible) };
+        let value = self.within(input, |this| this.expr(&projection.expr[0], &mut joined))?;
+        input.plan = joined.plan;
+        Ok(value)
+    }
+}

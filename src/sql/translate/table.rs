@@ -1,0 +1,189 @@
+//! A table's columns and watermark, over what its connector reads.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use datafusion_common::DFSchema;
+use sqlparser::ast;
+
+use super::{Relation, Translator};
+use crate::connector::{self, Connector, Metadata, Scan, TableSpec};
+use crate::data::types;
+use crate::error::{Result, bail, error, suggestion};
+use crate::function::Expr;
+use crate::options::Options;
+use crate::sql::bind;
+use crate::sql::catalog::Entry;
+use crate::sql::parse::{ColumnKind, CreateTable};
+use crate::sql::plan::expr::substitute;
+use crate::sql::plan::{Clock, Column, Op, Plan, Role, TableScan};
+
+/// A table's columns as expressions over those that its source has.
+struct Columns {
+    /// The physical columns, the metadata and the event time.
+    source: Vec<Column>,
+    declared: Vec<(String, Expr)>,
+    event_time: Option<(Expr, Expr)>,
+}
+
+pub fn physical_columns(table: &CreateTable) -> SchemaRef {
+    types::schema(table.columns.iter().filter_map(|column| match &column.kind {
+        ColumnKind::Physical(sql_type) => Some((&column.name, sql_type.data_type.clone())),
+        _ => None,
+    }))
+}
+
+/// The positions among the physical columns of those that a clause names.
+fn positions(names: &[String], physical: &SchemaRef, clause: &str) -> Result<Vec<usize>> {
+    let position = |name: &String| {
+        let hint = || suggestion(name, physical.fields().iter().map(|field| field.name()));
+        physical
+            .index_of(name)
+            .map_err(|_| error!(Invalid, "{clause} names '{name}', which is not a physical column{}", hint()))
+    };
+    names.iter().map(position).collect()
+}
+
+pub fn find_metadata(connector: &dyn Connector, key: &str) -> Result<Metadata> {
+    let known = connector.metadata();
+    let hint = suggestion(key, known.iter().map(|metadata| &metadata.key));
+    known
+        .into_iter()
+        .find(|metadata| metadata.key == key)
+        .ok_or_else(|| error!(Invalid, "there is no metadata '{key}'{hint}"))
+}
+
+impl Translator {
+    pub(super) fn table_spec(&self, table: &CreateTable) -> Result<TableSpec> {
+        let columns = physical_columns(table);
+        Ok(TableSpec {
+            name: table.name.object.clone(),
+            primary_key: positions(&table.primary_key, &columns, "PRIMARY KEY")?,
+            partition_keys: positions(&table.partition_keys, &columns, "PARTITIONED BY")?,
+            zone: self.env.zone,
+            columns,
+        })
+    }
+
+    /// The table's connector, with the options of a hint in place of its own.
+    pub(super) fn connector(&self, table: &CreateTable, hint: &[(String, String)]) -> Result<Box<dyn Connector>> {
+        connector::create(&self.table_spec(table)?, &Options::from_iter(table.options.iter().chain(hint).cloned()))
+    }
+
+    /// Checks a definition, and returns its columns. Options that a hint or LIKE can add may be missing.
+    pub fn check_table(&mut self, table: &CreateTable) -> Result<SchemaRef> {
+        for (position, column) in table.columns.iter().enumerate() {
+            if table.columns[..position].iter().any(|earlier| earlier.name == column.name) {
+                bail!(Invalid, "two columns are called '{}'", column.name);
+            }
+        }
+        let options = Options::from_iter(table.options.iter().cloned());
+        let connector = match connector::create(&self.table_spec(table)?, &options) {
+            Err(_) if options.is_incomplete() => None,
+            made => Some(made?),
+        };
+        let columns = self.table_columns(table, connector.as_deref())?;
+        Ok(types::schema(columns.declared.into_iter().map(|(name, expr)| (name, expr.data_type()))))
+    }
+
+    pub(super) fn scan(&mut self, entry: &Entry, hint: &[(String, String)]) -> Result<Relation> {
+        let table = entry.table()?;
+        let (spec, connector) = (self.table_spec(table)?, self.connector(table, hint)?);
+        let Columns { source, declared, event_time } = self.table_columns(table, Some(&*connector))?;
+        let metadata = &source[spec.columns.fields().len()..source.len() - usize::from(event_time.is_some())];
+        let metadata: Vec<_> = metadata.iter().map(|column| column.name.clone()).collect();
+        let whole = connector.source(&Scan { columns: Arc::clone(&spec.columns), metadata: metadata.clone() })?;
+        let scan = TableScan {
+            identity: format!("{:?} {:?}", entry.path, BTreeMap::from_iter(hint.iter().cloned())),
+            primary_key: spec.primary_key.iter().map(|&position| source[position].id).collect(),
+            updating: whole.is_updating() || connector.is_upsert(),
+            bounded: whole.is_bounded(),
+            name: spec.name,
+            physical: spec.columns,
+            connector,
+            metadata,
+            event_time,
+        };
+        let mut plan = Plan::new(Op::Scan(Rc::new(scan)), source, Vec::new());
+        let visible = self.named_columns(&mut plan, declared.into_iter().map(|(name, expr)| (Some(name), expr)))?;
+        Ok(Relation::new(plan, visible))
+    }
+
+    fn table_columns(&mut self, table: &CreateTable, connector: Option<&dyn Connector>) -> Result<Columns> {
+        let physical = physical_columns(table);
+        let mut source: Vec<_> =
+            physical.fields().iter().map(|field| self.new_column(field.name(), field.data_type().clone())).collect();
+        let mut stored = Vec::new();
+        for column in &table.columns {
+            let value = match &column.kind {
+                ColumnKind::Physical(_) => source[physical.index_of(&column.name)?].expr(),
+                ColumnKind::Metadata { sql_type, key, .. } => {
+                    let found = connector.map(|connector| find_metadata(connector, key)).transpose()?;
+                    let raw =
+                        self.new_column(key, found.map_or(sql_type.data_type.clone(), |metadata| metadata.data_type));
+                    let value = self.cast(raw.expr(), &sql_type.data_type);
+                    source.push(raw);
+                    value.map_err(|error| error.at(format_args!("column '{}'", column.name)))?
+                }
+                ColumnKind::Computed(..) => continue,
+            };
+            stored.push((column.name.clone(), value));
+        }
+        let mut declared = stored.clone();
+        for (position, column) in table.columns.iter().enumerate() {
+            if let ColumnKind::Computed(expr, _) = &column.kind {
+                let value = self
+                    .over_columns(expr, &stored)
+                    .map_err(|error| error.at(format_args!("column '{}'", column.name)))?;
+                declared.insert(position, (column.name.clone(), value));
+            }
+        }
+        let mut columns = Columns { source, declared, event_time: None };
+        if let Some(watermark) = &table.watermark {
+            self.add_event_time(&mut columns, &watermark.column, &watermark.expr)
+                .map_err(|error| error.at("WATERMARK"))?;
+        }
+        Ok(columns)
+    }
+
+    fn add_event_time(&mut self, columns: &mut Columns, name: &str, watermark: &ast::Expr) -> Result<()> {
+        let hint = suggestion(name, columns.declared.iter().map(|(name, _)| name));
+        let Some((_, value)) = columns.declared.iter_mut().find(|(known, _)| known == name) else {
+            bail!(Invalid, "there is no column '{name}'{hint}");
+        };
+        if !matches!(value.data_type(), DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _)) {
+            let found = types::name(&value.data_type());
+            bail!(Invalid, "'{name}' is {found}, but must be TIMESTAMP or TIMESTAMP_LTZ with a precision of at most 3");
+        }
+        if matches!(value, Expr::Call(call) if call.name == "PROCTIME") {
+            bail!(Invalid, "'{name}' is processing time, which needs no watermark");
+        }
+        let column = Column { role: Some(Role::Time(Clock::Event)), ..self.new_column(name, value.data_type()) };
+        let time = std::mem::replace(value, column.expr());
+        let watermark = self.over_columns(watermark, &columns.declared)?;
+        if !matches!(watermark.data_type(), DataType::Timestamp(..)) {
+            bail!(Invalid, "its expression is {}, but must be a timestamp", types::name(&watermark.data_type()));
+        }
+        columns.source.push(column);
+        columns.event_time = Some((time, watermark));
+        Ok(())
+    }
+
+    /// An expression whose names stand for other expressions.
+    pub(super) fn over_columns(&mut self, expr: &ast::Expr, columns: &[(String, Expr)]) -> Result<Expr> {
+        let own: Vec<_> = columns.iter().map(|(name, value)| self.new_column(name, value.data_type())).collect();
+        let schema =
+            DFSchema::try_from(types::schema(own.iter().map(|column| (&column.name, column.data_type.clone()))))?;
+        let visible: Vec<_> = own.iter().map(|column| column.id).collect();
+        let plan = Plan::new(Op::Values(Vec::new()), own, Vec::new());
+        let mut input = Relation { schema: Arc::new(schema), ..Relation::new(plan.clone(), visible.clone()) };
+        let value = self.expr(&bind::expression(expr, &input.schema)?, &mut input)?;
+        if !input.plan.is(&plan) {
+            bail!(Invalid, "a subquery is not allowed here");
+        }
+        let meant = |id| Some(columns[visible.iter().position(|&known| known == id)?].1.clone());
+        Ok(substitute(&value, &meant))
+    }
+}

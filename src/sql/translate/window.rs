@@ -1,0 +1,103 @@
+//! Window table functions, and the windows of the older GROUP BY form.
+
+use arrow::datatypes::DataType;
+use datafusion_expr::{Expr as Logical, LogicalPlan};
+
+use super::{Relation, Translator};
+use crate::data::types;
+use crate::error::{Result, bail, error};
+use crate::function::Expr;
+use crate::operator::window::Window;
+use crate::sql::parse::syntax;
+use crate::sql::plan::expr::{as_column, as_millis};
+use crate::sql::plan::{Column, ColumnId, Op, Plan, Role, Windowing};
+
+impl Translator {
+    pub(super) fn window_function(
+        &mut self,
+        function: &str,
+        input: &LogicalPlan,
+        time: usize,
+        keys: &[usize],
+        lengths: &[Logical],
+    ) -> Result<Relation> {
+        let mut input = self.nested(input)?.uncorrelated("below a window function")?;
+        let keys = keys.iter().map(|&key| input.visible[key]).collect();
+        let bounds = self.assign_windows(&mut input.plan, function, input.visible[time], keys, lengths)?;
+        input.visible.extend(bounds);
+        Ok(input)
+    }
+
+    /// Adds the windows' start, end and time to the plan.
+    pub(super) fn assign_windows(
+        &mut self,
+        plan: &mut Plan,
+        function: &str,
+        time: ColumnId,
+        keys: Vec<ColumnId>,
+        lengths: &[Logical],
+    ) -> Result<[ColumnId; 3]> {
+        let window = self.window(function, lengths).map_err(|error| error.at(function))?;
+        let column = plan.column(time);
+        let Some(clock) = column.clock() else {
+            bail!(
+                Invalid,
+                "{function} needs a time attribute, and '{}' is not one. A WATERMARK or PROCTIME() makes one; \
+                 an expression, a regular join, a Top-N or GROUP BY makes it a plain timestamp",
+                column.name
+            );
+        };
+        let windowing = Windowing { window, clock, local: matches!(column.data_type, DataType::Timestamp(_, Some(_))) };
+        let time_type = if windowing.local { types::timestamp_ltz(3) } else { types::timestamp(3) };
+        let added = [
+            ("window_start", types::timestamp(3), Role::WindowStart(windowing)),
+            ("window_end", types::timestamp(3), Role::WindowEnd(windowing)),
+            ("window_time", time_type, Role::WindowTime(windowing)),
+        ];
+        let added =
+            added.map(|(name, data_type, role)| Column { role: Some(role), ..self.new_column(name, data_type) });
+        *plan = plan.clone().then(Op::Window { window, time, keys: super::distinct_ids(keys) }, added.to_vec());
+        Ok(added.map(|column| column.id))
+    }
+
+    fn window(&mut self, function: &str, lengths: &[Logical]) -> Result<Window> {
+        let mut millis = Vec::new();
+        for length in lengths {
+            let wrong = || {
+                error!(
+                    Invalid,
+                    "a window's lengths must be constant intervals of days or less, such as INTERVAL '10' SECOND"
+                )
+            };
+            millis.push(as_millis(&self.constant(length)?).ok_or_else(wrong)?);
+        }
+        let window = match (function, &millis[..]) {
+            ("TUMBLE", &[size, ref offset @ ..]) if offset.len() < 2 => {
+                Window::Tumble { size, offset: offset.iter().sum() }
+            }
+            ("HOP", &[slide, size, ref offset @ ..]) if offset.len() < 2 => {
+                Window::Hop { slide, size, offset: offset.iter().sum() }
+            }
+            ("CUMULATE", &[step, size, ref offset @ ..]) => {
+                Window::Cumulate { step, size, offset: offset.iter().sum() }
+            }
+            ("SESSION", &[gap]) => Window::Session { gap },
+            _ => bail!(Invalid, "it does not take {} lengths", millis.len()),
+        };
+        window.validate().map(|()| window)
+    }
+
+    /// `TUMBLE_START(…)` and its like. In the grouped relation, the window stands for its start.
+    pub(super) fn window_bound(&mut self, name: &str, window: &Logical, input: &mut Relation) -> Result<Expr> {
+        let start = as_column(&self.expr(window, input)?).and_then(|id| input.plan.find(id)?.role);
+        let role = match (start, syntax::WINDOW_BOUNDS.iter().position(|bound| *bound == name)) {
+            (Some(Role::WindowStart(windowing)), Some(1)) => Some(Role::WindowEnd(windowing)),
+            (Some(Role::WindowStart(windowing)), Some(2)) => Some(Role::WindowTime(windowing)),
+            (start, _) => start,
+        };
+        let found = input.plan.columns.iter().find(|column| role.is_some() && column.role == role);
+        found
+            .map(Column::expr)
+            .ok_or_else(|| error!(Unsupported, "a group window's bounds cannot be read after a join or subquery"))
+    }
+}

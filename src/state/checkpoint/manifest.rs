@@ -1,0 +1,162 @@
+//! The file that makes a checkpoint real.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Folder;
+use crate::data::KeyGroups;
+use crate::data::time::Millis;
+use crate::error::{Result, bail, error};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// All that a job needs to go on from one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub job: JobDescription,
+    /// The same in all checkpoints that descend from one start without state, or from a savepoint.
+    pub run: String,
+    pub generation: u64,
+    /// Counts up within the run. Checkpoint 0 holds only where the sources begin.
+    pub checkpoint: u64,
+    pub taken_at: Millis,
+    pub status: Status,
+    pub origin: Option<SavepointOrigin>,
+    pub key_groups: KeyGroups,
+    pub sources: Vec<SourceState>,
+    pub operators: Vec<OperatorState>,
+    /// Output that may not be committed yet.
+    pub sinks: Vec<SinkState>,
+}
+
+/// The savepoint that a run began from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavepointOrigin {
+    pub path: String,
+    /// Its [`Manifest::label`].
+    pub checkpoint: String,
+}
+
+/// What a job is known by.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobDescription {
+    /// The name of the job's folder.
+    pub id: String,
+    pub name: Option<String>,
+    /// Where the job reads and writes.
+    pub sources: BTreeSet<String>,
+    pub sinks: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// The job is running, has died or was stopped.
+    Unfinished,
+    /// The job has reached the end of its input, but its script has not ended.
+    Finished,
+    /// The job's script has ended too, or its state was discarded.
+    Closed,
+}
+
+/// Tells which operator of an edited job a piece of state belongs to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StateIdentity {
+    /// What messages call the operator.
+    pub name: String,
+    /// Operators with the same meaning can take over each other's state.
+    pub meaning: String,
+    /// Tells apart operators with the same meaning, such as by the filters before them.
+    pub variant: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SourceState {
+    pub identity: StateIdentity,
+    /// Both by split.
+    pub positions: BTreeMap<String, Vec<u8>>,
+    pub watermarks: BTreeMap<String, Millis>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OperatorState {
+    pub identity: StateIdentity,
+    pub watermark: Millis,
+    /// A full snapshot and the changes since, in the order in which to apply them.
+    pub segments: Vec<StoreSegment>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoreSegment {
+    /// The store's position among the operator's.
+    pub store: usize,
+    pub subtask: usize,
+    pub parallelism: usize,
+    pub segment: Segment,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SinkState {
+    pub identity: StateIdentity,
+    pub parts: Vec<Segment>,
+}
+
+/// A part of a data file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Segment {
+    /// Relative to the job's or savepoint's folder.
+    pub file: String,
+    pub offset: u64,
+    pub length: u64,
+    pub checksum: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    version: u32,
+    /// XXH3 of the manifest's text.
+    checksum: u64,
+    #[serde(borrow)]
+    manifest: &'a RawValue,
+}
+
+impl Manifest {
+    /// Names this checkpoint among all of all jobs.
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.run, self.checkpoint)
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        let state = self.operators.iter().flat_map(|operator| &operator.segments).map(|saved| &saved.segment);
+        state.chain(self.sinks.iter().flat_map(|sink| &sink.parts))
+    }
+
+    pub fn files(&self) -> BTreeSet<&str> {
+        self.segments().map(|segment| segment.file.as_str()).collect()
+    }
+
+    pub(super) fn write(&self, folder: &Folder, name: &str) -> Result<()> {
+        let unwritable = |cause| error!(Internal, "cannot write a manifest: {cause}");
+        let manifest = &serde_json::value::to_raw_value(self).map_err(unwritable)?;
+        let envelope = Envelope { version: FORMAT_VERSION, checksum: xxh3_64(manifest.get().as_bytes()), manifest };
+        folder.write(name, vec![Bytes::from(serde_json::to_vec(&envelope).map_err(unwritable)?)])
+    }
+
+    pub(super) fn read(folder: &Folder, name: &str) -> Result<Self> {
+        let bytes = folder.read(name)?;
+        let damaged = |cause: &dyn std::fmt::Display| error!(State, "{folder}/{name} is damaged: {cause}");
+        let Envelope { version, checksum, manifest } =
+            serde_json::from_slice(&bytes).map_err(|cause| damaged(&cause))?;
+        if version > FORMAT_VERSION {
+            bail!(State, "{folder}/{name} has format version {version}, and this weir reads up to {FORMAT_VERSION}");
+        }
+        if xxh3_64(manifest.get().as_bytes()) != checksum {
+            return Err(damaged(&"its checksum is wrong"));
+        }
+        serde_json::from_str(manifest.get()).map_err(|cause| damaged(&cause))
+    }
+}

@@ -1,0 +1,23 @@
+//! Checkpoints and savepoints as files.
+//!
+//! ```text
+//! STATE-DIR/JOB/generations/GENERATION          one for each start, never deleted
+//! STATE-DIR/JOB/checkpoints/GENERATION-N.data   snapshots and prepared output
+//! STATE-DIR/JOB/checkpoints/GENERATION-N.json   a manifest; the last by name is the job's checkpoint
+//! SAVEPOINT/savepoint.json, SAVEPOINT/checkpoints/*.data
+//! ```
+
+mod folder;
+mod job_state;
+mod manifest;
+mod savepoint;
+mod state_dir;
+
+pub use folder::Folder;
+pub use job_state::JobState;
+pub use manifest::{
+    JobDescription, Manifest, OperatorState, SavepointOrigin, Segment, SinkState, SourceState, StateIdentity, Status,
+    StoreSegment,
+};
+pub use savepoint::{read_savepoint, write_savepoint};
+pub use state_dir::StateDir;

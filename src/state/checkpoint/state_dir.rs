@@ -1,0 +1,99 @@
+//! The folder that holds many jobs' state, and which of them a new job is.
+
+use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Folder, JobDescription, JobState, Manifest, Status};
+use crate::error::{Result, bail};
+
+pub struct StateDir(Folder);
+
+impl StateDir {
+    pub fn at(path: &Path) -> Result<Self> {
+        Folder::at(path).map(Self)
+    }
+
+    pub fn job_folder(&self, id: &str) -> Folder {
+        self.0.child(id)
+    }
+
+    /// Each job's id and newest checkpoint.
+    pub fn jobs(&self) -> Result<Vec<(String, Result<Manifest>)>> {
+        let latest = |id: String| Some((id.clone(), JobState::latest(&self.job_folder(&id)).transpose()?));
+        Ok(self.0.subfolders()?.into_iter().filter_map(latest).collect())
+    }
+
+    /// Gives a job its id: that of the job which it continues, or a new one.
+    ///
+    /// `taken` are the ids of the other jobs of its script. With `fresh`, unfinished jobs that
+    /// would stand in the way are discarded.
+    pub fn identify(&self, job: &JobDescription, taken: &[String], fresh: bool) -> Result<JobDescription> {
+        // A damaged job stops only itself, when it reads its own folder.
+        let readable = self.jobs()?.into_iter().filter_map(|(_, manifest)| manifest.ok());
+        let others: Vec<_> = readable.filter(|other| !taken.contains(&other.job.id)).collect();
+        let continued = others.iter().filter_map(|other| Some((likeness(job, &other.job)?, &other.job)));
+        if let Some((_, known)) = continued.min_by_key(|(likeness, _)| *likeness) {
+            return Ok(JobDescription { id: known.id.clone(), name: job.name.clone(), ..job.clone() });
+        }
+        for other in others.iter().filter(|other| other.status == Status::Unfinished) {
+            let id = &other.job.id;
+            let shared_sink = job.sinks.intersection(&other.job.sinks).next();
+            match (shared_sink, &job.name) {
+                (Some(_), None) if fresh => self.close(other.clone())?,
+                (Some(sink), None) => bail!(
+                    State,
+                    "the unfinished job '{id}' in {} also writes to {sink}, but is not this job. To take over its state, \
+                     SET 'pipeline.name' = '{id}'. To run beside it, SET 'pipeline.name' to a new name. \
+                     To discard it, start with --fresh",
+                    self.0
+                ),
+                (_, Some(_)) if shared_sink.is_some() || other.job.name == job.name => tracing::warn!(
+                    "this job does not continue the unfinished job '{id}'; to take over its state, SET 'pipeline.name' = '{id}'"
+                ),
+                _ => {}
+            }
+        }
+        let base = new_id(job);
+        let numbered = (2..).map(|number| format!("{base}-{number}"));
+        let is_free = |id: &String| !taken.contains(id) && others.iter().all(|other| other.job.id != *id);
+        let id = std::iter::once(base.clone()).chain(numbered).find(is_free).expect("numbers do not run out");
+        Ok(JobDescription { id, ..job.clone() })
+    }
+
+    /// Records that a finished job's script has ended, so that the next start runs it again.
+    pub fn close_finished(&self, id: &str) -> Result<()> {
+        match JobState::latest(&self.job_folder(id))? {
+            Some(manifest) if manifest.status == Status::Finished => self.close(manifest),
+            _ => Ok(()),
+        }
+    }
+
+    fn close(&self, manifest: Manifest) -> Result<()> {
+        let mut state = JobState::claim(self.job_folder(&manifest.job.id))?;
+        let closed = Manifest { status: Status::Closed, operators: Vec::new(), sinks: Vec::new(), ..manifest };
+        state.publish(&closed)?;
+        state.clean_up(&closed)
+    }
+}
+
+/// How surely `job` continues `known`, lowest first, or `None` if it does not.
+fn likeness(job: &JobDescription, known: &JobDescription) -> Option<u8> {
+    let same_places = job.sources == known.sources && job.sinks == known.sinks;
+    match &job.name {
+        None => (known.name.is_none() && same_places).then_some(0),
+        Some(name) if *name == known.id => Some(0),
+        Some(_) if job.name != known.name => None,
+        Some(_) if same_places => Some(1),
+        Some(_) if job.sinks == known.sinks => Some(2),
+        Some(_) => (!job.sinks.is_disjoint(&known.sinks)).then_some(3),
+    }
+}
+
+fn new_id(job: &JobDescription) -> String {
+    let sources = job.sources.iter().filter(|_| job.name.is_none());
+    let known_by: Vec<_> = job.name.iter().chain(sources).chain(&job.sinks).map(String::as_str).collect();
+    let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+    let prefix: String = job.name.as_deref().unwrap_or("job").chars().map(safe).take(40).collect();
+    format!("{prefix}-{:012x}", xxh3_64(known_by.join("\n").as_bytes()) >> 16)
+}

@@ -1,0 +1,170 @@
+//! The DataStream layer: builds a job graph, and puts an exchange wherever an operator needs one.
+
+mod explain;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+
+use crate::connector::{Sink, Source};
+use crate::function::Expr;
+use crate::operator::Operator;
+use crate::operator::calc::Calc;
+use crate::runtime::{Edge, EventTime, JobGraph, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
+use crate::state::checkpoint::StateIdentity;
+
+/// Collects a job. Nothing runs until its graph is started.
+pub struct Environment {
+    graph: JobGraph,
+    parallelism: usize,
+    /// What has been added, so that the same work on the same input is done once.
+    calcs: Vec<(Vec<NodeId>, Calc, Stream)>,
+    steps: Vec<(String, Stream)>,
+}
+
+/// The output of a node, or the union of several.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    nodes: Vec<NodeId>,
+    pub schema: SchemaRef,
+    /// Lists of columns whose key's owner has each row already.
+    keyed_by: Vec<Vec<usize>>,
+}
+
+/// Which subtask must get a row.
+#[derive(Clone, Debug)]
+pub enum Distribution {
+    Any,
+    /// The owner of the key. With no columns there is one subtask.
+    Keyed(Vec<usize>),
+}
+
+/// An operator, as the graph needs to know it.
+pub struct Step {
+    pub identity: StateIdentity,
+    /// Steps with the same description and inputs are the same step.
+    pub description: String,
+    pub schema: SchemaRef,
+    pub build: Arc<dyn Fn() -> Box<dyn Operator> + Send + Sync>,
+    pub time_use: TimeUse,
+    pub time_to_live: Vec<Option<Duration>>,
+    /// The output columns that hold its key.
+    pub keyed_by: Vec<Vec<usize>>,
+}
+
+/// The [`Step`] of an operator's specification, which has `schema` and `build`.
+macro_rules! step {
+    ($identity:expr, $spec:expr) => {{
+        let spec = $spec;
+        $crate::stream::Step {
+            identity: $identity,
+            description: format!("{spec:?}"),
+            schema: spec.schema(),
+            build: std::sync::Arc::new(move || spec.build()),
+            time_use: $crate::runtime::TimeUse::None,
+            time_to_live: Vec::new(),
+            keyed_by: Vec::new(),
+        }
+    }};
+}
+pub(crate) use step;
+
+impl Stream {
+    /// All rows of some streams with the same types.
+    pub fn union(streams: &[Self]) -> Self {
+        let nodes = streams.iter().flat_map(|stream| stream.nodes.iter().copied()).collect();
+        Self { nodes, schema: Arc::clone(&streams[0].schema), keyed_by: Vec::new() }
+    }
+}
+
+impl Environment {
+    pub fn new(parallelism: usize) -> Self {
+        Self { graph: JobGraph::default(), parallelism, calcs: Vec::new(), steps: Vec::new() }
+    }
+
+    pub fn into_graph(self) -> JobGraph {
+        self.graph
+    }
+
+    /// `schema` includes the event time. A source that is not `parallel` has one subtask.
+    pub fn source(
+        &mut self,
+        identity: StateIdentity,
+        source: Arc<dyn Source>,
+        event_time: Option<EventTime>,
+        schema: SchemaRef,
+        parallel: bool,
+    ) -> Stream {
+        let parallelism = if parallel { self.parallelism } else { 1 };
+        self.graph.nodes.push(Node {
+            identity,
+            task: Task::Source(source, event_time),
+            inputs: Vec::new(),
+            parallelism,
+        });
+        Stream { nodes: vec![self.graph.nodes.len() - 1], schema, keyed_by: Vec::new() }
+    }
+
+    pub fn calc(&mut self, name: String, input: &Stream, calc: Calc) -> Stream {
+        if let Some((.., known)) = self.calcs.iter().find(|(nodes, known, _)| *nodes == input.nodes && *known == calc) {
+            return known.clone();
+        }
+        let moved = |&from: &usize| {
+            calc.columns.iter().position(|column| matches!(column, Expr::Column { index, .. } if *index == from))
+        };
+        let keyed_by = input.keyed_by.iter().filter_map(|key| key.iter().map(moved).collect()).collect();
+        let spec = calc.clone();
+        let operator =
+            OperatorNode { build: Arc::new(move || spec.build()), time_use: TimeUse::None, time_to_live: Vec::new() };
+        let identity = StateIdentity { name, ..StateIdentity::default() };
+        let node = self.add(identity, Task::Operator(operator), &[(input, Distribution::Any)]);
+        let stream = Stream { nodes: vec![node], schema: Arc::clone(&calc.output), keyed_by };
+        self.calcs.push((input.nodes.clone(), calc, stream.clone()));
+        stream
+    }
+
+    pub fn apply(&mut self, step: Step, inputs: &[(&Stream, Distribution)]) -> Stream {
+        let Step { identity, description, schema, build, time_use, time_to_live, keyed_by } = step;
+        let sources: Vec<_> = inputs.iter().map(|(stream, _)| &stream.nodes).collect();
+        let description = format!("{description} {sources:?} {time_to_live:?}");
+        if let Some((_, known)) = self.steps.iter().find(|(known, _)| *known == description) {
+            return known.clone();
+        }
+        let node = self.add(identity, Task::Operator(OperatorNode { build, time_use, time_to_live }), inputs);
+        let stream = Stream { nodes: vec![node], schema, keyed_by };
+        self.steps.push((description, stream.clone()));
+        stream
+    }
+
+    pub fn sink(&mut self, identity: StateIdentity, sink: Arc<dyn Sink>, input: &Stream, distribution: Distribution) {
+        self.add(identity, Task::Sink(sink), &[(input, distribution)]);
+    }
+
+    fn add(&mut self, identity: StateIdentity, task: Task, inputs: &[(&Stream, Distribution)]) -> NodeId {
+        let width =
+            |stream: &Stream| stream.nodes.iter().map(|&node| self.graph.nodes[node].parallelism).max().unwrap_or(1);
+        let parallelism = match &inputs[0] {
+            (stream, Distribution::Any) => width(stream),
+            (_, Distribution::Keyed(key)) if key.is_empty() => 1,
+            (_, Distribution::Keyed(_)) => self.parallelism,
+        };
+        let mut edges = Vec::new();
+        for (input, (stream, distribution)) in inputs.iter().enumerate() {
+            let partitioning = match distribution {
+                Distribution::Keyed(key) if !(stream.keyed_by.contains(key) && width(stream) == parallelism) => {
+                    Partitioning::Hash(key.clone())
+                }
+                _ => Partitioning::Forward,
+            };
+            edges.extend(stream.nodes.iter().map(|&from| Edge {
+                from,
+                port: 0,
+                input,
+                partitioning: partitioning.clone(),
+            }));
+        }
+        self.graph.nodes.push(Node { identity, task, inputs: edges, parallelism });
+        self.graph.nodes.len() - 1
+    }
+}

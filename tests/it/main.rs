@@ -1,0 +1,4 @@
+//! Tests of the `weir` command and the library, as users reach them.
+
+mod cli;
+mod support;
