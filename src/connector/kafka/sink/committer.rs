@@ -14,7 +14,7 @@ use super::progress::{Progress, ProgressTopic};
 use super::rules::Rules;
 use crate::connector::kafka::Table;
 use crate::connector::{Committer, JobIdentity};
-use crate::error::{ErrorKind, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 
 pub struct KafkaCommitter {
     table: Arc<Table>,
@@ -26,15 +26,30 @@ pub struct KafkaCommitter {
 }
 
 impl KafkaCommitter {
-    pub fn new(table: &Arc<Table>, rules: &Rules, job: &JobIdentity) -> Result<Self> {
+    /// Shuts out earlier processes. All of a job's sinks do so before any recovers, so none waits for another's transaction.
+    pub fn start(table: &Arc<Table>, rules: &Rules, job: &JobIdentity) -> Result<Self> {
         let key = format!("{}-{:08x}-{}", job.job, xxh3_64(table.topics.to_string().as_bytes()) as u32, job.slot);
         let transactional_id = format!("{}-{key}", table.sink.transactional_prefix);
         let producer = Producer::new(table, rules, Some(&transactional_id))?;
-        Ok(Self { table: Arc::clone(table), job: job.clone(), key, transactional_id, producer })
+        let this = Self { table: Arc::clone(table), job: job.clone(), key, transactional_id, producer };
+        this.producer.fence(&this.transactional_id, &table.topics).map_err(|error| this.with_needed_rights(error))?;
+        Ok(this)
+    }
+
+    fn with_needed_rights(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::External => error!(
+                External,
+                "{error}. Exactly-once output needs the rights to write with transactional id '{}', and to create, \
+                 read and write topic '{}'. 'sink.delivery-guarantee' = 'at-least-once' needs neither",
+                self.transactional_id,
+                self.table.sink.progress_topic
+            ),
+            _ => error,
+        }
     }
 
     fn take_over(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
-        self.producer.fence(&self.transactional_id, &self.table.topics)?;
         let topic = ProgressTopic { properties: &self.table.properties, name: &self.table.sink.progress_topic };
         let found = topic.read(&self.key)?;
         let is_sent = is_sent(found.as_ref(), &self.job, checkpoint, !parts.is_empty())
@@ -89,16 +104,7 @@ fn is_sent(found: Option<&Progress>, job: &JobIdentity, restored: u64, has_outpu
 
 impl Committer for KafkaCommitter {
     fn recover(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
-        self.take_over(checkpoint, parts).map_err(|error| match error.kind() {
-            ErrorKind::External => error!(
-                External,
-                "{error}. Exactly-once output needs the rights to write with transactional id '{}', and to create, read and \
-                 write topic '{}'. 'sink.delivery-guarantee' = 'at-least-once' needs neither",
-                self.transactional_id,
-                self.table.sink.progress_topic
-            ),
-            _ => error,
-        })
+        self.take_over(checkpoint, parts).map_err(|error| self.with_needed_rights(error))
     }
 
     fn commit(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {

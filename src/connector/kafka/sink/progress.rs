@@ -22,6 +22,7 @@ use crate::error::{Result, bail, error};
 
 /// Another job's open transaction hides what follows it. By default, a broker lets one last 15 minutes.
 const LONGEST_WAIT: Duration = Duration::from_secs(16 * 60);
+const COMMITTED: &str = "read_committed";
 
 /// A record's value, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -39,16 +40,20 @@ impl ProgressTopic<'_> {
     /// The last committed record with this key. The topic is made if it is not there.
     pub fn read(&self, key: &str) -> Result<Option<Progress>> {
         let inspector = client::inspector(self.properties, None)?;
-        let partition = Partition { topic: self.name.to_owned(), index: 0 };
+        let partition = self.partition();
         let offset = |place| offsets_at(&inspector, slice::from_ref(&partition), place).map(|all| all[&partition]);
         let held = self.prepare(&inspector).and_then(|()| Ok(offset(Offset::Beginning)?..offset(Offset::End)?));
         client::dispose(inspector);
-        let value = self.last_value(&partition, held?, key)?;
+        let value = self.last_value(held?, key, COMMITTED)?;
         let parse = |value: Vec<u8>| {
             serde_json::from_slice(&value)
                 .map_err(|cause| error!(External, "record '{key}' of topic '{}' is unreadable: {cause}", self.name))
         };
         value.map(parse).transpose()
+    }
+
+    fn partition(&self) -> Partition {
+        Partition { topic: self.name.to_owned(), index: 0 }
     }
 
     fn prepare(&self, inspector: &Consumer) -> Result<()> {
@@ -83,27 +88,33 @@ impl ProgressTopic<'_> {
         })
     }
 
-    fn last_value(&self, partition: &Partition, held: Range<i64>, key: &str) -> Result<Option<Vec<u8>>> {
-        let consumer = queue::consumer(self.properties, Some("read_committed"))?;
-        let mut queue = Queue::open(&consumer, partition, held.start, Waker::noop().clone())?;
-        let (mut value, mut next, began, mut warnings) = (None, held.start, Instant::now(), 0);
-        while next < held.end {
+    /// The last value with this key among some offsets.
+    fn last_value(&self, mut unread: Range<i64>, key: &str, isolation: &str) -> Result<Option<Vec<u8>>> {
+        let (consumer, partition) = (queue::consumer(self.properties, Some(isolation))?, self.partition());
+        let mut queue = Queue::open(&consumer, &partition, unread.start, Waker::noop().clone())?;
+        let (mut value, began, mut warnings) = (None, Instant::now(), 0);
+        while !unread.is_empty() {
             match queue.pop() {
                 Some(Fetched::Message(message)) => {
                     if message.key() == Some(key.as_bytes()) {
                         value = message.value().map(<[u8]>::to_vec);
                     }
-                    next = message.offset() + 1;
+                    unread.start = message.offset() + 1;
                 }
-                Some(Fetched::End(offset)) => next = offset,
+                Some(Fetched::End(offset)) => {
+                    unread.start = offset;
+                    // Another sink's open transaction hides the rest, which matters only if our key is there.
+                    let is_hidden = !unread.is_empty() && isolation == COMMITTED;
+                    if is_hidden && self.last_value(unread.clone(), key, "read_uncommitted")?.is_none() {
+                        break;
+                    }
+                }
                 Some(Fetched::OutOfRange) => bail!(Transient, "{partition} was truncated while it was read"),
                 Some(Fetched::Failed(error)) => return Err(error),
-                None if began.elapsed() > LONGEST_WAIT => {
-                    bail!(Transient, "cannot read {partition} beyond offset {next}")
-                }
+                None if began.elapsed() > LONGEST_WAIT => bail!(Transient, "cannot read {partition} to its end"),
                 None if began.elapsed() > PATIENCE * (1 << warnings) => {
-                    consumer.partitions(&Topics::Named([self.name.to_owned()].into()))?;
-                    tracing::warn!("waiting for another job's transaction to end, at offset {next} of {partition}");
+                    offsets_at(&consumer, slice::from_ref(&partition), Offset::End)?;
+                    tracing::warn!("waiting for another job's transaction at offset {} of {partition}", unread.start);
                     warnings += 1;
                 }
                 None => thread::sleep(Duration::from_millis(2)),
