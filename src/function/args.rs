@@ -1,15 +1,18 @@
 //! The evaluated arguments of a call, and the loops that turn them into its result.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, BooleanArray, Datum, NullBufferBuilder, PrimitiveArray,
-    StringArray, UInt32Array,
+    Array, ArrayBuilder, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, BooleanArray, Datum, NullBufferBuilder,
+    PrimitiveArray, StringArray, StringBuilder, UInt32Array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow::compute::take;
+use arrow::compute::{interleave, take};
 use arrow::datatypes::{DataType, Int64Type};
 
+use super::nested;
+use crate::data::text;
 use crate::error::{Error, Result, error};
 
 /// An argument holds a value for each row, or one for them all.
@@ -73,6 +76,18 @@ impl<'a> Args<'a> {
     pub fn text_or(&self, index: usize, default: &'a str) -> impl Fn(usize) -> &'a str + Copy + use<'a> {
         let given = (index < self.arrays.len()).then(|| self.text(index));
         move |row| given.map_or(default, |value| value(row))
+    }
+
+    /// A BOOLEAN argument that may be left out.
+    pub fn flag(&self, index: usize) -> Option<impl Fn(usize) -> bool + Copy + use<'a>> {
+        let (values, at) = (self.arrays.get(index)?.as_boolean(), self.position(index));
+        Some(move |row| values.value(at(row)))
+    }
+
+    /// The elements of an ARRAY argument or the entries of a MAP, and where a row's are among them.
+    pub fn elements(&self, index: usize) -> (ArrayRef, impl Fn(usize) -> Range<usize> + use<>) {
+        let ((offsets, elements), at) = (nested::parts(&self.arrays[index]), self.position(index));
+        (elements, move |row| text::entries(&offsets, at(row)))
     }
 
     /// The bytes of a STRING or BYTES argument.
@@ -143,31 +158,93 @@ impl<'a> Args<'a> {
 
     pub fn try_write(&self, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool>) -> Result<ArrayRef> {
         let mut bytes = Vec::with_capacity(self.rows * 16);
-        let mut offsets = Vec::with_capacity(self.rows + 1);
-        let mut nulls = NullBufferBuilder::new(self.rows);
-        offsets.push(0);
-        for row in 0..self.rows {
+        let (offsets, nulls) = self.delimit(|row| {
             let start = bytes.len();
-            let present = !self.is_skipped(row) && write(row, &mut bytes)?;
+            let present = write(row, &mut bytes)?;
             if !present {
                 bytes.truncate(start);
             }
-            nulls.append(present);
-            offsets.push(i32::try_from(bytes.len()).map_err(|_| too_long())?);
-        }
-        self.finish_bytes(offsets, bytes, nulls.finish())
-    }
-
-    fn finish_bytes(&self, offsets: Vec<i32>, bytes: Vec<u8>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        let offsets = OffsetBuffer::new(offsets.into());
+            Ok(present.then_some(bytes.len()))
+        })?;
         Ok(match self.data_type {
             DataType::Binary => Arc::new(BinaryArray::try_new(offsets, bytes.into(), nulls)?),
             _ => Arc::new(StringArray::try_new(offsets, bytes.into(), nulls)?),
         })
     }
+
+    /// A STRING or BYTES result that is NULL only where an argument is.
+    pub fn write_all(&self, mut write: impl FnMut(usize, &mut Vec<u8>)) -> Result<ArrayRef> {
+        self.write(|row, out| {
+            write(row, out);
+            true
+        })
+    }
+
+    /// An ARRAY<STRING> result. The closure appends a row's elements, or nothing if it says that it has no value.
+    pub fn write_list(&self, mut write: impl FnMut(usize, &mut StringBuilder) -> Result<bool>) -> Result<ArrayRef> {
+        let mut elements = StringBuilder::new();
+        let (offsets, nulls) = self.delimit(|row| Ok(write(row, &mut elements)?.then(|| elements.len())))?;
+        nested::assemble(self.data_type, offsets, Arc::new(elements.finish()), nulls)
+    }
+
+    /// An ARRAY or MAP result made of existing elements. The closure appends a row's, as a source and a place in it.
+    pub fn gather(
+        &self,
+        sources: &[&dyn Array],
+        mut pick: impl FnMut(usize, &mut Vec<(usize, usize)>),
+    ) -> Result<ArrayRef> {
+        let mut picks = Vec::new();
+        let (offsets, nulls) = self.delimit(|row| {
+            pick(row, &mut picks);
+            Ok(Some(picks.len()))
+        })?;
+        nested::assemble(self.data_type, offsets, interleave(sources, &picks)?, nulls)
+    }
+
+    /// Likewise, from one source. The closure fills an empty list with a row's places in it.
+    pub fn select(&self, source: &dyn Array, mut pick: impl FnMut(usize, &mut Vec<usize>)) -> Result<ArrayRef> {
+        let mut places = Vec::new();
+        self.gather(&[source], |row, picks| {
+            pick(row, &mut places);
+            picks.extend(places.drain(..).map(|at| (0, at)));
+        })
+    }
+
+    /// A result that is one of some existing values.
+    pub fn choose(&self, values: &dyn Array, mut place: impl FnMut(usize) -> Option<usize>) -> Result<ArrayRef> {
+        let places = (0..self.rows).map(|row| if self.is_skipped(row) { None } else { place(row).map(|at| at as u32) });
+        Ok(take(values, &places.collect::<UInt32Array>(), None)?)
+    }
+
+    /// The bounds of results of varying length. The closure gives the end of a row's, if it has one.
+    pub fn delimit(
+        &self,
+        mut end: impl FnMut(usize) -> Result<Option<usize>>,
+    ) -> Result<(OffsetBuffer<i32>, Option<NullBuffer>)> {
+        let mut offsets = Vec::with_capacity(self.rows + 1);
+        let mut nulls = NullBufferBuilder::new(self.rows);
+        offsets.push(0);
+        for row in 0..self.rows {
+            let end = if self.is_skipped(row) { None } else { end(row)? };
+            nulls.append(end.is_some());
+            offsets.push(end.map_or(Ok(offsets[row]), i32::try_from).map_err(|_| too_long())?);
+        }
+        Ok((OffsetBuffer::new(offsets.into()), nulls.finish()))
+    }
 }
 
-pub fn too_long() -> Error {
+/// Appends a character in UTF-8.
+#[inline]
+pub fn push_char(character: char, out: &mut Vec<u8>) {
+    out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+}
+
+/// Refuses to make a result that no batch can hold.
+pub fn check_room(out: &[u8], more: usize) -> Result<()> {
+    i32::try_from(out.len().saturating_add(more)).map(drop).map_err(|_| too_long())
+}
+
+fn too_long() -> Error {
     error!(Data, "the results for one batch take over 2 GiB")
 }
 

@@ -114,8 +114,7 @@ impl Function {
             return Err(call.mismatch());
         }
         for index in 0..call.args.len() {
-            let wanted = params.get(index).or(repeated).and_then(|param| param.accept(&call.given[index]));
-            call.coerce(index, &wanted.ok_or_else(|| call.mismatch())?)?;
+            call.expect(index, **params.get(index).or(repeated).ok_or_else(|| call.mismatch())?)?;
         }
         (self.bind)(call)
     }
@@ -148,6 +147,12 @@ impl Binding<'_> {
 
     pub fn require(&self, fits: bool) -> Result<()> {
         if fits { Ok(()) } else { Err(self.mismatch()) }
+    }
+
+    /// Checks and casts an argument as if it had this parameter.
+    pub fn expect(&mut self, index: usize, param: Param) -> Result<()> {
+        let wanted = param.accept(&self.type_of(index)).ok_or_else(|| self.mismatch())?;
+        self.coerce(index, &wanted)
     }
 
     pub fn coerce(&mut self, index: usize, to: &DataType) -> Result<()> {
@@ -219,6 +224,12 @@ impl Binding<'_> {
         kernel: fn(&Call, &Scope<'_>) -> Result<ArrayRef>,
     ) -> Result<Expr> {
         self.finish(data_type, Nature::Cheap, Arc::new(kernel))
+    }
+
+    /// Likewise, for a call that others know by its name, and that so never becomes a constant.
+    pub fn returns_by_name(self, data_type: DataType, compute: impl Compute) -> Result<Expr> {
+        let (name, kernel) = (self.name(), eager(Box::new(compute)));
+        Ok(Expr::Call(Call { name, args: self.args, data_type, nature: Nature::Costly, kernel }))
     }
 
     pub fn finish(self, data_type: DataType, nature: Nature, kernel: Arc<Kernel>) -> Result<Expr> {

@@ -176,7 +176,7 @@ fn parse_whole_part(text: &[u8]) -> Option<i64> {
 }
 
 /// A date, whose day and month may be missing. Flink drops whatever follows a space.
-fn parse_date(text: &[u8]) -> Option<i32> {
+pub(super) fn parse_date(text: &[u8]) -> Option<i32> {
     let date = text.split(|&byte| byte == b' ').next()?;
     let completed = |rest: &[u8]| text::parse_date(&[date, rest].concat());
     text::parse_date(date).or_else(|| completed(b"-01")).or_else(|| completed(b"-01-01"))

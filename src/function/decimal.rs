@@ -66,6 +66,16 @@ pub fn divide_wide(dividend: i256, divisor: i256, more_digits: i32) -> Option<i1
     if rounds_away { quotient + dividend.signum() * divisor.signum() } else { quotient }.to_i128()
 }
 
+/// The shortest decimal that reads back as a double, unscaled and with its scale. That is what Java rounds.
+pub(super) fn of_double(value: f64) -> Option<(i128, i32)> {
+    let mut buffer = ryu::Buffer::new();
+    let shortest = value.is_finite().then(|| buffer.format_finite(value))?;
+    let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, "0"));
+    let fraction_digits = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32);
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'));
+    Some((if value < 0.0 { -digits } else { digits }, fraction_digits - exponent.parse::<i32>().ok()?))
+}
+
 /// The precision and scale of a DECIMAL, or of the DECIMAL that holds an integer type.
 pub fn digits(data_type: &DataType) -> Option<(u8, u8)> {
     match *data_type {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::slice;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, SchemaRef};
 use chrono_tz::Tz;
@@ -63,6 +63,11 @@ impl Expr {
     /// The NULL of a type.
     pub fn null(data_type: &DataType) -> Self {
         Self::Literal(new_null_array(data_type, 1))
+    }
+
+    /// A STRING constant.
+    pub fn text(value: &str) -> Self {
+        Self::Literal(Arc::new(StringArray::from(vec![value])))
     }
 
     /// `row.name`, which is NULL where the row is.

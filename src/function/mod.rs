@@ -7,8 +7,13 @@ mod calendar;
 mod cast;
 mod coerce;
 mod columns;
+mod compiled;
 pub mod decimal;
 mod expr;
+mod java;
+mod json;
+#[cfg(test)]
+mod manual;
 mod nested;
 mod registry;
 mod scalar;

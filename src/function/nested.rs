@@ -27,8 +27,15 @@ pub fn parts(collections: &dyn Array) -> (OffsetBuffer<i32>, ArrayRef) {
         None => (collections.as_list::<i32>().offsets(), collections.as_list::<i32>().values()),
     };
     let (start, end) = (offsets[0], offsets[collections.len()]);
-    let rebased = OffsetBuffer::new(offsets.iter().map(|offset| offset - start).collect());
-    (rebased, elements.slice(start as usize, (end - start) as usize))
+    (rebased(offsets), elements.slice(start as usize, (end - start) as usize))
+}
+
+/// The same lengths, starting from zero.
+pub fn rebased(offsets: &OffsetBuffer<i32>) -> OffsetBuffer<i32> {
+    match offsets[0] {
+        0 => offsets.clone(),
+        start => OffsetBuffer::new(offsets.iter().map(|offset| offset - start).collect()),
+    }
 }
 
 /// Arrays or maps from their parts.

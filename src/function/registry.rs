@@ -6,7 +6,7 @@ use super::scalar::FAMILIES;
 use crate::error::{Result, bail, suggestion};
 
 /// Flink's functions that weir lacks, with the reason. A name that ends in `*` stands for all that start so.
-const LEFT_OUT: &[(&[&str], &str)] = &[
+pub(super) const LEFT_OUT: &[(&[&str], &str)] = &[
     (&["PARSE_JSON", "TRY_PARSE_JSON"], "there is no VARIANT type"),
     (&["BITMAP_*"], "there is no BITMAP type"),
     (&["OBJECT_OF", "OBJECT_UPDATE"], "there are no structured types"),

@@ -15,7 +15,7 @@ use crate::error::{Result, bail, error, suggestion};
 use crate::function::Expr;
 
 /// Each function's name and what it takes.
-const SIGNATURES: &[(&str, &str)] = &[
+pub const SIGNATURES: &[(&str, &str)] = &[
     ("APPROX_COUNT_DISTINCT", "one or more values"),
     ("ARRAY_AGG", "a value"),
     ("AVG", "a number"),

@@ -17,5 +17,7 @@ mod value;
 mod variance;
 
 pub use accumulators::{Accumulators, Aggregates, Inputs};
+#[cfg(test)]
+pub(super) use call::SIGNATURES;
 pub use call::{AggregateCall, names};
 pub use fold::Step;

@@ -12,6 +12,7 @@ use arrow::datatypes::Float64Type;
 use arrow::error::ArrowError;
 use hashbrown::HashSet;
 
+use super::map;
 use crate::data::Rows;
 use crate::error::Result;
 use crate::function::args::{Args, broadcast};
@@ -83,7 +84,8 @@ impl Relation {
                 args.test(|row| holds(a(row).partial_cmp(&b(row))))
             }
             nested if nested.is_nested() => {
-                let (order, a, b) = (comparator(&args.arrays[0], &args.arrays[1])?, args.position(0), args.position(1));
+                let order = comparator(&map::in_key_order(&args.arrays[0])?, &map::in_key_order(&args.arrays[1])?)?;
+                let (a, b) = (args.position(0), args.position(1));
                 args.test(|row| holds(Some(order(a(row), b(row)))))
             }
             _ => Ok(Arc::new(kernel(&args.datum(0), &args.datum(1))?)),
@@ -100,9 +102,10 @@ pub fn comparator(a: &dyn Array, b: &dyn Array) -> Result<DynComparator> {
 pub fn make_comparable(call: &mut Binding<'_>) -> Result<()> {
     let types: Vec<_> = call.args.iter().map(Expr::data_type).collect();
     let others: Vec<_> = types.iter().filter(|data_type| **data_type != Utf8).cloned().collect();
-    let common = common_type(&types)
-        .or_else(|| common_type(&others).filter(|other| is_point_in_time(other) || *other == Boolean))
-        .ok_or_else(|| call.mismatch())?;
+    // Flink reads a string as a number to order them, but refuses to test them for equality.
+    let orders = matches!(call.name(), "<" | "<=" | ">" | ">=");
+    let is_read = |other: &DataType| is_point_in_time(other) || *other == Boolean || (orders && other.is_numeric());
+    let common = common_type(&types).or_else(|| common_type(&others).filter(is_read)).ok_or_else(|| call.mismatch())?;
     let scale = types.iter().filter_map(decimal::digits).map(|(_, scale)| scale as i8).max().unwrap_or(0);
     if matches!(common, DataType::Decimal128(_, kept) if kept < scale) {
         call.args = call.args.drain(..).map(|arg| widened(arg, scale)).collect();

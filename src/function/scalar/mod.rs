@@ -1,9 +1,25 @@
 //! The scalar functions, a family to a file. Each file starts with its entries of the registry.
 
 mod arithmetic;
+mod array;
+mod clock;
 mod comparison;
 mod conditional;
+mod conversion;
+mod encoding;
 mod interval;
+mod json_read;
+mod json_write;
+mod like;
+mod map;
+mod math;
+mod network;
+mod regexp;
+mod rounding;
+mod string;
+mod substring;
+mod time_text;
+mod time_unit;
 
 use super::binding::Function;
 
@@ -11,5 +27,12 @@ use super::binding::Function;
 pub const FAMILIES: &[(&str, &[&[Function]])] = &[
     ("Comparison", &[comparison::FUNCTIONS]),
     ("Logic and conditions", &[conditional::FUNCTIONS]),
-    ("Arithmetic", &[arithmetic::FUNCTIONS]),
+    ("Arithmetic", &[arithmetic::FUNCTIONS, rounding::FUNCTIONS, math::FUNCTIONS]),
+    ("Strings", &[string::FUNCTIONS, substring::FUNCTIONS]),
+    ("Patterns", &[like::FUNCTIONS, regexp::FUNCTIONS]),
+    ("Hashes and encodings", &[encoding::FUNCTIONS, network::FUNCTIONS]),
+    ("Time", &[clock::FUNCTIONS, time_unit::FUNCTIONS, time_text::FUNCTIONS]),
+    ("JSON", &[json_read::FUNCTIONS, json_write::FUNCTIONS]),
+    ("Collections", &[map::FUNCTIONS, array::FUNCTIONS]),
+    ("Conversion", &[conversion::FUNCTIONS]),
 ];

@@ -1,0 +1,197 @@
+//! Java's regular expressions, rewritten for Rust's engines.
+
+use std::iter;
+use std::ops::Range;
+
+use regex::CaptureLocations;
+
+use crate::error::{Result, error};
+
+/// What `.` does not match.
+const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
+
+pub struct Pattern {
+    /// Runs in linear time, but lacks look-around and back-references, and its `$` is the very end.
+    linear: Option<regex::Regex>,
+    backtracking: fancy_regex::Regex,
+    has_dollar: bool,
+}
+
+/// Room for the places of groups, which is kept from row to row.
+#[derive(Default)]
+pub struct Scratch(Option<(String, CaptureLocations)>);
+
+/// A match, and the part of it that a group took, if any.
+pub struct Found {
+    pub whole: Range<usize>,
+    pub group: Option<Range<usize>>,
+}
+
+impl Pattern {
+    pub fn new(java: &str) -> Result<Self> {
+        let (plain, exact) = (Translation::of(java, "$"), Translation::of(java, r"(?=(?:\r\n|\r|\n)?\z)"));
+        let backtracking = fancy_regex::Regex::new(&exact.text)
+            .map_err(|cause| error!(Data, "'{java}' is not a valid regular expression: {cause}"))?;
+        let linear = regex::Regex::new(&plain.text).ok().filter(|_| !plain.is_possessive);
+        Ok(Self { linear, backtracking, has_dollar: plain.text != exact.text })
+    }
+
+    /// Whether there is a group with this number. The whole match is group 0.
+    pub fn group(&self, number: i64) -> Option<usize> {
+        usize::try_from(number).ok().filter(|&number| number < self.backtracking.captures_len())
+    }
+
+    fn linear_for(&self, text: &str) -> Option<&regex::Regex> {
+        self.linear.as_ref().filter(|_| !(self.has_dollar && text.ends_with(['\n', '\r'])))
+    }
+
+    pub fn is_match(&self, text: &str) -> Result<bool> {
+        self.linear_for(text).map_or_else(|| Ok(self.first(text)?.is_some()), |linear| Ok(linear.is_match(text)))
+    }
+
+    pub fn first(&self, text: &str) -> Result<Option<Range<usize>>> {
+        Ok(self.find(text, 0, 0, &mut Scratch::default())?.map(|found| found.whole))
+    }
+
+    pub fn find(&self, text: &str, start: usize, group: usize, scratch: &mut Scratch) -> Result<Option<Found>> {
+        let Some(linear) = self.linear_for(text) else {
+            let groups = self.backtracking.captures_from_pos(text, start).map_err(|cause| error!(Data, "{cause}"))?;
+            let range = |number| Some(groups.as_ref()?.get(number)?.range());
+            return Ok(range(0).map(|whole| Found { whole, group: range(group) }));
+        };
+        if group == 0 {
+            return Ok(linear.find_at(text, start).map(|all| Found { whole: all.range(), group: Some(all.range()) }));
+        }
+        scratch.0.take_if(|(pattern, _)| pattern != linear.as_str());
+        let (_, places) = scratch.0.get_or_insert_with(|| (linear.as_str().to_owned(), linear.capture_locations()));
+        let whole = linear.captures_read_at(places, text, start);
+        Ok(whole.map(|whole| Found { whole: whole.range(), group: places.get(group).map(|(start, end)| start..end) }))
+    }
+
+    /// All matches. As in Java, an empty one may directly follow another.
+    pub fn matches<'a>(
+        &'a self,
+        text: &'a str,
+        group: usize,
+        scratch: &'a mut Scratch,
+    ) -> impl Iterator<Item = Result<Found>> + 'a {
+        let mut start = Some(0);
+        iter::from_fn(move || {
+            let found = self.find(text, start.take()?, group, scratch).transpose()?;
+            if let Ok(Found { whole, .. }) = &found {
+                let step =
+                    if whole.is_empty() { text[whole.end..].chars().next().map(char::len_utf8) } else { Some(0) };
+                start = step.map(|step| whole.end + step);
+            }
+            Some(found)
+        })
+    }
+}
+
+#[derive(Default)]
+struct Translation {
+    text: String,
+    /// The inline flags met so far.
+    flags: String,
+    is_possessive: bool,
+}
+
+impl Translation {
+    fn of(mut java: &str, dollar: &str) -> Self {
+        let mut this = Self::default();
+        let (mut open_classes, mut after_quantifier) = (0, false);
+        while let Some(next) = take_char(&mut java) {
+            let outside = open_classes == 0;
+            this.is_possessive |= after_quantifier && next == '+';
+            after_quantifier = outside && matches!(next, '*' | '+' | '?' | '}');
+            match next {
+                '\\' => this.escape(&mut java),
+                '[' => {
+                    open_classes += 1;
+                    this.text.push('[');
+                    for (opening, translated) in [('^', "^"), (']', r"\]")] {
+                        if let Some(rest) = java.strip_prefix(opening) {
+                            java = rest;
+                            this.text.push_str(translated);
+                        }
+                    }
+                }
+                ']' if !outside => {
+                    open_classes -= 1;
+                    this.text.push(']');
+                }
+                // Doubled, these are operators on Rust's classes.
+                '~' | '-' if !outside && this.text.ends_with(next) => this.text.extend(['\\', next]),
+                '.' if outside && !this.flags.contains('s') => this.text.extend(["[^", LINE_ENDS, "]"]),
+                '$' if outside && !this.flags.contains('m') => this.text.push_str(dollar),
+                '(' if outside && java.starts_with('?') => this.special_group(&mut java),
+                other => this.text.push(other),
+            }
+        }
+        this
+    }
+
+    fn special_group(&mut self, java: &mut &str) {
+        let rest = java[1..].trim_start_matches(|flag| "idmsuxU-".contains(flag));
+        let flags = &java[1..java.len() - rest.len()];
+        *java = rest;
+        self.flags.push_str(flags);
+        // In Rust, `U` would swap greedy and lazy, and `u` is the default.
+        let kept = flags.replace(['U', 'u', 'd'], "");
+        let kept = kept.trim_end_matches('-');
+        self.text.extend(["(?", if kept.is_empty() && !flags.is_empty() { "u" } else { kept }]);
+    }
+
+    fn escape(&mut self, java: &mut &str) {
+        let Some(letter) = take_char(java) else { return self.text.push('\\') };
+        let ascii = !self.flags.contains('U');
+        let class = match letter.to_ascii_lowercase() {
+            'd' if ascii => Some("0-9"),
+            'w' if ascii => Some("0-9A-Za-z_"),
+            's' if ascii => Some(r"\x20\t-\r"),
+            'h' => Some(r"\t\p{Zs}"),
+            'v' => Some(r"\n-\r\x{85}\x{2028}\x{2029}"),
+            _ => None,
+        };
+        if let Some(class) = class {
+            return self.class(class, letter.is_ascii_uppercase());
+        }
+        match letter {
+            'Q' => {
+                let quoted;
+                (quoted, *java) = java.split_once(r"\E").unwrap_or((java, ""));
+                self.text.push_str(&regex::escape(quoted));
+            }
+            'p' | 'P' if let Some((name, rest)) = java.strip_prefix('{').and_then(|rest| rest.split_once('}')) => {
+                *java = rest;
+                let class = match name {
+                    "Lower" | "Upper" | "ASCII" | "Alpha" | "Digit" | "Alnum" | "Punct" | "Graph" | "Print"
+                    | "Blank" | "Cntrl" | "XDigit" | "Space" => format!("[:{}:]", name.to_lowercase()),
+                    _ => format!(r"\p{{{}}}", name.trim_start_matches("Is")),
+                };
+                self.class(&class, letter == 'P');
+            }
+            '0' => {
+                let length = java.bytes().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
+                let digits;
+                (digits, *java) = java.split_at(length);
+                self.text.push_str(&format!(r"\x{{{:x}}}", u32::from_str_radix(digits, 8).unwrap_or(u32::MAX)));
+            }
+            'e' => self.text.push_str(r"\x1B"),
+            ' ' => self.text.push_str(r"\x20"),
+            _ if letter.is_ascii_alphanumeric() => self.text.extend(['\\', letter]),
+            _ => self.text.push_str(&regex::escape(letter.encode_utf8(&mut [0; 4]))),
+        }
+    }
+
+    fn class(&mut self, members: &str, negated: bool) {
+        self.text.extend([if negated { "[^" } else { "[" }, members, "]"]);
+    }
+}
+
+/// Takes the first character off a text.
+pub fn take_char(text: &mut &str) -> Option<char> {
+    let first = text.chars().next()?;
+    *text = &text[first.len_utf8()..];
+    Some(first)
+}
