@@ -190,7 +190,8 @@ fn broken_length(text: &[u8], reaches_end: bool) -> usize {
 }
 
 fn describe(fault: Fault, record: &[u8]) -> Error {
-    let first_line = || excerpt(record[..line_length(record, true)].trim_ascii());
+    let line = |text: &[u8]| excerpt(text[..line_length(text, true)].trim_ascii());
+    let first_line = || line(record);
     match fault {
         Fault::Misfit { path, problem } if path.is_empty() => error!(Data, "{problem}"),
         Fault::Misfit { path, problem } => error!(Data, "column `{}`: {problem}", path.join(".")),
@@ -200,6 +201,12 @@ fn describe(fault: Fault, record: &[u8]) -> Error {
         Fault::Syntax(_) if record.iter().take(4).any(|&byte| byte == 0) => {
             error!(Data, "the text is not UTF-8: {}", first_line())
         }
-        Fault::Syntax(cause) => error!(Data, "not valid JSON ({cause}): {}", first_line()),
+        Fault::Syntax(cause) => {
+            let index = Jiter::new(record).next_skip().err().map_or(0, |error| error.index);
+            match record.get(index..).map(line).filter(|rest| index > 0 && !rest.is_empty()) {
+                Some(rest) => error!(Data, "not valid JSON ({cause}) at '{rest}' in: {}", first_line()),
+                None => error!(Data, "not valid JSON ({cause}): {}", first_line()),
+            }
+        }
     }
 }

@@ -52,6 +52,7 @@ fn bad_records_name_their_column_and_value() {
         (br#"{"amount":9999.995}"#, "9999.995 is not a valid DECIMAL(6, 2)"),
         (br#"{"amount":"1,5"}"#, "decimal comma"),
         (br#"{"id":1,}"#, "not valid JSON (trailing comma)"),
+        (b"{\n  \"id\": NaN\n}", "not valid JSON (expected value) at 'NaN'"),
         (br#"{"id":1,"note":"cut"#, "not valid JSON"),
         (b"{\"note\":\"\xe9\"}", "the text is not UTF-8"),
         (b"\xff\xfe{\0}\0", "the text is not UTF-8"),
