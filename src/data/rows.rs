@@ -91,12 +91,6 @@ impl Rows {
         write(&mut self.bytes);
         self.bounds.push(self.bytes.len());
     }
-
-    /// Removes all rows, and keeps the memory.
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.bounds.truncate(1);
-    }
 }
 
 /// A column, reduced to what the encoding tells apart.

@@ -2,4 +2,5 @@
 
 mod cli;
 mod files;
+mod patterns;
 mod support;

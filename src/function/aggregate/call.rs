@@ -50,7 +50,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 pub struct AggregateCall {
     /// In upper case.
     pub name: String,
-    pub args: Vec<Expr>,
+
     pub distinct: bool,
     /// A BOOLEAN column. The call sees only the rows in which it is true.
     pub filter: Option<usize>,
@@ -97,7 +97,7 @@ impl AggregateCall {
         if distinct && operands.is_empty() {
             bail!(Invalid, "COUNT(DISTINCT …) needs a value");
         }
-        Ok(Self { name, args, distinct, filter, function, operands })
+        Ok(Self { name, distinct, filter, function, operands })
     }
 
     /// `COUNT(*)`.

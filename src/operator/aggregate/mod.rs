@@ -25,8 +25,6 @@ pub struct GroupAggregate {
     pub calls: Vec<AggregateCall>,
     /// Whether the input may take rows back.
     pub updating: bool,
-    /// With no keys: whether there is one row from the start, and not only at the end.
-    pub emit_empty_at_start: bool,
 }
 
 impl GroupAggregate {
@@ -78,10 +76,6 @@ impl Grouping {
 }
 
 impl Operator for Grouping {
-    fn open(&mut self, context: &mut Context<'_>) -> Result<()> {
-        if self.spec.emit_empty_at_start { self.show_empty(context) } else { Ok(()) }
-    }
-
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         check_kinds(&batch, self.spec.updating)?;
         let slots = self.groups.entries_for(&Keys::of(&batch, &self.spec.keys));
@@ -110,10 +104,10 @@ impl Operator for Grouping {
 
         // A version is a row of `before` followed by `after`.
         let (mut kinds, mut key_rows, mut versions) = (Vec::new(), Vec::new(), Vec::new());
-        let always_shown = self.spec.emit_empty_at_start && self.spec.keys.is_empty();
+
         for (index, &slot) in reached.iter().enumerate() {
             let group = &mut self.groups.values_mut().0[slot as usize];
-            let shown = group.rows > 0 || always_shown;
+            let shown = group.rows > 0;
             let changes: &[RowKind] = match (group.shown, shown) {
                 (false, true) => &[RowKind::Insert],
                 (true, false) => &[RowKind::Delete],

@@ -73,8 +73,8 @@ pub fn naive(changes: &[Change], with_ordered: bool) -> Values {
     results
 }
 
-fn harness(keys: &[usize], calls: Vec<AggregateCall>, updating: bool, emit_empty_at_start: bool) -> Harness {
-    let spec = GroupAggregate { input: schema(), keys: keys.to_vec(), calls, updating, emit_empty_at_start };
+fn harness(keys: &[usize], calls: Vec<AggregateCall>, updating: bool) -> Harness {
+    let spec = GroupAggregate { input: schema(), keys: keys.to_vec(), calls, updating };
     Harness::keyed(&Vec::from_iter((!keys.is_empty()).then(|| keys.to_vec())), move || spec.build())
 }
 
@@ -88,7 +88,7 @@ fn the_changelog_folds_to_the_naive_table_after_every_batch() {
     for seed in 0..12 {
         let (mut rng, updating) = (StdRng::seed_from_u64(seed), seed % 3 != 0);
         let log = random_changelog(&mut rng, 60, updating, |rng| random_row(rng, 0));
-        let (mut harness, mut groups) = (harness(&[KEY], calls(true), updating, false), BTreeMap::<_, Vec<_>>::new());
+        let (mut harness, mut groups) = (harness(&[KEY], calls(true), updating), BTreeMap::<_, Vec<_>>::new());
         for changes in log.chunks(rng.random_range(1..12)) {
             harness.push(0, batch(&schema(), changes)).unwrap();
             harness.disturb(&mut rng);
@@ -104,7 +104,7 @@ fn the_changelog_folds_to_the_naive_table_after_every_batch() {
 #[test]
 fn a_batch_makes_one_net_change_per_key() {
     let max = AggregateCall::new("MAX", vec![value()], false, None).unwrap();
-    let mut harness = harness(&[KEY], vec![max], true, false);
+    let mut harness = harness(&[KEY], vec![max], true);
     push(&mut harness, &[(Insert, 1, 1), (Insert, 2, 5), (Insert, 1, 2), (Insert, 3, 1), (Delete, 9, 9)]);
     push(
         &mut harness,
@@ -117,7 +117,7 @@ fn a_batch_makes_one_net_change_per_key() {
 
 #[test]
 fn distinct_only_appends() {
-    let mut harness = harness(&[KEY], Vec::new(), false, false);
+    let mut harness = harness(&[KEY], Vec::new(), false);
     push(&mut harness, &[(Insert, 1, 0), (Insert, 1, 0)]);
     push(&mut harness, &[(Insert, 2, 0), (Insert, 1, 0)]);
     assert_eq!(harness.finish(), [(Insert, vec![Some(1)]), (Insert, vec![Some(2)])]);
@@ -125,13 +125,13 @@ fn distinct_only_appends() {
 
 #[test]
 fn without_keys_there_is_one_row_in_the_end() {
-    for (at_start, retracted) in [(false, false), (false, true), (true, false), (true, true)] {
-        let mut harness = harness(&[], calls(true), true, at_start);
+    for retracted in [false, true] {
+        let mut harness = harness(&[], calls(true), true);
         for kind in [Insert, Delete].into_iter().filter(|_| retracted) {
             push(&mut harness, &[(kind, 1, 1)]);
         }
         harness.restart();
-        assert_eq!(fold(&harness.changes()).len(), usize::from(at_start));
+        assert!(fold(&harness.changes()).is_empty());
         harness.watermark(time::END);
         harness.restart();
         assert_eq!(fold(&harness.changes()), [naive(&[], true)]);

@@ -5,7 +5,7 @@ use arrow::datatypes::SchemaRef;
 use super::bag::Bags;
 use super::pairing::Pairing;
 use super::probe::{Probe, Prober};
-use super::{Join, JoinKind, RIGHT};
+use super::{Join, RIGHT};
 use crate::data::{Batch, Keys};
 use crate::error::Result;
 use crate::operator::{Context, Operator};
@@ -22,11 +22,6 @@ pub struct RegularJoin {
 impl RegularJoin {
     pub fn schema(&self) -> SchemaRef {
         self.join.schema()
-    }
-
-    /// Whether the output may retract rows.
-    pub fn is_updating(&self) -> bool {
-        self.updating.contains(&true) || !matches!(self.join.kind, JoinKind::Inner | JoinKind::Semi)
     }
 
     pub fn build(&self) -> Box<dyn Operator> {

@@ -88,10 +88,11 @@ fn regular_joins_fold_to_the_join_of_their_tables() {
     for kind in KINDS.into_iter().cycle().take(60) {
         let spec = RegularJoin { join: random_join(kind, &mut rng), updating: [rng.random(), rng.random()] };
         let logs = spec.updating.map(|updating| random_changelog(&mut rng, 20, updating, |rng| random_row(rng, 0)));
-        let (expected, is_updating) = (naive(&spec.join, &logs, |_, _| true), spec.is_updating());
+        let expected = naive(&spec.join, &logs, |_, _| true);
+        let only_inserts = spec.updating == [false; 2] && matches!(kind, JoinKind::Inner | JoinKind::Semi);
         let output = run(&mut Harness::keyed(&spec.join.keys.clone(), move || spec.build()), &logs, &mut rng);
         assert_eq!(fold(&output), expected, "{kind:?}");
-        if !is_updating {
+        if only_inserts {
             assert_inserts(&output);
         }
     }

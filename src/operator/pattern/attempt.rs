@@ -37,16 +37,10 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Notes a match. Of those that are found at one row, the quantifiers choose, from left to right.
+    /// Notes a match. Of those that are found at one row, Flink prefers the one whose early variables are longest.
     pub fn succeed(&mut self, pattern: &Pattern, mut counts: Counts, time: Millis) {
         counts.resize(pattern.variables.len(), 0);
-        let is_preferred = |earlier: &Counts| {
-            let differs = (0..counts.len()).find(|&variable| counts[variable] != earlier[variable]);
-            differs.is_some_and(|at| (counts[at] > earlier[at]) == pattern.variables[at].greedy)
-        };
-        if self.outcome.as_ref().and_then(|(_, found)| found.as_ref()).is_none_or(is_preferred) {
-            self.outcome = Some((time, Some(counts)));
-        }
+        self.outcome = self.outcome.take().max(Some((time, Some(counts))));
     }
 
     /// As in Flink, the first match to be complete ends the attempt, though a longer one might follow.

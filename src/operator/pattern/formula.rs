@@ -35,6 +35,15 @@ pub enum Navigation {
 }
 
 impl Term {
+    /// The input columns that it reads.
+    pub fn columns(&self) -> Vec<usize> {
+        match self {
+            Self::Value { column, .. } => vec![*column],
+            Self::Aggregate { operands, .. } => operands.iter().flat_map(Expr::columns).collect(),
+            Self::Time(_) => Vec::new(),
+        }
+    }
+
     pub fn data_type(&self, input: &Schema) -> DataType {
         match self {
             Self::Value { column, .. } => input.field(*column).data_type().clone(),

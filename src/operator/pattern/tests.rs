@@ -108,14 +108,11 @@ impl Model<'_> {
     fn search(&self, counts: &[usize], matches: &mut Vec<(usize, Vec<usize>)>) -> usize {
         let (variable, first) = (counts.len(), counts.iter().sum());
         let is_possessive = |&(min, max, greedy, _): &Element| greedy && min != max && (min, max) != (0, 1);
-        let Some(element @ &(min, max, greedy, _)) = self.elements.get(variable) else { return first };
+        let Some(element @ &(min, max, ..)) = self.elements.get(variable) else { return first };
         let most = (first..).take(max as usize).take_while(|&row| self.fits(variable, first, row)).count();
-        let mut choices = Vec::from_iter(min as usize..=most);
-        if greedy {
-            choices.reverse();
-        }
+
         let mut furthest = first + most;
-        for count in choices {
+        for count in (min as usize..=most).rev() {
             let counts = [counts, &[count]].concat();
             let may_grow = |(element, count): (&Element, usize)| is_possessive(element) && count < element.1 as usize;
             let later = || self.elements[variable + 1..].iter();

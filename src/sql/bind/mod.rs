@@ -4,6 +4,7 @@
 //! [`placeholder`], and everything in FROM is a table that stands for a [`Leaf`].
 
 mod error;
+mod pattern;
 mod placeholder;
 mod relation;
 mod table_function;
@@ -18,6 +19,7 @@ use datafusion_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, Tabl
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use sqlparser::ast;
 
+pub use self::pattern::{MatchClause, MatchTerm};
 use self::relation::Relations;
 pub use self::relation::{Leaf, LeafKind, Leaves, unique_names};
 use super::catalog::Catalog;

@@ -10,7 +10,7 @@ use datafusion_expr::planner::{PlannedRelation, RelationPlanner, RelationPlanner
 use datafusion_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
 use sqlparser::ast::{self, TableAlias, TableFactor};
 
-use super::table_function;
+use super::{pattern, table_function};
 use crate::data::types;
 use crate::error::{Result, bail};
 use crate::options::Options;
@@ -26,6 +26,7 @@ pub struct Leaf {
 }
 
 pub enum LeafKind {
+    Match(Box<pattern::MatchClause>),
     /// A table or view, with the options of its hint.
     Entry(Arc<Entry>, Vec<(String, String)>),
     Query(LogicalPlan),
@@ -84,6 +85,10 @@ impl RelationPlanner for Relations {
             TableFactor::TableFunction { expr, alias: Some(alias) } => (table_function::bind(expr, context)?, alias),
             TableFactor::UNNEST { array_exprs, with_ordinality, alias: Some(alias), .. } => {
                 (table_function::unnest(array_exprs, with_ordinality, alias.columns.len(), context)?, alias)
+            }
+            TableFactor::MatchRecognize { alias: Some(ref alias), .. } => {
+                let alias = alias.clone();
+                (pattern::bind(relation, context).map_err(|error| error.at("MATCH_RECOGNIZE"))?, alias)
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };

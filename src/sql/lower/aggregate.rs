@@ -143,13 +143,8 @@ impl Lowering {
         let grouping = format!("group {} {updating}", key_layout(&input, &keys));
         let Calls { calls, origins, meaning } = lower_calls(calls, &input, &grouping, AggregateCall::new)?;
         let origins = input.origins().filter(|(id, ..)| keys.contains(id)).chain(origins);
-        let spec = GroupAggregate {
-            input: Arc::clone(&input.stream.schema),
-            keys: input.positions(&keys),
-            calls,
-            updating,
-            emit_empty_at_start: false,
-        };
+        let spec =
+            GroupAggregate { input: Arc::clone(&input.stream.schema), keys: input.positions(&keys), calls, updating };
         let step = Step {
             time_to_live: vec![self.time_to_live(time_to_live).filter(|_| !keys.is_empty())],
             keyed_by: vec![(0..keys.len()).collect()],

@@ -4,6 +4,7 @@ mod aggregate;
 mod flow;
 mod join;
 mod order;
+mod pattern;
 mod sink;
 mod source;
 
@@ -101,6 +102,7 @@ impl Lowering {
             Op::Rank(ranking) => self.rank(plan, ranking, needs.contains(plan.added[0].id), &input_needs),
             Op::Sort(order) => self.sort(plan, order, &input_needs),
             Op::Limit { offset, count } => self.limit(plan, *offset, *count, &input_needs),
+            Op::Match(matching) => self.match_recognize(plan, matching, &input_needs),
             Op::Join(joining) => self.join(plan, joining, needs),
             &Op::Unnest { collection, outer, with_ordinality, multiset } => {
                 let mut flow = self.lower(&plan.inputs[0], &input_needs)?;

@@ -18,7 +18,7 @@ use crate::runtime::TimeUse;
 use crate::sql::plan::{Aggregation, Clock, Column, ColumnId, Needs, Order, Plan, RankStrategy, Ranking};
 use crate::stream::{Step, step};
 
-fn sort_order(order: &[Order], input: &Flow) -> Vec<SortOrder> {
+pub fn sort_order(order: &[Order], input: &Flow) -> Vec<SortOrder> {
     let lowered = |item: &Order| SortOrder {
         column: input.position(item.column),
         descending: item.descending,
@@ -28,7 +28,7 @@ fn sort_order(order: &[Order], input: &Flow) -> Vec<SortOrder> {
 }
 
 /// An order as saved state knows it.
-fn order_meaning(order: &[SortOrder]) -> String {
+pub fn order_meaning(order: &[SortOrder]) -> String {
     order.iter().map(|item| format!("{} {} {},", item.column, item.descending, item.nulls_first)).collect()
 }
 

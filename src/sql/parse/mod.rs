@@ -8,6 +8,7 @@ mod expression;
 mod hint;
 mod interval;
 mod normalize;
+mod pattern;
 mod statement;
 pub mod syntax;
 mod types;
@@ -65,7 +66,7 @@ pub fn is_complete(sql: &str) -> bool {
 fn parser_for(sql: &str) -> Result<Parser<'static>> {
     let tokens = Tokenizer::new(&FlinkDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
     // `>>` only ever closes two types.
-    let split = hint::attach_to_tables(tokens)?.into_iter().flat_map(|token| match token.token {
+    let split = pattern::rewrite(hint::attach_to_tables(tokens)?)?.into_iter().flat_map(|token| match token.token {
         Token::ShiftRight => vec![TokenWithSpan::new(Token::Gt, token.span); 2],
         _ => vec![token],
     });

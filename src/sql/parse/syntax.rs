@@ -28,6 +28,9 @@ pub const TABLE: &str = "$TABLE";
 pub const SET_OPERATION: &str = "$SET_OPERATION";
 /// In FROM: `(ROW(…), …)`.
 pub const VALUES: &str = "$VALUES";
+/// Entries of MATCH_RECOGNIZE's DEFINE: its input as a subquery, and the length of WITHIN.
+pub const PATTERN_INPUT: &str = "$INPUT";
+pub const PATTERN_WITHIN: &str = "$WITHIN";
 
 pub fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
     let args = args.into_iter().map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).collect();

@@ -6,6 +6,7 @@
 pub mod expr;
 mod join;
 mod needs;
+mod pattern;
 mod properties;
 mod pushdown;
 
@@ -17,6 +18,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 pub use self::join::{JoinPlan, JoinStrategy};
 pub use self::needs::Needs;
+pub use self::pattern::Matching;
 pub use self::properties::RankStrategy;
 use crate::connector::Connector;
 use crate::function::Expr;
@@ -117,6 +119,8 @@ pub enum Op {
         count: Option<u64>,
     },
     Join(Joining),
+    /// Keeps the keys, and adds the measures.
+    Match(Matching),
     /// Adds the parts of an element, and its number if asked to.
     Unnest {
         collection: ColumnId,

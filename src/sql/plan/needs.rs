@@ -136,6 +136,11 @@ impl Node {
                     own.add_columns(times);
                 }
             }
+            Op::Match(matching) => {
+                own = matching.keys.iter().copied().chain(unless_clock(matching.time)).collect();
+                own.add_columns(matching.order.iter().map(|order| order.column));
+                own.add_columns(matching.terms.iter().flat_map(|(_, term)| term.columns()));
+            }
             Op::Unnest { collection, .. } => own.add_columns([*collection]),
         }
         own

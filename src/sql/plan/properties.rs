@@ -76,6 +76,10 @@ pub(super) fn derive(op: Op, added: Vec<Column>, inputs: Vec<Plan>) -> Node {
                 node.updates(format!("GROUP BY {}", inputs[0].names(keys)));
             }
         }
+        Op::Match(matching) => {
+            node.columns.retain(|column| matching.keys.contains(&column.id));
+            node.keep_roles(|_| false);
+        }
         Op::Rank(ranking) => derive_rank(&mut node, ranking, &inputs[0]),
         Op::Sort(order) if inputs[0].column(order[0].column).clock() == Some(Clock::Event) && !node.is_updating() => {}
         Op::Sort(_) => {

@@ -3,7 +3,7 @@
 //! That is also how a comma join finds its keys, a rank becomes a Top-N, and an aggregate meets its window.
 
 use super::expr::{as_column, as_integer, is_constant, reads_only, rejects_nulls, substitute, take_range};
-use super::{Column, ColumnId, Joining, Op, Plan, Ranking};
+use super::{Column, ColumnId, Joining, Matching, Op, Plan, Ranking};
 use crate::function::Expr;
 use crate::operator::join::JoinKind;
 use crate::operator::rank::RankFunction;
@@ -40,6 +40,7 @@ impl Plan {
             Op::Window { window: Window::Session { .. }, keys, .. }
             | Op::Aggregate { keys, .. }
             | Op::Over { keys, .. }
+            | Op::Match(Matching { keys, .. })
             | Op::Rank(Ranking { keys, .. }) => self.filter_below(conditions, |condition| on_keys(keys, condition)),
             Op::Window { .. } | Op::Unnest { .. } => self.filter_below(conditions, |condition| Some(condition.clone())),
             Op::Union(sources) => {

@@ -5,6 +5,7 @@ mod expr;
 mod insert;
 mod join;
 mod over;
+mod pattern;
 mod set;
 mod subquery;
 mod table;
@@ -167,6 +168,7 @@ impl Translator {
             },
             LeafKind::Query(query) => self.nested(query)?,
             LeafKind::SetOperation(name, operands) => self.set_operation(name, operands)?,
+            LeafKind::Match(clause) => self.match_recognize(clause)?,
             LeafKind::Values(rows) => self.values(rows)?,
             LeafKind::Window { function, input, time, keys, lengths } => {
                 self.window_function(function, input, *time, keys, lengths)?
