@@ -47,7 +47,7 @@ pub enum Param {
 
 impl Param {
     /// The type that an argument is cast to, if it fits.
-    fn accept(self, given: &DataType) -> Option<DataType> {
+    pub fn accept(self, given: &DataType) -> Option<DataType> {
         let null = given.is_null();
         let kept = |fits: bool, if_null: DataType| if null { Some(if_null) } else { fits.then(|| given.clone()) };
         match self {
@@ -70,7 +70,7 @@ pub struct Function {
     pub name: &'static str,
     /// How a call is written, for errors and the manual.
     pub syntax: &'static str,
-    params: &'static [Param],
+    pub params: &'static [Param],
     bind: fn(Binding<'_>) -> Result<Expr>,
 }
 

@@ -18,9 +18,11 @@ mod nested;
 mod registry;
 mod scalar;
 mod scope;
+#[cfg(test)]
+mod tests;
 
 pub use binding::Env;
 pub use cast::{cast, try_cast};
 pub use coerce::{common_type, is_assignable};
-pub use expr::{Call, Expr};
+pub use expr::Expr;
 pub use registry::{call, names};

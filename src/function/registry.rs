@@ -10,10 +10,11 @@ pub(super) const LEFT_OUT: &[(&[&str], &str)] = &[
     (&["PARSE_JSON", "TRY_PARSE_JSON"], "there is no VARIANT type"),
     (&["BITMAP_*"], "there is no BITMAP type"),
     (&["OBJECT_OF", "OBJECT_UPDATE"], "there are no structured types"),
+    (&["PRINT"], "standard output carries only results"),
     (&["SOURCE_WATERMARK"], "no connector makes watermarks of its own"),
 ];
 
-fn functions() -> impl Iterator<Item = &'static Function> {
+pub(super) fn functions() -> impl Iterator<Item = &'static Function> {
     FAMILIES.iter().flat_map(|(_, parts)| parts.iter().copied().flatten())
 }
 

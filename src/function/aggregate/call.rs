@@ -79,7 +79,7 @@ impl AggregateCall {
     /// Each argument is a column or a literal.
     ///
     /// `COUNT(*)` has none. ARRAY_AGG ignores NULLs if a second argument is the literal `true`. The JSON
-    /// functions take their ON NULL clause first, as the literal `'NULL'` or `'ABSENT'`.
+    /// functions take their ON NULL clause first, as the literal `'NULL'` or `'ABSENT'`, and values that are JSON text.
     pub fn new(name: &str, args: Vec<Expr>, distinct: bool, filter: Option<usize>) -> Result<Self> {
         let name = name.to_uppercase();
         let Some((_, takes)) = SIGNATURES.iter().find(|(known, _)| *known == name) else {

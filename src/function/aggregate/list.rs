@@ -8,9 +8,11 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, ListArray, StringArray
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
+use chrono_tz::Tz;
 
 use super::fold::Fold;
-use crate::data::json::{JsonStyle, JsonWriter};
+use crate::data::json::write_string;
+use crate::data::text::TextWriter;
 use crate::data::{Row, Rows, decode_rows, types};
 use crate::error::{Result, bail};
 
@@ -93,10 +95,15 @@ fn join(texts: &StringArray, rows: Range<usize>, separator: &str) -> String {
     rows.map(|row| texts.value(row)).collect::<Vec<_>>().join(separator)
 }
 
+/// The values have been through JSON_STRING, which leaves NULL as it is.
 fn json_texts(values: &ArrayRef) -> Result<StringArray> {
-    let writer = JsonWriter::new(values, JsonStyle { plain_decimals: true, ..JsonStyle::default() })?;
+    let writer = TextWriter::new(values, Tz::UTC)?;
+    texts(values.len(), |row, out| writer.write_or(b"null", row, out))
+}
+
+fn texts(rows: usize, write: impl Fn(usize, &mut Vec<u8>)) -> Result<StringArray> {
     let mut texts = Rows::default();
-    (0..values.len()).for_each(|row| texts.push_with(|out| writer.write(row, out)));
+    (0..rows).for_each(|row| texts.push_with(|out| write(row, out)));
     Ok(StringArray::try_from_binary(BinaryArray::from_iter_values(texts.iter()))?)
 }
 
@@ -105,7 +112,8 @@ fn json_objects(keys: &ArrayRef, values: &ArrayRef, groups: impl Iterator<Item =
     if keys.null_count() > 0 {
         bail!(Data, "a key is NULL");
     }
-    let (key_texts, value_texts, keys) = (json_texts(keys)?, json_texts(values)?, keys.as_string::<i32>());
+    let (keys, value_texts) = (keys.as_string::<i32>(), json_texts(values)?);
+    let key_texts = texts(keys.len(), |row, out| write_string(keys.value(row).as_bytes(), out))?;
     let object = |group: Range<usize>| {
         let mut rows = Vec::from_iter(group);
         rows.sort_unstable_by_key(|&row| keys.value(row));

@@ -45,8 +45,7 @@ impl Path {
         let uncounted = body.strip_suffix(".length()").or(body.strip_suffix(".size()"));
         let mut rest = uncounted.unwrap_or(&body);
         let steps = take_steps(&mut rest, "(").filter(|_| rest.is_empty());
-        let steps =
-            steps.ok_or_else(|| error!(Data, "the JSON path '{text}' is not valid, or not supported, at '{rest}'"))?;
+        let steps = steps.ok_or_else(|| error!(Data, "the JSON path '{text}' is not valid, or not supported"))?;
         Ok(Self { is_lax, steps, counts: uncounted.is_some() })
     }
 

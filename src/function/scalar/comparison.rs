@@ -99,13 +99,17 @@ pub fn comparator(a: &dyn Array, b: &dyn Array) -> Result<DynComparator> {
 }
 
 /// Gives all arguments one type, in which they compare exactly.
-pub fn make_comparable(call: &mut Binding<'_>) -> Result<()> {
+fn make_comparable(call: &mut Binding<'_>) -> Result<()> {
     let types: Vec<_> = call.args.iter().map(Expr::data_type).collect();
     let others: Vec<_> = types.iter().filter(|data_type| **data_type != Utf8).cloned().collect();
-    // Flink reads a string as a number to order them, but refuses to test them for equality.
-    let orders = matches!(call.name(), "<" | "<=" | ">" | ">=");
-    let is_read = |other: &DataType| is_point_in_time(other) || *other == Boolean || (orders && other.is_numeric());
-    let common = common_type(&types).or_else(|| common_type(&others).filter(is_read)).ok_or_else(|| call.mismatch())?;
+    // Flink reads a string as a number for these, but not for `=`.
+    let reads_numbers = matches!(call.name(), "<" | "<=" | ">" | ">=" | "IN");
+    let is_read =
+        |other: &DataType| is_point_in_time(other) || *other == Boolean || (reads_numbers && other.is_numeric());
+    let roomy = |other| if matches!(other, DataType::Decimal128(..)) { Float64 } else { other };
+    let common = common_type(&types)
+        .or_else(|| common_type(&others).filter(is_read).map(roomy))
+        .ok_or_else(|| call.mismatch())?;
     let scale = types.iter().filter_map(decimal::digits).map(|(_, scale)| scale as i8).max().unwrap_or(0);
     if matches!(common, DataType::Decimal128(_, kept) if kept < scale) {
         call.args = call.args.drain(..).map(|arg| widened(arg, scale)).collect();

@@ -39,7 +39,7 @@ pub const FUNCTIONS: &[Function] = &[
             let (data_type, digits) = (call.type_of(0), call.literal_int(1).ok_or_else(|| call.mismatch())?);
             call.returns(data_type, move |args| {
                 let Readings { ticks, unit } = Readings::of(&args.arrays[0], Tz::UTC)?;
-                let step = 10_i64.pow((i64::from(types::precision(unit)) - digits).clamp(0, 9) as u32);
+                let step = 10_i64.pow(i64::from(types::precision(unit)).saturating_sub(digits).clamp(0, 9) as u32);
                 let ticks = ticks.unary(|ticks| ticks.saturating_sub(ticks.rem_euclid(step)));
                 Readings { ticks, unit }.into_values(args.data_type, Tz::UTC)
             })
@@ -69,7 +69,7 @@ fn fit_length(args: &Args<'_>) -> Result<ArrayRef> {
             Some(kept) => (kept.len(), count(kept)),
             None => (bytes(row).len().min(length(row) as usize), bytes(row).len() as i64),
         };
-        let missing = if pads.is_some_and(|pads| pads(row)) { (length(row) - kept_length).max(0) as usize } else { 0 };
+        let missing = if pads.is_some_and(|pads| pads(row)) { length(row).saturating_sub(kept_length).max(0) as usize } else { 0 };
         check_room(out, missing)?;
         out.extend_from_slice(&bytes(row)[..kept]);
         out.extend(iter::repeat_n(if *args.data_type == Binary { 0 } else { b' ' }, missing));

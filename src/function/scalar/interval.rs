@@ -60,6 +60,12 @@ pub fn amounts(intervals: &ArrayRef) -> Result<ArrayRef> {
     convert(intervals, &Int64, Tz::UTC)
 }
 
+/// The reverse of [`amounts`].
+pub fn from_amounts(amounts: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let whole = if matches!(to, Interval(_)) { Int32 } else { Int64 };
+    convert(&convert(amounts, &whole, Tz::UTC)?, to, Tz::UTC)
+}
+
 /// Moves times by some steps. Instants move on the clock of UTC, as in Flink.
 pub fn shift(args: &Args<'_>, times: &ArrayRef, counts: &ArrayRef, step: Step) -> Result<ArrayRef> {
     let Readings { ticks, unit } = Readings::of(times, Tz::UTC)?;
@@ -96,6 +102,5 @@ fn scale(args: &Args<'_>, operation: Operation) -> Result<ArrayRef> {
     if scaled.as_primitive::<Float64Type>().iter().flatten().any(|amount| !amount.is_finite()) {
         bail!(Data, "division by zero");
     }
-    let amount_type: DataType = if matches!(args.data_type, Interval(_)) { Int32 } else { Int64 };
-    convert(&convert(&scaled, &amount_type, Tz::UTC)?, args.data_type, Tz::UTC)
+    from_amounts(&scaled, args.data_type)
 }

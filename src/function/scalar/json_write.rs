@@ -17,7 +17,8 @@ use crate::function::json::{Json, write_object};
 
 pub const FUNCTIONS: &[Function] = &[
     function("JSON_STRING(a): Any value as JSON.", &[Any], |call| {
-        call.returns(Utf8, |args| args.write_all(writer(&args.arrays[0], false)?))
+        let is_json = is_json(&call.args[0]);
+        call.returns(Utf8, move |args| args.write_all(writer(&args.arrays[0], is_json)?))
     }),
     function(
         "JSON_OBJECT([KEY] key VALUE a, … [NULL | ABSENT ON NULL]): An object, with sorted keys. NULLs are kept by default.",

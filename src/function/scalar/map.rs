@@ -23,7 +23,7 @@ use crate::function::nested::{self, element_type};
 pub const FUNCTIONS: &[Function] = &[
     operator(
         "ITEM",
-        "array[n], map[key]: The element, counted from 1, or the key's value. NULL if there is none.",
+        "array[n], map[key], row[field]: The element, the key's value or the field. NULL if there is none.",
         &[Any, Any],
         item,
     ),
@@ -152,7 +152,11 @@ fn listed(call: Binding<'_>, field: Option<usize>) -> Result<Expr> {
 
 fn item(mut call: Binding<'_>) -> Result<Expr> {
     let collection = call.type_of(0);
-    if let (Struct(_), Some(name)) = (&collection, call.literal_text(1)) {
+    if let Struct(fields) = &collection {
+        call.expect(1, if call.given[1].is_integer() { Int } else { Any })?;
+        let by_place =
+            || Some(fields.get(usize::try_from(call.literal_int(1)?).ok()?.checked_sub(1)?)?.name().as_str());
+        let name = call.literal_text(1).or_else(by_place).ok_or_else(|| call.mismatch())?;
         return Expr::field(call.args[0].clone(), name);
     }
     if let Some((key, value)) = types::map_parts(&collection) {

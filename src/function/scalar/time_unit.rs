@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Int64Array};
-use arrow::datatypes::DataType::{Date32, Duration, Int32, Int64, Interval, Time32, Timestamp};
-use arrow::datatypes::{Int32Type, Int64Type, TimeUnit};
+use arrow::array::{AsArray, DurationMillisecondArray, Int64Array};
+use arrow::datatypes::DataType::{self, Date32, Duration, Int32, Int64, Interval, Time32, Timestamp};
+use arrow::datatypes::{Int64Type, TimeUnit};
 use chrono::{Datelike, NaiveDate};
 use chrono_tz::Tz;
 
 use super::arithmetic::overflow;
-use super::interval::{Step, amounts, shift};
+use super::interval::{Step, amounts, from_amounts, shift};
 use crate::data::time::{self, ticks_per_second};
 use crate::data::types;
 use crate::error::Result;
@@ -41,7 +41,16 @@ pub const FUNCTIONS: &[Function] = &[
     function(
         "TIMESTAMPDIFF(unit, earlier, later): The whole units between two times, as INT.",
         &[Text, Time, Time],
-        difference,
+        |call| difference(call, Int32),
+    ),
+    operator(
+        "INTERVAL BETWEEN",
+        "(later - earlier) unit [TO unit]: The interval between two times.",
+        &[Text, Time, Time],
+        |call| {
+            let in_months = call.literal_text(0) == Some("MONTH");
+            difference(call, if in_months { types::YEAR_MONTH_INTERVAL } else { types::DAY_TIME_INTERVAL })
+        },
     ),
     operator(
         "OVERLAPS",
@@ -87,6 +96,8 @@ const PARTS: &[(&str, Part)] = &[
     ("MONTH", Part::OfDate(|date| date.month() as i32)),
     ("WEEK", Part::OfDate(|date| date.iso_week().week() as i32)),
     ("DOY", Part::OfDate(|date| date.ordinal() as i32)),
+    ("DAYOFYEAR", Part::OfDate(|date| date.ordinal() as i32)),
+    ("DAYOFWEEK", Part::OfDate(|date| date.weekday().number_from_sunday() as i32)),
     ("DAY", Part::OfDate(|date| date.day() as i32)),
     ("DOW", Part::OfDate(|date| date.weekday().number_from_sunday() as i32)),
     ("ISODOW", Part::OfDate(|date| date.weekday().number_from_monday() as i32)),
@@ -151,24 +162,32 @@ fn add(mut call: Binding<'_>) -> Result<Expr> {
         (same, _) => same,
     };
     call.coerce(2, &data_type)?;
+    // As a sum, it can bound an interval join.
+    if let (Step::Nanos(nanos @ 1_000_000..), Some(count)) = (step, call.literal_int(1))
+        && let Some(millis) = count.checked_mul(nanos / 1_000_000)
+    {
+        let interval = Expr::Literal(Arc::new(DurationMillisecondArray::from(vec![millis])));
+        return registry::call("+", vec![call.args.remove(2), interval], call.env);
+    }
     call.returns(data_type, move |args| shift(args, &args.arrays[2], &args.arrays[1], step))
 }
 
-fn difference(mut call: Binding<'_>) -> Result<Expr> {
+fn difference(mut call: Binding<'_>, data_type: DataType) -> Result<Expr> {
     let step = call.keyword(0, UNITS)?;
     call.unify(1..3)?;
-    call.returns(Int32, move |args| {
+    call.returns(data_type, move |args| {
         let (from, to) = (Readings::of(&args.arrays[1], Tz::UTC)?, Readings::of(&args.arrays[2], Tz::UTC)?);
         let (unit, from_at, to_at) = (from.unit, args.position(1), args.position(2));
         let tick = i128::from(NANOS / ticks_per_second(unit));
-        args.try_map::<Int32Type>(|row| {
+        let counts = Args::new(args.arrays, args.rows, &Int64).try_map::<Int64Type>(|row| {
             let (from, to) = (from.ticks.value(from_at(row)), to.ticks.value(to_at(row)));
             let steps = match step {
                 Step::Months(months) => months_between(from, to, unit).map(|all| i128::from(all / months)),
                 Step::Nanos(nanos) => Some((i128::from(to) - i128::from(from)) * tick / i128::from(nanos)),
             };
             steps.and_then(|steps| steps.try_into().ok()).map(Some).ok_or_else(|| overflow(args))
-        })
+        })?;
+        from_amounts(&counts, args.data_type)
     })
 }
 

@@ -4,6 +4,7 @@ use std::any::TypeId;
 
 use sqlparser::ast::Expr;
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
@@ -63,6 +64,8 @@ impl Dialect for FlinkDialect {
                     |parser, _| interval::parse_literal(parser)
                 }
                 ("DATE" | "TIME" | "TIMESTAMP", Token::SingleQuotedString(_)) => time_literal,
+                ("TIMESTAMP", Token::Word(next)) if next.keyword == Keyword::WITH => time_literal,
+                ("PI", next) if !matches!(next, Token::LParen | Token::Period) => |_, name| Ok(call(name, [])),
                 ("MAP" | "ARRAY", Token::LBracket) => collection,
                 ("TABLE", Token::Word(_) | Token::LParen) => table_argument,
                 (_, Token::LParen) => {
@@ -78,7 +81,14 @@ impl Dialect for FlinkDialect {
         Some(parse(parser, &word).map_err(into_parser_error))
     }
 
+    fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
+        interval::follows_brackets(parser).then_some(Ok(u8::MAX))
+    }
+
     fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, _precedence: u8) -> Option<Result<Expr, ParserError>> {
+        if interval::follows_brackets(parser) {
+            return Some(interval::parse_difference(parser, left).map_err(into_parser_error));
+        }
         let forms = ["BETWEEN SYMMETRIC", "NOT BETWEEN SYMMETRIC", "BETWEEN ASYMMETRIC", "NOT BETWEEN ASYMMETRIC"];
         let form = parser.eat_any(&forms)?;
         let mut bounds = || -> Result<Expr> {
@@ -123,6 +133,7 @@ fn with_filter(parser: &mut Parser<'_>, mut call: Expr) -> Result<Expr> {
 
 /// A literal has as many fraction digits as it is written with.
 fn time_literal(parser: &mut Parser<'_>, name: &str) -> Result<Expr> {
+    let name = if parser.eat("WITH LOCAL TIME ZONE") { "TIMESTAMP_LTZ" } else { name };
     let value = parser.string()?;
     let digits = value.split_once('.').map_or(0, |(_, fraction)| fraction.len().min(9));
     Ok(syntax::cast(text(value), if name == "DATE" { name.to_owned() } else { format!("{name}({digits})") }))
@@ -249,7 +260,8 @@ fn json_constructor(parser: &mut Parser<'_>, name: &str) -> Result<Expr> {
                 parser.require("VALUE")?;
             }
         }
-        args.push(parser.parse_expr()?);
+        let value = parser.parse_expr()?;
+        args.push(if name.ends_with("AGG") { call("JSON_STRING", [value]) } else { value });
         more = parser.consume_token(&Token::Comma);
     }
     on_null = on_null.or_else(|| null_clause(parser));

@@ -30,6 +30,7 @@ pub fn rewrite(expr: Expr) -> Result<Expr> {
             other => return Err(unsupported(format_args!("the literal {other}"))),
         },
         Expr::Nested(inner) => *inner,
+        Expr::Prefixed { prefix, value } if prefix.value.to_uppercase().starts_with("_UTF") => *value,
         Expr::Tuple(fields) => call("ROW", fields),
         Expr::Function(function) => function_call(function)?,
         Expr::CompoundFieldAccess { root, access_chain } => access_chain.into_iter().try_fold(*root, access)?,

@@ -1,7 +1,7 @@
 //! Interval literals.
 
 use arrow::datatypes::DataType;
-use sqlparser::ast::Expr;
+use sqlparser::ast::{BinaryOperator, Expr};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -91,6 +91,27 @@ pub fn parse_literal(parser: &mut Parser<'_>) -> Result<Expr> {
     parser.advance_token();
     let qualifier = parse_qualifier(parser)?;
     Ok(literal(sign * qualifier.value_of(text.trim()).ok_or(wrong)?, qualifier.in_months))
+}
+
+/// Whether a unit comes next, directly after a closing bracket.
+pub fn follows_brackets(parser: &Parser<'_>) -> bool {
+    parser.get_current_token().token == Token::RParen
+        && parser.peek_word().is_some_and(|word| YEAR_MONTH.iter().chain(DAY_TIME).any(|(name, ..)| *name == word))
+}
+
+/// The units of `(later - earlier) DAY`.
+pub fn parse_difference(parser: &mut Parser<'_>, brackets: &Expr) -> Result<Expr> {
+    if let Expr::Nested(inner) = brackets
+        && let Expr::BinaryOp { left, op: BinaryOperator::Minus, right } = &**inner
+    {
+        let unit = syntax::text(if parse_qualifier(parser)?.in_months { "MONTH" } else { "MILLISECOND" });
+        return Ok(syntax::call("INTERVAL BETWEEN", [unit, (**right).clone(), (**left).clone()]));
+    }
+    Err(error_here(
+        parser,
+        ErrorKind::Invalid,
+        format_args!("a unit can follow only (later - earlier); to give a name, use AS"),
+    ))
 }
 
 fn literal(value: i64, in_months: bool) -> Expr {

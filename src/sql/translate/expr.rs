@@ -118,6 +118,7 @@ impl Translator {
             (syntax::YEAR_MONTH_INTERVAL, [length]) => {
                 literal(Arc::new(IntervalYearMonthArray::from(vec![as_text(length).parse::<i32>().map_err(too_long)?])))
             }
+            ("CURRENT_DATABASE", []) => Ok(Expr::text(self.catalog.current_database())),
             (syntax::FIELD, [row, name]) => Expr::field(self.expr(row, input)?, as_text(name)),
             (_, [window]) if syntax::WINDOW_BOUNDS.contains(&name) => self.window_bound(name, window, input),
             ("TUMBLE" | "HOP" | "SESSION", _) => {
