@@ -4,6 +4,7 @@ mod blackhole;
 mod channel;
 mod constant;
 mod datagen;
+mod dead_letter;
 mod filesystem;
 mod java_text;
 mod kafka;
@@ -20,9 +21,10 @@ use arrow::datatypes::{DataType, SchemaRef};
 pub use channel::Channel;
 use chrono_tz::Tz;
 pub use constant::Constant;
+pub use dead_letter::DeadLetter;
 pub use roll_call::{Attendee, RollCall};
 pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
-pub use source::{Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};
+pub use source::{Bookmark, Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};
 
 use crate::error::{Result, bail};
 use crate::options::Options;
@@ -76,6 +78,11 @@ pub trait Connector: Send + Sync {
     /// of a key in one subtask, with each retraction before the row that replaces it.
     fn is_upsert(&self) -> bool {
         false
+    }
+
+    /// The value of [`DeadLetter::OPTION`]. With one, readers pass over bad records and hand them on.
+    fn dead_letter_table(&self) -> Option<&str> {
+        None
     }
 
     fn source(&self, _scan: &Scan) -> Result<Arc<dyn Source>> {

@@ -1,10 +1,11 @@
 //! The contract for sources.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::{JobIdentity, RollCall};
+use super::{DeadLetter, JobIdentity, RollCall};
 use crate::data::Batch;
 use crate::error::Result;
 
@@ -13,6 +14,9 @@ pub type Positions = BTreeMap<String, Vec<u8>>;
 
 /// A reader's own small number for one of its splits.
 pub type SplitId = usize;
+
+/// Tells where a row came from.
+pub type Bookmark = Arc<dyn Fn() -> String + Send + Sync>;
 
 /// Input that is divided into splits, such as partitions or files, each in its own order.
 pub trait Source: Send + Sync {
@@ -67,6 +71,17 @@ pub trait SourceReader {
 
     /// Where a row of the latest batch came from, for errors: a file and line, or a partition and offset.
     fn locate(&self, row: usize) -> String;
+
+    /// [`locate`](Self::locate) for later. It is called for most batches and seldom read, so it must be cheap.
+    fn bookmark(&self, row: usize) -> Bookmark {
+        let place = self.locate(row);
+        Arc::new(move || place.clone())
+    }
+
+    /// Hands over the unreadable records that the positions have passed since the last call.
+    fn dead_letters(&mut self) -> Vec<DeadLetter> {
+        Vec::new()
+    }
 
     /// Stops or resumes the rows of a split that has run far ahead of the others in event time.
     fn set_paused(&mut self, split: SplitId, paused: bool);

@@ -51,6 +51,11 @@ pub trait Decoder {
     /// Returns its length, or 0 if it may go on beyond `text`, which cannot be when that reaches the file's end.
     fn decode_next(&mut self, text: &[u8], reaches_end: bool, file: &mut FileState) -> Result<usize>;
 
+    /// After `decode_next` has failed: the length of the record at fault, if the file can be read on behind it.
+    fn failed_length(&mut self) -> Option<usize> {
+        None
+    }
+
     /// Checks that the file can end here.
     fn end_file(&mut self, _file: &FileState) -> Result<()> {
         Ok(())

@@ -39,7 +39,14 @@ pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
 impl Format for Raw {
     fn decoder(&self, columns: &SchemaRef, _metadata: &[String]) -> Result<Box<dyn Decoder>> {
         let (raw, schema) = (self.clone(), columns.clone());
-        Ok(Box::new(RawDecoder { raw, schema, values: BinaryBuilder::new(), numbers: Vec::new(), rows: 0 }))
+        Ok(Box::new(RawDecoder {
+            raw,
+            schema,
+            values: BinaryBuilder::new(),
+            numbers: Vec::new(),
+            rows: 0,
+            failed_length: None,
+        }))
     }
 
     fn encoder(&self) -> Result<Box<dyn Encoder>> {
@@ -77,6 +84,7 @@ struct RawDecoder {
     values: BinaryBuilder,
     numbers: Vec<u8>,
     rows: usize,
+    failed_length: Option<usize>,
 }
 
 impl Decoder for RawDecoder {
@@ -100,16 +108,24 @@ impl Decoder for RawDecoder {
         // A number's own bytes may look like a line break.
         let width = self.raw.stored.primitive_width().unwrap_or(0);
         let length = match text.get(width..) {
-            Some([]) | None if reaches_end => return self.decode(text).map(|()| text.len()),
+            Some([]) | None if reaches_end => {
+                self.failed_length = Some(text.len());
+                return self.decode(text).map(|()| text.len());
+            }
             Some(rest) if let length @ 1.. = line_length(rest, reaches_end) => width + length,
             _ => 0,
         };
+        self.failed_length = Some(length);
         match &text[..length] {
             [] => {}
             [line @ .., b'\r', b'\n'] if self.raw.stored == DataType::Utf8 => self.decode(line)?,
             [line @ .., b'\n'] | line => self.decode(line)?,
         }
         Ok(length)
+    }
+
+    fn failed_length(&mut self) -> Option<usize> {
+        self.failed_length.take()
     }
 
     fn rows(&self) -> usize {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::control::{Attempt, Barrier, Report};
 use super::exchange::{Envelope, Inbox, Sender};
-use super::graph::{Edge, NodeId, Task};
+use super::graph::{DEAD_LETTER_PORT, Edge, NodeId, Task};
 use super::pace::{Pace, Time};
 use super::source::{Read, SourceDriver};
 use super::stage::{Emitted, OperatorStage, Place, Queue, SinkStage, Stage, Turn};
@@ -202,10 +202,13 @@ impl Chain {
                             read =
                                 driver.read(&mut shared.pace, &mut events).map_err(|error| error.at(place.name()))?;
                         }
-                        shared.round.worked |= !events.is_empty();
-                        shared.round.read_rows |= read == Read::Rows;
                         polled = true;
-                        let events = events.into_iter().map(|event| (0, event)).collect();
+                        // The letters go first, as the events may end the stream.
+                        let letters = driver.dead_letters()?.map(|letters| (DEAD_LETTER_PORT, Event::Batch(letters)));
+                        read = if letters.is_some() { Read::Rows } else { read };
+                        shared.round.worked |= letters.is_some() || !events.is_empty();
+                        shared.round.read_rows |= read == Read::Rows;
+                        let events = letters.into_iter().chain(events.into_iter().map(|event| (0, event))).collect();
                         route(events, targets, &mut self.queues, &mut self.senders)?;
                     }
                 },

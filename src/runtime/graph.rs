@@ -12,6 +12,9 @@ use crate::state::checkpoint::StateIdentity;
 /// A node's position in its graph. Inputs come before the nodes that read them.
 pub type NodeId = usize;
 
+/// The output of a source that has its unreadable records.
+pub const DEAD_LETTER_PORT: usize = 1;
+
 #[derive(Clone, Default)]
 pub struct JobGraph {
     pub nodes: Vec<Node>,
@@ -104,6 +107,14 @@ impl JobGraph {
         self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.task {
             Task::Operator(operator) => Some((id, operator)),
             _ => None,
+        })
+    }
+
+    /// Whether a node is fed by a source's unreadable records.
+    pub fn takes_dead_letters(&self, id: NodeId) -> bool {
+        self.nodes[id].inputs.first().is_some_and(|edge| match self.nodes[edge.from].task {
+            Task::Source(..) => edge.port == DEAD_LETTER_PORT,
+            _ => self.takes_dead_letters(edge.from),
         })
     }
 

@@ -23,6 +23,8 @@ pub struct JobSettings {
     pub name: Option<String>,
     pub batch_rows: usize,
     pub idle_timeout: Option<Duration>,
+    /// How far ahead of the clock a TIMESTAMP, and a TIMESTAMP_LTZ, may be and still move the watermark.
+    pub max_time_ahead: (Duration, Duration),
     /// `None` keeps the checkpoint's, or else the default.
     pub key_groups: Option<KeyGroups>,
     /// How often output is committed, with a checkpoint if the job takes them.
@@ -124,7 +126,12 @@ impl Job {
             id: format!("job-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]),
             name: settings.name.clone(),
             sources: graph.sources().map(|(_, source)| source.location()).collect(),
-            sinks: graph.sinks().filter_map(|(_, sink)| sink.location()).collect(),
+            // A job that a bad record has stopped is still the same job with a table for dead letters.
+            sinks: graph
+                .sinks()
+                .filter(|(id, _)| !graph.takes_dead_letters(*id))
+                .filter_map(|(_, sink)| sink.location())
+                .collect(),
         };
         if let Some(checkpoints) = &settings.checkpoints {
             let state_dir = StateDir::at(&checkpoints.state_dir)?;

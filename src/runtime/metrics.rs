@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::graph::{JobGraph, NodeId};
+use super::suspects::Suspect;
 use crate::data::time::Millis;
 
 /// By node and subtask.
@@ -18,6 +19,12 @@ pub struct SubtaskMetrics {
     pub late_rows: Counter,
     pub skipped_records: Counter,
     pub nulled_fields: Counter,
+    pub dead_letters: Counter,
+    /// A source's rows that were too far ahead of the clock to move the watermark.
+    pub future_rows: Counter,
+    /// One of those, and the row that has left most others behind. Reporting them takes them.
+    pub future_row: Mutex<Option<Suspect>>,
+    pub overtaker: Mutex<Option<Suspect>>,
     /// A source's split that its watermark waits for, with that split's watermark.
     pub slowest_split: Mutex<Option<(Millis, String)>>,
 }

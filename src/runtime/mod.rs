@@ -16,8 +16,9 @@ mod pace;
 mod recovery;
 mod source;
 mod stage;
+mod suspects;
 mod watermark;
 mod worker;
 
-pub use graph::{Edge, EventTime, JobGraph, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
+pub use graph::{DEAD_LETTER_PORT, Edge, EventTime, JobGraph, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
 pub use job::{CheckpointSettings, Job, JobSettings, JobStatus, Stop};

@@ -1,11 +1,13 @@
 //! Tells the user what the results do not show: dropped rows, and what a silent window waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::control::Attempt;
 use super::graph::{NodeId, TimeUse};
 use super::metrics::{Counter, SubtaskMetrics};
+use super::suspects::Suspect;
 use crate::data::time;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
@@ -14,12 +16,24 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 /// How long an operator may take rows and emit none before that is explained. The wait then doubles.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
-type Loss = (fn(&SubtaskMetrics) -> &Counter, &'static str);
+/// Where a source keeps the row that explains a count, and what is said of that row.
+type Evidence = (fn(&SubtaskMetrics) -> &Mutex<Option<Suspect>>, &'static str);
+type Loss = (fn(&SubtaskMetrics) -> &Counter, &'static str, Option<Evidence>);
 
-const LOSSES: [Loss; 3] = [
-    (|metrics| &metrics.late_rows, "late rows dropped"),
-    (|metrics| &metrics.skipped_records, "unreadable records skipped"),
-    (|metrics| &metrics.nulled_fields, "unreadable fields set to NULL"),
+const LOSSES: [Loss; 5] = [
+    (
+        |metrics| &metrics.late_rows,
+        "late rows dropped",
+        Some((|metrics| &metrics.overtaker, "the watermark was moved by")),
+    ),
+    (|metrics| &metrics.skipped_records, "unreadable records skipped", None),
+    (|metrics| &metrics.nulled_fields, "unreadable fields set to NULL", None),
+    (|metrics| &metrics.dead_letters, "unreadable records sent to its dead letter table", None),
+    (
+        |metrics| &metrics.future_rows,
+        "rows far ahead of the clock were kept, but did not move the watermark",
+        Some((|metrics| &metrics.future_row, "one is")),
+    ),
 ];
 
 pub struct Monitor<'a> {
@@ -69,15 +83,25 @@ impl<'a> Monitor<'a> {
     pub fn report_losses(&mut self) -> bool {
         let mut any = false;
         for (id, node) in self.attempt.graph.nodes.iter().enumerate() {
-            for (kind, (counter, what)) in LOSSES.into_iter().enumerate() {
+            for (kind, (counter, what, evidence)) in LOSSES.into_iter().enumerate() {
                 let count = self.attempt.metrics.total(id, counter);
                 if count > self.reported.insert((id, kind), count).unwrap_or(0) {
-                    tracing::warn!("{}: {count} {what}", node.identity.name);
+                    let blame = evidence.and_then(|evidence| self.blame(id, evidence)).unwrap_or_default();
+                    tracing::warn!("{}: {count} {what}{blame}", node.identity.name);
                     any = true;
                 }
             }
         }
         any
+    }
+
+    /// Names the row among a node's sources that explains most, and forgets the others.
+    fn blame(&self, node: NodeId, (kept, role): Evidence) -> Option<String> {
+        let sources = self.attempt.graph.upstream_sources().swap_remove(node);
+        let subtasks = sources.into_iter().flat_map(|source| self.attempt.metrics.of(source));
+        let suspect =
+            subtasks.filter_map(|subtask| kept(subtask).lock().ok()?.take()).max_by_key(|row| row.overtaken)?;
+        Some(format!("; {role} the row at {}, whose time is {}", (suspect.place)(), time::display(suspect.time)))
     }
 }
 

@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 
-use arrow::array::{Array, ArrayRef};
-use arrow::datatypes::Schema;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::compute::nullif;
+use arrow::datatypes::{DataType, Schema};
 
 use super::control::{Attempt, Part};
 use super::graph::{EventTime, NodeId};
 use super::metrics::SubtaskMetrics;
 use super::pace::Pace;
+use super::suspects::{Progress, Suspect, Suspects};
 use super::watermark::Watermarks;
-use crate::connector::{ReaderContext, Source, SourceEvent, SourceReader, SplitId};
+use crate::connector::{DeadLetter, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, types};
 use crate::error::{Result, bail};
@@ -35,6 +37,7 @@ pub struct SourceDriver {
     /// The splits that have a backlog.
     leads: HashMap<SplitId, Lead>,
     watermarks: Watermarks,
+    suspects: Suspects,
     idle: bool,
     ended: bool,
 }
@@ -83,6 +86,7 @@ impl SourceDriver {
             names: HashMap::new(),
             leads: HashMap::new(),
             watermarks: Watermarks::new(0),
+            suspects: Suspects::default(),
             idle: false,
             ended: false,
         })
@@ -133,6 +137,7 @@ impl SourceDriver {
                 SourceEvent::Finished(split) => {
                     self.leads.remove(&split);
                     self.names.remove(&split);
+                    self.suspects.forget(split);
                     self.watermarks.remove(split);
                 }
                 SourceEvent::Pending => {
@@ -145,6 +150,13 @@ impl SourceDriver {
                 }
             }
         }
+    }
+
+    /// The unreadable records that the last read has passed.
+    pub fn dead_letters(&mut self) -> Result<Option<Batch>> {
+        let letters = self.reader.dead_letters();
+        self.metrics().dead_letters.add(letters.len() as u64);
+        (!letters.is_empty()).then(|| DeadLetter::batch(&letters)).transpose()
     }
 
     /// Ends the stream, whether or not the input has ended.
@@ -179,7 +191,8 @@ impl SourceDriver {
             batch.with_columns(&Arc::new(Schema::new(fields)), [batch.columns(), &[Arc::clone(&times)]].concat())?;
 
         let mut watermark = self.watermarks.of(split);
-        let proposed = time::millis(&self.evaluate(&event_time.watermark, &batch)?);
+        let proposed =
+            self.without_future_rows(time::millis(&self.evaluate(&event_time.watermark, &batch)?), &times)?;
         let before_each: Vec<_> = proposed
             .iter()
             .map(|proposed| {
@@ -191,6 +204,13 @@ impl SourceDriver {
         let is_behind = |(&time, &watermark): (&Millis, &Millis)| time.saturating_sub(1) <= watermark;
         let carries = event_time.per_row || time::millis(&times).values().iter().zip(&before_each).any(is_behind);
 
+        let progress =
+            Progress { times: &time::millis(&times).into_parts().1, before_each: &before_each, after: watermark };
+        if let Some(suspect) = self.suspects.observe(split, &progress, |row| self.reader.bookmark(row)) {
+            let mut known = self.metrics().overtaker.lock().expect("the lock is never held over a panic");
+            *known = known.take().into_iter().chain([suspect]).max_by_key(|suspect| suspect.overtaken);
+        }
+
         self.watermarks.raise(split, watermark);
         if !self.aligned_with.is_empty() {
             let lead = self.leads.entry(split).or_default();
@@ -198,6 +218,24 @@ impl SourceDriver {
             lead.rows += batch.num_rows();
         }
         Ok(if carries { batch.with_watermarks(before_each) } else { batch })
+    }
+
+    /// Takes away the watermarks of rows from the future, one of which would make all later rows late.
+    fn without_future_rows(&self, proposed: Int64Array, times: &ArrayRef) -> Result<Int64Array> {
+        let (local, instant) = self.attempt.settings.max_time_ahead;
+        let lead = if matches!(times.data_type(), DataType::Timestamp(_, None)) { local } else { instant };
+        let limit = time::now().saturating_add_unsigned(u64::try_from(lead.as_millis()).unwrap_or(u64::MAX));
+        let times = time::millis(times);
+        let is_future = BooleanArray::from_unary(&times, |time| time > limit);
+        if is_future.true_count() == 0 {
+            return Ok(proposed);
+        }
+        let first = is_future.iter().position(|is_future| is_future == Some(true));
+        let example =
+            first.map(|row| Suspect { place: self.reader.bookmark(row), time: times.value(row), overtaken: 0 });
+        *self.metrics().future_row.lock().expect("the lock is never held over a panic") = example;
+        self.metrics().future_rows.add(is_future.true_count() as u64);
+        Ok(nullif(&proposed, &is_future)?.as_primitive().clone())
     }
 
     /// Evaluates on the latest batch. A failure names the record that causes it.

@@ -16,6 +16,7 @@ use crate::sql::lower::Config;
 
 const DEFAULT_BATCH_ROWS: usize = 8_192;
 const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+const HOUR: Duration = Duration::from_secs(3_600);
 const MAX_PARALLELISM: usize = 32_768;
 
 /// Settings that only tune Flink's own runtime, separated by spaces. One that ends in a dot stands for all below it.
@@ -112,6 +113,11 @@ impl Settings {
                 name: options.text("pipeline.name").map(str::to_owned),
                 batch_rows: options.number("weir.batch-rows")?.map_or(DEFAULT_BATCH_ROWS, NonZeroUsize::get),
                 idle_timeout: options.duration("table.exec.source.idle-timeout")?,
+                // A TIMESTAMP may be in any zone.
+                max_time_ahead: (
+                    options.duration("weir.max-time-ahead.timestamp")?.unwrap_or(24 * HOUR),
+                    options.duration("weir.max-time-ahead.timestamp-ltz")?.unwrap_or(HOUR),
+                ),
                 commit_interval: interval.filter(|interval| !interval.is_zero()).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
                 min_pause: options.duration("execution.checkpointing.min-pause")?.unwrap_or_default(),
                 checkpoints: Some(checkpoints),

@@ -7,12 +7,13 @@ use futures::channel::mpsc;
 use sqlparser::ast::Query;
 
 use super::{Rows, Session};
-use crate::connector::{self, Channel};
+use crate::connector::{self, Channel, Sink};
 use crate::data::Batch;
 use crate::error::{Result, bail};
 use crate::runtime::{CheckpointSettings, Job, JobSettings, JobStatus};
 use crate::sql::lower::Lowering;
 use crate::sql::parse::{Insert, Statement};
+use crate::sql::translate::Write;
 use crate::stream::Environment;
 
 /// How many batches a query may be ahead of its reader.
@@ -27,10 +28,12 @@ pub(super) struct PlannedQuery {
 
 impl Session {
     pub(super) fn plan_query(&self, query: &Query) -> Result<PlannedQuery> {
-        let selection = self.translator().select(query)?;
+        let mut translator = self.translator();
+        let selection = translator.select(query)?;
         let (sender, batches) = mpsc::channel(RESULT_BATCHES);
         let mut lowering = Lowering::new(self.settings.plan.clone(), [&selection]);
         lowering.deliver(&selection, Arc::new(Channel(sender)))?;
+        write_all(&mut lowering, &translator.take_dead_letters(), false)?;
         Ok(PlannedQuery {
             environment: lowering.environment,
             batches,
@@ -53,17 +56,12 @@ impl Session {
     fn plan_inserts(&self, inserts: &[Insert]) -> Result<(Environment, bool, bool)> {
         let mut translator = self.translator();
         let writes = inserts.iter().map(|insert| translator.insert(insert)).collect::<Result<Vec<_>>>()?;
-        let sinks = |checkpointed| {
-            let sinks = writes.iter().map(|write| {
-                let sink = write.connector.sink(&connector::Insert { metadata: write.metadata.clone(), checkpointed });
-                sink.map_err(|error| error.at(format_args!("table '{}'", write.table)))
-            });
-            sinks.collect::<Result<Vec<_>>>()
-        };
-        let is_durable = sinks(true)?.iter().any(|sink| sink.location().is_some());
+        let sinks = writes.iter().map(|write| sink_of(write, true)).collect::<Result<Vec<_>>>()?;
+        let is_durable = sinks.iter().any(|sink| sink.location().is_some());
         let checkpointed = self.settings.checkpointed.unwrap_or(is_durable);
         let mut lowering = Lowering::new(self.settings.plan.clone(), writes.iter().map(|write| &write.rows));
-        writes.iter().zip(sinks(checkpointed)?).try_for_each(|(write, sink)| lowering.write(write, sink))?;
+        write_all(&mut lowering, &writes, checkpointed)?;
+        write_all(&mut lowering, &translator.take_dead_letters(), checkpointed)?;
         Ok((lowering.environment, checkpointed, writes.iter().all(|write| write.rows.plan.bounded)))
     }
 
@@ -107,4 +105,13 @@ impl Session {
         };
         Rows::of_text(["plan"], environment.explain().into_iter().map(|line| [Some(line)]).collect())
     }
+}
+
+fn sink_of(write: &Write, checkpointed: bool) -> Result<Arc<dyn Sink>> {
+    let sink = write.connector.sink(&connector::Insert { metadata: write.metadata.clone(), checkpointed });
+    sink.map_err(|error| error.at(format_args!("table '{}'", write.table)))
+}
+
+fn write_all(lowering: &mut Lowering, writes: &[Write], checkpointed: bool) -> Result<()> {
+    writes.iter().try_for_each(|write| lowering.write(write, sink_of(write, checkpointed)?))
 }

@@ -1,5 +1,6 @@
 //! The DataStream layer: builds a job graph, and puts an exchange wherever an operator needs one.
 
+mod dead_letters;
 mod explain;
 
 use std::sync::Arc;

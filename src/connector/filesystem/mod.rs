@@ -13,7 +13,7 @@ use arrow::datatypes::SchemaRef;
 use self::partition::Partitions;
 use self::sink::{FileSink, Rolling};
 use self::source::{Discovery, FileSource};
-use super::{Connector, Insert, Metadata, Scan, Sink, Source, TableSpec};
+use super::{Connector, DeadLetter, Insert, Metadata, Scan, Sink, Source, TableSpec};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::{self, Format};
 use crate::options::Options;
@@ -53,6 +53,7 @@ pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>>
         stored_columns,
         partitions: Partitions::new(spec, options)?,
         discovery: Discovery::new(options)?,
+        dead_letter_table: options.text(DeadLetter::OPTION).map(str::to_owned),
         rolling: Rolling::new(options)?,
     }))))
 }
@@ -75,6 +76,7 @@ struct Table {
     stored_columns: SchemaRef,
     partitions: Partitions,
     discovery: Discovery,
+    dead_letter_table: Option<String>,
     rolling: Rolling,
 }
 
@@ -90,6 +92,10 @@ impl Connector for Filesystem {
     fn metadata(&self) -> Vec<Metadata> {
         let keys = source::metadata().into_iter().chain(self.0.format.metadata());
         keys.map(|(key, data_type)| Metadata { key: key.into(), data_type, writable: false }).collect()
+    }
+
+    fn dead_letter_table(&self) -> Option<&str> {
+        self.0.dead_letter_table.as_deref()
     }
 
     fn source(&self, scan: &Scan) -> Result<Arc<dyn Source>> {

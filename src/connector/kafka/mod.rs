@@ -15,7 +15,7 @@ use self::properties::Properties;
 use self::sink::{KafkaSink, SinkOptions};
 use self::source::{KafkaSource, ScanOptions};
 use self::topics::Topics;
-use super::{Connector, Insert, Metadata, Scan, Sink, Source, TableSpec};
+use super::{Connector, DeadLetter, Insert, Metadata, Scan, Sink, Source, TableSpec};
 use crate::error::Result;
 use crate::options::Options;
 
@@ -44,6 +44,7 @@ fn create(spec: &TableSpec, options: &Options, upsert: bool) -> Result<Box<dyn C
         layout: Layout::parse(spec, options, upsert)?,
         scan: ScanOptions::parse(options, &topics, upsert)?,
         sink: SinkOptions::parse(options, upsert)?,
+        dead_letter_table: options.text(DeadLetter::OPTION).map(str::to_owned),
         topics,
         properties,
     };
@@ -57,6 +58,7 @@ struct Table {
     layout: Layout,
     scan: ScanOptions,
     sink: SinkOptions,
+    dead_letter_table: Option<String>,
 }
 
 impl Table {
@@ -74,6 +76,10 @@ impl Connector for Kafka {
 
     fn is_upsert(&self) -> bool {
         self.0.layout.upsert
+    }
+
+    fn dead_letter_table(&self) -> Option<&str> {
+        self.0.dead_letter_table.as_deref()
     }
 
     fn source(&self, scan: &Scan) -> Result<Arc<dyn Source>> {

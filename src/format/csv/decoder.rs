@@ -41,6 +41,7 @@ pub struct CsvDecoder {
     record: Record,
     rows: usize,
     ignored: Ignored,
+    failed_length: Option<usize>,
 }
 
 impl CsvDecoder {
@@ -64,6 +65,7 @@ impl CsvDecoder {
             record: Record::default(),
             rows: 0,
             ignored: Ignored::default(),
+            failed_length: None,
             csv,
         })
     }
@@ -83,7 +85,7 @@ impl CsvDecoder {
                 let length = line_length(text, reaches_end);
                 if length > 0 {
                     let (line, hint) = (excerpt(text[..length].trim_ascii()), self.delimiter_hint(&text[..length]));
-                    self.pass_over(error!(Data, "{problem}: {line}{hint}"))?;
+                    self.pass_over(error!(Data, "{problem}: {line}{hint}"), length)?;
                 }
                 return Ok(length);
             }
@@ -101,7 +103,7 @@ impl CsvDecoder {
         }
         if let Err(error) = self.add_row(text, is_first) {
             self.truncate(self.rows);
-            self.pass_over(error)?;
+            self.pass_over(error, length)?;
         }
         Ok(length)
     }
@@ -235,7 +237,8 @@ impl CsvDecoder {
         self.columns.iter_mut().for_each(|column| column.truncate(rows));
     }
 
-    fn pass_over(&mut self, error: Error) -> Result<()> {
+    fn pass_over(&mut self, error: Error, length: usize) -> Result<()> {
+        self.failed_length = Some(length).filter(|_| !self.csv.ignore_errors);
         self.ignored.records += u64::from(self.csv.ignore_errors);
         if self.csv.ignore_errors { Ok(()) } else { Err(error) }
     }
@@ -331,6 +334,10 @@ impl Decoder for CsvDecoder {
             self.follow(header)?;
         }
         self.next(text, reaches_end, Some(file))
+    }
+
+    fn failed_length(&mut self) -> Option<usize> {
+        self.failed_length.take()
     }
 
     fn rows(&self) -> usize {

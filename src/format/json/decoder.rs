@@ -63,11 +63,12 @@ pub struct JsonDecoder<R> {
     records: R,
     cx: Context,
     ignored_records: u64,
+    failed_length: Option<usize>,
 }
 
 impl<R: Records> JsonDecoder<R> {
     pub fn new(records: R, cx: Context) -> Self {
-        Self { records, cx, ignored_records: 0 }
+        Self { records, cx, ignored_records: 0, failed_length: None }
     }
 
     /// Undoes whatever `read` has done if it fails.
@@ -113,6 +114,7 @@ impl<R: Records> JsonDecoder<R> {
         if !reaches_end && (stop + 16 > text.len() || length == 0) {
             return Ok(0);
         }
+        self.failed_length = Some(length);
         self.pass_over(describe(fault, text))?;
         Ok(length)
     }
@@ -153,6 +155,10 @@ impl<R: Records> Decoder for JsonDecoder<R> {
             bail!(Data, "the file ends before its JSON array is closed")
         }
         Ok(())
+    }
+
+    fn failed_length(&mut self) -> Option<usize> {
+        self.failed_length.take()
     }
 
     fn rows(&self) -> usize {

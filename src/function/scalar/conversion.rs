@@ -69,7 +69,11 @@ fn fit_length(args: &Args<'_>) -> Result<ArrayRef> {
             Some(kept) => (kept.len(), count(kept)),
             None => (bytes(row).len().min(length(row) as usize), bytes(row).len() as i64),
         };
-        let missing = if pads.is_some_and(|pads| pads(row)) { length(row).saturating_sub(kept_length).max(0) as usize } else { 0 };
+        let missing = if pads.is_some_and(|pads| pads(row)) {
+            length(row).saturating_sub(kept_length).max(0) as usize
+        } else {
+            0
+        };
         check_room(out, missing)?;
         out.extend_from_slice(&bytes(row)[..kept]);
         out.extend(iter::repeat_n(if *args.data_type == Binary { 0 } else { b' ' }, missing));

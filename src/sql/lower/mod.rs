@@ -75,6 +75,7 @@ impl Lowering {
         let input_needs = plan.input_needs(needs);
         match &plan.op {
             Op::Scan(scan) => self.scan(scan, &plan.added, needs),
+            Op::DeadLetters(scan) => self.dead_letters(scan, &plan.added),
             Op::Values(rows) => self.values(rows, &plan.added),
             Op::Compute(exprs) => {
                 let wanted = || plan.added.iter().zip(exprs).filter(|(column, _)| needs.contains(column.id));

@@ -8,7 +8,7 @@ use super::Lowering;
 use super::flow::{Flow, Slot, by_position, digest, identity, origin};
 use crate::connector::{Constant, Scan};
 use crate::data::{Batch, types};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::rank::KeepLast;
 use crate::runtime::EventTime;
@@ -122,6 +122,15 @@ impl Lowering {
         let step =
             Step { time_to_live: vec![self.time_to_live(None)], keyed_by: vec![keys.clone()], ..step!(identity, spec) };
         self.keyed(step, flow, keys, flow.origins())
+    }
+
+    pub(super) fn dead_letters(&mut self, scan: &str, columns: &[Column]) -> Result<Flow> {
+        let Some(source) = self.scans.get(scan).and_then(|shared| shared.flow.as_ref()) else {
+            bail!(Internal, "dead letters were planned for a table that the job does not read");
+        };
+        let history = digest(&format!("{} dead letters", source.history));
+        let origins = columns.iter().map(|column| origin(column, &format!("{history} {}", column.name)));
+        Ok(Flow::new(self.environment.dead_letters(&source.stream), origins, history.clone()))
     }
 
     pub(super) fn values(&mut self, rows: &[Vec<Expr>], columns: &[Column]) -> Result<Flow> {

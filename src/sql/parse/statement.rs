@@ -86,7 +86,7 @@ pub struct Name {
 }
 
 impl Name {
-    pub(super) fn from_parts(mut qualifiers: Vec<String>) -> Result<Self> {
+    pub fn from_parts(mut qualifiers: Vec<String>) -> Result<Self> {
         match qualifiers.pop() {
             Some(object) if qualifiers.len() <= 2 => Ok(Self { qualifiers, object }),
             _ => bail!(Invalid, "a name has at most three parts: catalog, database and table"),

@@ -85,6 +85,8 @@ pub struct Bounds {
 #[derive(Clone)]
 pub enum Op {
     Scan(Rc<TableScan>),
+    /// The unreadable records of the scan with this identity.
+    DeadLetters(String),
     /// Rows of constants.
     Values(Vec<Vec<Expr>>),
     /// Adds a column for each expression.

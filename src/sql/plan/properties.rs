@@ -50,7 +50,7 @@ pub(super) fn derive(op: Op, added: Vec<Column>, inputs: Vec<Plan>) -> Node {
             node.bounded = scan.bounded;
             node.unique_key = Some(scan.primary_key.clone()).filter(|key| !key.is_empty());
         }
-        Op::Values(_) | Op::Over { .. } | Op::Unnest { .. } => {}
+        Op::DeadLetters(_) | Op::Values(_) | Op::Over { .. } | Op::Unnest { .. } => {}
         Op::Compute(_) | Op::Filter(_) => node.unique_key = inputs[0].unique_key.clone(),
         Op::Union(sources) => {
             node.columns.clear();

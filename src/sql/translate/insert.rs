@@ -7,7 +7,7 @@ use crate::data::types;
 use crate::error::{Result, bail, suggestion};
 use crate::function::{Expr, is_assignable};
 use crate::sql::parse::{ColumnDefinition, ColumnKind, CreateTable, Insert, SqlType};
-use crate::sql::plan::Column;
+use crate::sql::plan::{Column, Plan};
 
 /// Rows on their way into a table.
 pub struct Write {
@@ -33,17 +33,20 @@ impl Translator {
     pub fn insert(&mut self, insert: &Insert) -> Result<Write> {
         let entry = std::sync::Arc::clone(self.catalog.get(&insert.table)?);
         let (table, rows) = (entry.table()?, self.select(&insert.query)?);
-        self.write(table, insert, rows).map_err(|error| error.at(format_args!("table '{}'", insert.table)))
+        let given = self.given_values(table, insert, &rows.columns);
+        let write = given.and_then(|given| self.write(table, &insert.options, &given, rows.plan));
+        write.map_err(|error| error.at(format_args!("table '{}'", insert.table)))
     }
 
-    fn write(
+    /// `given` has the value for each column that is filled.
+    pub(super) fn write(
         &mut self,
         table: &CreateTable,
-        insert: &Insert,
-        Selection { mut plan, columns }: Selection,
+        hint: &[(String, String)],
+        given: &[(String, Expr)],
+        mut plan: Plan,
     ) -> Result<Write> {
-        let given = self.given_values(table, insert, &columns)?;
-        let (spec, connector) = (self.table_spec(table)?, self.connector(table, &insert.options)?);
+        let (spec, connector) = (self.table_spec(table)?, self.connector(table, hint)?);
         let (mut physical, mut extra, mut metadata, mut not_null) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (column, sql_type) in table.columns.iter().filter_map(|column| Some((column, stored_type(column)?))) {
             let (name, to) = (&column.name, &sql_type.data_type);

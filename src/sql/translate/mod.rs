@@ -1,6 +1,7 @@
 //! Turns DataFusion's logical plan into the stream plan, and gives every expression Flink's type.
 
 mod aggregate;
+mod dead_letters;
 mod expr;
 mod insert;
 mod join;
@@ -11,6 +12,7 @@ mod subquery;
 mod table;
 mod window;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +43,8 @@ pub struct Translator {
     /// The relations that a subquery can refer to, the nearest last.
     outer: Vec<Relation>,
     view_depth: usize,
+    /// By the identity of the scan whose records they take.
+    dead_letters: BTreeMap<String, Write>,
 }
 
 /// A query's plan, and the columns of its result.
@@ -107,6 +111,7 @@ impl Translator {
             leaves: Leaves::default(),
             outer: Vec::new(),
             view_depth: 0,
+            dead_letters: BTreeMap::new(),
         }
     }
 

@@ -106,6 +106,7 @@ impl Translator {
             metadata,
             event_time,
         };
+        self.plan_dead_letters(entry, hint, &scan)?;
         let mut plan = Plan::new(Op::Scan(Rc::new(scan)), source, Vec::new());
         let visible = self.named_columns(&mut plan, declared.into_iter().map(|(name, expr)| (Some(name), expr)))?;
         Ok(Relation::new(plan, visible))

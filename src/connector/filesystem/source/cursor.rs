@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::FileSource;
 use super::position::{Position, describe, fingerprint};
 use crate::connector::filesystem::cannot;
 use crate::data::Batch;
@@ -25,10 +26,14 @@ pub struct Piece {
     /// Where each row's record starts.
     pub offsets: Vec<u64>,
     pub ignored: Ignored,
+    /// The records that could not be read, each after its offset.
+    pub rejected: Vec<(u64, Error, Vec<u8>)>,
     pub after: Position,
 }
 
 pub struct Cursor {
+    /// Whether a bad record is passed over and kept.
+    keeps_rejects: bool,
     path: PathBuf,
     file: File,
     decoder: Box<dyn Decoder>,
@@ -48,9 +53,10 @@ impl From<Error> for Failure {
 }
 
 impl Cursor {
-    pub fn open(path: PathBuf, decoder: Box<dyn Decoder>, longest_record: usize) -> Result<Self> {
+    pub fn open(path: PathBuf, source: &FileSource, longest_record: usize) -> Result<Self> {
+        let (decoder, keeps_rejects) = (source.decoder()?, source.table.dead_letter_table.is_some());
         let file = File::open(&path).map_err(cannot("read", &path))?;
-        Ok(Self { path, file, decoder, longest_record, buffer: Vec::new(), buffered: 0..0 })
+        Ok(Self { path, file, decoder, keeps_rejects, longest_record, buffer: Vec::new(), buffered: 0..0 })
     }
 
     pub fn path(&self) -> &Path {
@@ -60,13 +66,13 @@ impl Cursor {
     /// Decodes the next batch. It ends at `stop` at the latest, unless that lies within a record.
     pub fn decode(&mut self, from: &Position, stop: u64, batch_rows: usize) -> Result<Piece, Failure> {
         let (mut at, ignored_before) = (from.clone(), self.decoder.ignored());
-        let mut offsets = Vec::new();
+        let (mut offsets, mut rejected) = (Vec::new(), Vec::new());
         if !self.buffered.contains(&at.offset) {
             self.buffered = at.offset..at.offset;
         }
         // The decoder would pass over white space beyond `stop`, so it only sees that if a record needs it.
         let mut limit = stop;
-        while at.offset < stop.min(from.offset + BATCH_BYTES) && offsets.len() < batch_rows {
+        while at.offset < stop.min(from.offset + BATCH_BYTES) && offsets.len() + rejected.len() < batch_rows {
             let visible = self.buffered.end.min(limit);
             let text =
                 &self.buffer[(at.offset - self.buffered.start) as usize..(visible - self.buffered.start) as usize];
@@ -74,7 +80,17 @@ impl Cursor {
                 [] => Ok(0),
                 _ => self.decoder.decode_next(text, visible == at.end, &mut at.state),
             };
-            match length.map_err(|error| Failure(error, Some(at.offset)))? {
+            let length = length.or_else(|error| match self.decoder.failed_length().filter(|_| self.keeps_rejects) {
+                Some(length) => {
+                    let record = text[..length]
+                        .strip_suffix(b"\n")
+                        .map_or(&text[..length], |line| line.strip_suffix(b"\r").unwrap_or(line));
+                    rejected.push((at.offset, error, record.to_vec()));
+                    Ok(length)
+                }
+                None => Err(Failure(error, Some(at.offset))),
+            });
+            match length? {
                 0 if visible == limit && limit < at.end => limit = at.end,
                 0 => self.read_more(&at)?,
                 length => {
@@ -91,6 +107,7 @@ impl Cursor {
             batch: self.decoder.finish()?,
             offsets,
             ignored: self.decoder.ignored() - ignored_before,
+            rejected,
             after: at,
         })
     }

@@ -120,7 +120,7 @@ impl LookAhead {
 
 impl Task {
     fn run(self, source: &FileSource, batch_rows: usize) -> Option<()> {
-        let mut cursor = Cursor::open(self.path, source.decoder().ok()?, CHUNK_BYTES as usize).ok()?;
+        let mut cursor = Cursor::open(self.path, source, CHUNK_BYTES as usize).ok()?;
         let (mut pieces, mut at) = (Vec::new(), self.from);
         while at.offset < self.stop {
             let piece = cursor.decode(&at, self.stop, batch_rows).ok()?;

@@ -1,7 +1,7 @@
 //! Places in a file: as checkpoints hold them, and as messages show them.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -67,29 +67,46 @@ pub fn fingerprint(file: &File, offset: u64) -> io::Result<u64> {
 
 /// "orders.csv, line 12". Lines are only counted here, so that reading does not pay for them.
 pub fn describe(path: &Path, offset: u64) -> String {
-    /// Beyond this, the line holds several records.
-    const DEEPEST_INDENT: u64 = 40;
-    match File::open(path).and_then(|file| line_and_column(file.take(offset))) {
-        Ok((line, column)) if column <= DEEPEST_INDENT => format!("{}, line {line}", path.display()),
-        Ok((line, column)) => format!("{}, line {line}, byte {}", path.display(), column + 1),
-        Err(_) => format!("{}, byte {}", path.display(), offset + 1),
-    }
+    Lines::default().describe(path, offset)
 }
 
-/// The number of the line in which a text ends, and the bytes that it has of that line.
-fn line_and_column(text: impl Read) -> io::Result<(u64, u64)> {
-    let mut text = BufReader::with_capacity(1 << 16, text);
-    let (mut line, mut column, mut previous) = (1, 0, 0);
-    loop {
-        let block = text.fill_buf()?;
-        let (length, Some(&last)) = (block.len(), block.last()) else { return Ok((line, column)) };
-        column += length as u64;
-        for at in memchr::memchr2_iter(b'\n', b'\r', block) {
-            let before = at.checked_sub(1).map_or(previous, |before| block[before]);
-            line += u64::from([before, block[at]] != *b"\r\n");
-            column = (length - at - 1) as u64;
+/// How far a file's lines have been counted.
+#[derive(Default)]
+pub struct Lines {
+    offset: u64,
+    breaks: u64,
+    /// The bytes since the last break, and the last byte of all.
+    column: u64,
+    previous: u8,
+}
+
+impl Lines {
+    /// [`describe`] for offsets that rise, with one pass over the file for them all.
+    pub fn describe(&mut self, path: &Path, offset: u64) -> String {
+        /// Beyond this, the line holds several records.
+        const DEEPEST_INDENT: u64 = 40;
+        match self.count_to(path, offset).map(|()| (self.breaks + 1, self.column)) {
+            Ok((line, column)) if column <= DEEPEST_INDENT => format!("{}, line {line}", path.display()),
+            Ok((line, column)) => format!("{}, line {line}, byte {}", path.display(), column + 1),
+            Err(_) => format!("{}, byte {}", path.display(), offset + 1),
         }
-        previous = last;
-        text.consume(length);
+    }
+
+    fn count_to(&mut self, path: &Path, offset: u64) -> io::Result<()> {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(self.offset))?;
+        let mut text = BufReader::with_capacity(1 << 16, file.take(offset - self.offset));
+        loop {
+            let block = text.fill_buf()?;
+            let (length, Some(&last)) = (block.len(), block.last()) else { return Ok(()) };
+            self.column += length as u64;
+            for at in memchr::memchr2_iter(b'\n', b'\r', block) {
+                let before = at.checked_sub(1).map_or(self.previous, |before| block[before]);
+                self.breaks += u64::from([before, block[at]] != *b"\r\n");
+                self.column = (length - at - 1) as u64;
+            }
+            (self.previous, self.offset) = (last, self.offset + length as u64);
+            text.consume(length);
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Instant;
@@ -10,9 +11,9 @@ use arrow::array::ArrayRef;
 
 use super::cursor::{Cursor, LONGEST_RECORD, Piece};
 use super::look_ahead::{Chunks, LookAhead, Next};
-use super::position::{Position, describe};
+use super::position::{Lines, Position, describe};
 use super::{FileSource, discovery};
-use crate::connector::{Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
+use crate::connector::{Bookmark, DeadLetter, Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
 use crate::error::{ErrorKind, Result};
 use crate::format::Ignored;
 
@@ -22,6 +23,8 @@ struct Split {
     position: Position,
     constants: Vec<Option<ArrayRef>>,
     chunks: Chunks,
+    /// Counted up to the latest dead letter.
+    lines: Lines,
 }
 
 pub struct FileReader {
@@ -49,6 +52,7 @@ pub struct FileReader {
     is_resting: bool,
     listed_at: Instant,
     ignored: Ignored,
+    dead_letters: Vec<DeadLetter>,
 }
 
 impl FileReader {
@@ -75,6 +79,7 @@ impl FileReader {
             is_resting: false,
             listed_at: Instant::now(),
             ignored: Ignored::default(),
+            dead_letters: Vec::new(),
         };
         for (name, position) in files {
             if reader.owns(&name) {
@@ -102,7 +107,7 @@ impl FileReader {
         self.unopened.extend((!self.source.is_updating()).then_some(id));
         self.events.push_back(SourceEvent::Added(id, name.clone()));
         self.finished.remove(&name);
-        self.splits.insert(id, Split { name, position, constants, chunks: Chunks::default() });
+        self.splits.insert(id, Split { name, position, constants, chunks: Chunks::default(), lines: Lines::default() });
         Ok(())
     }
 
@@ -149,9 +154,7 @@ impl FileReader {
         let split = self.splits.get_mut(&id).expect("a chosen split is unfinished");
         let (_, cursor) = match &mut self.current {
             Some(current) if current.0 == id => current,
-            other => {
-                other.insert((id, Cursor::open(self.source.path(&split.name), self.source.decoder()?, LONGEST_RECORD)?))
-            }
+            other => other.insert((id, Cursor::open(self.source.path(&split.name), &self.source, LONGEST_RECORD)?)),
         };
         if self.source.resting_readers.load(Ordering::Relaxed) > 0 && LookAhead::is_worthwhile(&split.position) {
             let look_ahead = match &mut self.look_ahead {
@@ -174,6 +177,10 @@ impl FileReader {
     fn advance(&mut self, id: SplitId, piece: Piece) -> Result<Option<SourceEvent>> {
         let split = self.splits.get_mut(&id).expect("a chosen split is unfinished");
         let batch = self.source.complete(&piece.batch, &split.constants)?;
+        for (offset, cause, record) in piece.rejected {
+            let place = split.lines.describe(&self.source.path(&split.name), offset);
+            self.dead_letters.push(DeadLetter { place, cause, record: Some(record), key: None });
+        }
         (split.position, self.offsets, self.ignored) = (piece.after, piece.offsets, self.ignored + piece.ignored);
         self.unopened.remove(&id);
         if split.position.is_finished() {
@@ -229,8 +236,17 @@ impl SourceReader for FileReader {
     }
 
     fn locate(&self, row: usize) -> String {
+        self.bookmark(row)()
+    }
+
+    fn bookmark(&self, row: usize) -> Bookmark {
         let (_, cursor) = self.current.as_ref().expect("the file of the latest batch is open");
-        describe(cursor.path(), self.offsets[row])
+        let (path, offset) = (cursor.path().to_owned(), self.offsets[row]);
+        Arc::new(move || describe(&path, offset))
+    }
+
+    fn dead_letters(&mut self) -> Vec<DeadLetter> {
+        std::mem::take(&mut self.dead_letters)
     }
 
     fn set_paused(&mut self, split: SplitId, paused: bool) {

@@ -11,12 +11,12 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::SchemaRef;
 use rdkafka::Timestamp;
 
-use crate::connector::Scan;
 use crate::connector::kafka::layout::{Attribute, Layout, Part, VALUE_METADATA};
 use crate::connector::kafka::queue::Message;
 use crate::connector::kafka::topics::Partition;
+use crate::connector::{DeadLetter, Scan};
 use crate::data::{Batch, RowKind, types};
-use crate::error::{Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::{Decoder, Ignored};
 
 /// Where a column of the scan comes from.
@@ -28,6 +28,8 @@ enum Origin {
 }
 
 pub struct MessageDecoder {
+    /// `None` if a bad message ends the job.
+    pub dead_letters: Option<Vec<DeadLetter>>,
     schema: SchemaRef,
     origins: Vec<Origin>,
     upsert: bool,
@@ -78,6 +80,7 @@ impl MessageDecoder {
         let names = MapFieldNames { entry: "entries".into(), key: "key".into(), value: "value".into() };
         Ok(Self {
             schema: Arc::new(arrow::datatypes::Schema::new(fields)),
+            dead_letters: None,
             upsert: layout.upsert,
             key: key.map(|key| PartDecoder::new(key, &types::schema(key_columns), &[], true)).transpose()?,
             value: PartDecoder::new(&layout.value, &types::schema(value_columns), &value_metadata, layout.upsert)?,
@@ -129,6 +132,17 @@ impl MessageDecoder {
             picks.extend(repeat_n(key_row, rows));
         }
         (0..rows).try_for_each(|_| self.add_attributes(message))
+    }
+
+    /// Keeps a message that has failed as a dead letter, or else returns its error.
+    #[cold]
+    pub fn reject(&mut self, message: &Message, place: String, cause: Error) -> Result<()> {
+        let Some(letters) = self.dead_letters.as_mut().filter(|_| cause.kind() == ErrorKind::Data) else {
+            return Err(cause.at(place));
+        };
+        let [record, key] = [message.value(), message.key()].map(|bytes| bytes.map(<[u8]>::to_vec));
+        letters.push(DeadLetter { place, cause, record, key });
+        Ok(())
     }
 
     #[inline]

@@ -98,7 +98,8 @@ impl Source for KafkaSource {
         let partitions = positions.iter().map(|position| position.partition.clone());
         let scout = shared.upgrade().map_or_else(|| Scout::start(&self.table, partitions.collect()), Ok)?;
         *shared = Arc::downgrade(&scout);
-        let decoder = MessageDecoder::new(&self.table.layout, &self.scan)?;
+        let mut decoder = MessageDecoder::new(&self.table.layout, &self.scan)?;
+        decoder.dead_letters = self.table.dead_letter_table.as_ref().map(|_| Vec::new());
         Ok(Box::new(KafkaReader::new(Arc::clone(&self.table), scout, decoder, positions, context)?))
     }
 

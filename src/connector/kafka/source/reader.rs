@@ -13,7 +13,7 @@ use crate::connector::kafka::Table;
 use crate::connector::kafka::client::{self, Cluster, Consumer};
 use crate::connector::kafka::queue::{self, Queue};
 use crate::connector::kafka::topics::Partition;
-use crate::connector::{Attendee, Positions, ReaderContext, SourceEvent, SourceReader, SplitId};
+use crate::connector::{Attendee, DeadLetter, Positions, ReaderContext, SourceEvent, SourceReader, SplitId};
 use crate::error::Result;
 use crate::format::Ignored;
 
@@ -190,6 +190,10 @@ impl SourceReader for KafkaReader {
 
     fn locate(&self, row: usize) -> String {
         format!("{} offset {}", self.splits[self.turn].position.partition, self.decoder.offset_of(row))
+    }
+
+    fn dead_letters(&mut self) -> Vec<DeadLetter> {
+        self.decoder.dead_letters.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     fn set_paused(&mut self, split: SplitId, paused: bool) {

@@ -86,7 +86,9 @@ impl Split {
                 Some(Fetched::Message(message)) if message.offset() >= stop => *next = stop,
                 Some(Fetched::Message(message)) => {
                     let offset = message.offset();
-                    decoder.add(message).map_err(|error| error.at(format_args!("{partition} offset {offset}")))?;
+                    decoder
+                        .add(message)
+                        .or_else(|cause| decoder.reject(message, format!("{partition} offset {offset}"), cause))?;
                     (*next, caught_up) = (offset + 1, false);
                     (self.heard_at, self.quiet_since, self.woken) = (Some(now), None, false);
                     // Even an empty message counts, so that a run of tombstones ends the turn.
