@@ -62,6 +62,8 @@ pub struct EventTime {
     pub watermark: Expr,
     /// Whether every batch must carry its rows' watermarks, even if none is behind.
     pub per_row: bool,
+    /// Whether a delete may hold only its key, and so have no time.
+    pub has_tombstones: bool,
 }
 
 #[derive(Clone, Debug)]

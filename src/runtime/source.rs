@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::buffer::NullBuffer;
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Schema};
 
@@ -182,7 +183,9 @@ impl SourceDriver {
     fn with_event_time(&mut self, split: SplitId, batch: Batch) -> Result<Batch> {
         let Some(event_time) = &self.event_time else { return Ok(batch) };
         let times = self.evaluate(&event_time.time, &batch)?;
-        if let Some(row) = times.logical_nulls().and_then(|nulls| nulls.iter().position(|present| !present)) {
+        let needs_time = |row| !(event_time.has_tombstones && batch.kind(row).is_retraction());
+        let first_missing = |nulls: NullBuffer| (0..nulls.len()).find(|&row| nulls.is_null(row) && needs_time(row));
+        if let Some(row) = times.logical_nulls().and_then(first_missing) {
             bail!(Data, "{}: the event time in column '{}' is NULL", self.reader.locate(row), event_time.name);
         }
         let time_field = types::field(&event_time.name, times.data_type().clone());

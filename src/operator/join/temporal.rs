@@ -1,5 +1,6 @@
 //! The join of each row with the version of a table that was valid at the row's time.
 
+use arrow::array::Int64Array;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
@@ -151,14 +152,20 @@ impl Operator for Joiner {
         let join = &self.pairing.join;
         let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
         let can_match = join.can_match(side, &batch);
-        for (row, &time) in event_times(&batch, self.times[side])?.iter().enumerate() {
+        let times = match side {
+            LEFT => Int64Array::new(event_times(&batch, self.times[side])?, None),
+            _ => time::millis(batch.column(self.times[side])),
+        };
+        for (row, time) in times.iter().enumerate() {
             let kind = batch.kind(row);
             if side == RIGHT && (kind == RowKind::UpdateBefore || !can_match(row)) {
                 continue;
             }
-            let effect = time.max(batch.watermark_at(row, context.watermark));
             let slot = self.store.entry(keys.get(row));
             let history = self.store.get_mut(slot);
+            // A tombstone has no time. As in Flink, it takes that of the version which it deletes.
+            let time = time.or_else(|| history.version_at(time::END).map(|(since, _)| since)).unwrap_or(time::START);
+            let effect = time.max(batch.watermark_at(row, context.watermark));
             if side == LEFT {
                 history.waiting.push(effect, Waiting { time, kind, row: rows.get(row).into() });
             } else if history.version_at(effect).is_none_or(|(since, _)| since <= time) {

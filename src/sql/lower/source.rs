@@ -86,6 +86,7 @@ impl Lowering {
                 time: by_position(time, slots.iter()),
                 watermark: by_position(watermark, slots.iter()),
                 per_row: self.reads_watermarks,
+                has_tombstones: scan.connector.is_upsert(),
             });
         let names: Vec<_> = read.iter().map(|column| column.name.clone()).collect();
         let origins = read.iter().map(|column| match &event_time {
