@@ -3,5 +3,6 @@
 mod bad_rows;
 mod cli;
 mod files;
+mod kafka;
 mod patterns;
 mod support;

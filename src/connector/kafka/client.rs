@@ -1,6 +1,7 @@
 //! What all our Kafka clients share: questions to the cluster, and errors that name their cause.
 
 use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -60,6 +61,10 @@ impl Context {
         let (kind, text) = match (cause, cause.rdkafka_error_code()) {
             (KafkaError::Transaction(details), _) => (kind_of(details.code()), details.string()),
             (KafkaError::AdminOp(code), _) => (kind_of(*code), code.to_string()),
+            // librdkafka forgets a topic's partitions while it has no broker.
+            (_, Some(Code::UnknownPartition | Code::BrokerTransportFailure | Code::OperationTimedOut)) => {
+                (ErrorKind::Transient, "no broker answers".to_owned())
+            }
             (_, Some(code)) => (kind_of(code), code.to_string()),
             (_, None) => (ErrorKind::External, cause.to_string()),
         };
@@ -120,6 +125,7 @@ fn is_rejection(code: Code, reason: &str) -> bool {
 
 /// Makes a client, which connects when it first needs to.
 pub fn create<C: FromClientConfigAndContext<Context>>(config: &ClientConfig) -> Result<C> {
+    keep_openssl_until_exit();
     let servers = config.get("bootstrap.servers").unwrap_or_default().to_owned();
     let context = Context { servers, connection_fault: Mutex::default(), undelivered: Mutex::default() };
     config.create_with_context(context).map_err(|cause| match cause {
@@ -128,6 +134,16 @@ pub fn create<C: FromClientConfigAndContext<Context>>(config: &ClientConfig) -> 
         }
         _ => error!(Invalid, "an option of the Kafka client holds a NUL character"),
     })
+}
+
+/// OpenSSL would free its locks as the process exits, under librdkafka's threads, which use them even without TLS.
+fn keep_openssl_until_exit() {
+    const NO_ATEXIT: u64 = 0x0008_0000;
+    unsafe extern "C" {
+        fn OPENSSL_init_crypto(options: u64, settings: *const c_void) -> c_int;
+    }
+    // SAFETY: it may be called at any time and on any thread, and takes null for no settings.
+    unsafe { OPENSSL_init_crypto(NO_ATEXIT, std::ptr::null()) };
 }
 
 /// A consumer for questions. To it, a partition ends after its last message, even one in an open transaction.

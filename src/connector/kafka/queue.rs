@@ -1,7 +1,7 @@
 //! Fetches one partition through librdkafka's C interface.
 //!
 //! The `rdkafka` crate hands out one message per call, each in an allocation of its own, drops the offset from
-//! the notice of a partition's end, and cannot read without a group. This is the connector's only unsafe code.
+//! the notice of a partition's end, and cannot read without a group.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{self, NonNull};

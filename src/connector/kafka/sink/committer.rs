@@ -15,6 +15,7 @@ use super::rules::Rules;
 use crate::connector::kafka::Table;
 use crate::connector::{Committer, JobIdentity};
 use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::fault::crash_point;
 
 pub struct KafkaCommitter {
     table: Arc<Table>,
@@ -50,6 +51,7 @@ impl KafkaCommitter {
     }
 
     fn take_over(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+        crash_point("kafka_after_fence");
         let topic = ProgressTopic { properties: &self.table.properties, name: &self.table.sink.progress_topic };
         let found = topic.read(&self.key)?;
         let is_sent = is_sent(found.as_ref(), &self.job, checkpoint, !parts.is_empty())
@@ -59,10 +61,12 @@ impl KafkaCommitter {
     }
 
     fn send(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+        let reach = |step| parts.first().map_or((), |_| crash_point(step));
         self.producer.begin()?;
         parts.iter().try_for_each(|part| self.producer.send_all(part))?;
         // While the record is uncommitted, other jobs that start must wait. So it goes last.
         self.producer.flush()?;
+        reach("kafka_after_output");
         let progress = serde_json::to_vec(&Progress { run: self.job.run.clone(), checkpoint }).expect("it has no maps");
         self.producer.send(&Message {
             topic: Some(&self.table.sink.progress_topic),
@@ -72,7 +76,10 @@ impl KafkaCommitter {
             ..Message::default()
         })?;
         self.producer.flush()?;
-        self.producer.commit()
+        reach("kafka_after_progress");
+        self.producer.commit()?;
+        reach("kafka_after_commit");
+        Ok(())
     }
 }
 

@@ -1,0 +1,101 @@
+//! When the watermark waits for a partition, and when it does not.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use rdkafka::producer::Producer;
+
+use super::broker::Broker;
+use super::topic::Topic;
+use crate::support::{PATIENCE, Process, Sandbox};
+
+const BRIEF: &str = "SET 'table.exec.source.idle-timeout' = '1 s';";
+
+/// Counts the numbers, which are seconds, in windows of ten. A row is the window's least number and its count.
+fn count_by_tens(sandbox: &Sandbox, topics: &[&Topic<'_>], settings: &str, options: &str) -> Process {
+    let columns = "(n BIGINT, ts AS TO_TIMESTAMP_LTZ(n * 1000, 3), WATERMARK FOR ts AS ts)";
+    let tables = topics.iter().enumerate().map(|(index, topic)| topic.table(&format!("t{index} {columns}"), options));
+    let union: Vec<_> = (0..topics.len()).map(|index| format!("SELECT * FROM t{index}")).collect();
+    sandbox.start(&format!(
+        "SET 'parallelism.default' = '2'; {settings} {} CREATE VIEW t AS {};
+         SELECT MIN(n), COUNT(*) FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND))
+         GROUP BY window_start, window_end",
+        tables.collect::<String>(),
+        union.join(" UNION ALL ")
+    ))
+}
+
+#[test]
+fn a_quiet_partition_is_waited_for_longer_than_an_empty_one() {
+    let topic = Topic::new("quiet", 3);
+    topic.send_numbers(0, [1, 15, 25]);
+    topic.send_numbers(1, [2, 12]);
+    let sandbox = Sandbox::new();
+    let mut job = count_by_tens(&sandbox, &[&topic], "", "");
+    job.prints(&["1|2"]);
+    job.wait_until(|job| {
+        topic.send_numbers(0, [26]);
+        job.stderr().contains("waits for later rows in topic 'quiet' partition 1")
+    });
+    job.prints(&["1|2"]);
+    job.prints(&["1|2", "12|2"]);
+    topic.send_numbers(1, [3]);
+    job.logs("1 late rows dropped");
+}
+
+#[test]
+fn the_tables_timeout_overrides_the_setting_and_zero_is_never() {
+    let topic = Topic::new("never-idle", 2);
+    topic.send_numbers(0, [1, 15]);
+    let sandbox = Sandbox::new();
+    let mut job = count_by_tens(&sandbox, &[&topic], BRIEF, "'scan.watermark.idle-timeout' = '0'");
+    job.logs("waits for a first row in topic 'never-idle' partition 1");
+    job.prints(&[]);
+}
+
+#[test]
+fn a_partition_with_an_open_transaction_is_not_idle() {
+    let topic = Topic::new("undecided", 2);
+    topic.send_numbers(0, [1, 15]);
+    let transaction = topic.begin_transaction(1, r#"{"n":2}"#);
+    let sandbox = Sandbox::new();
+    let mut job = count_by_tens(&sandbox, &[&topic], BRIEF, "");
+    job.logs("waits for a first row in topic 'undecided' partition 1");
+    transaction.commit_transaction(PATIENCE).unwrap();
+    job.prints(&["1|2"]);
+}
+
+#[test]
+fn a_partition_that_wakes_waits_for_the_others_in_every_table() {
+    let [early, slow] = ["wakes-early", "wakes-slowly"].map(|name| Topic::new(name, 2));
+    early.send_numbers(0, [1, 15]);
+    let sandbox = Sandbox::new();
+    let mut job = count_by_tens(&sandbox, &[&early, &slow], BRIEF, "");
+    job.prints(&["1|1"]);
+    sleep(Duration::from_secs(3));
+    // The job finds both at once, but can read only the later rows.
+    job.signal(libc::SIGSTOP);
+    let transaction = slow.begin_transaction(1, r#"{"n":16}"#);
+    early.send_numbers(0, [25]);
+    job.signal(libc::SIGCONT);
+    sleep(Duration::from_secs(2));
+    transaction.commit_transaction(PATIENCE).unwrap();
+    job.prints(&["1|1", "15|2"]);
+}
+
+#[test]
+fn an_outage_is_reported_and_makes_no_partition_idle() {
+    let broker = Broker::new();
+    let topic = Topic::on(&broker, "outage", 2, &[]);
+    topic.send_numbers(0, [1, 12, 25]);
+    topic.send_numbers(1, [2, 13]);
+    let sandbox = Sandbox::new();
+    let mut job = count_by_tens(&sandbox, &[&topic], "SET 'table.exec.source.idle-timeout' = '10 s';", "");
+    job.prints(&["1|2"]);
+    broker.stop();
+    job.logs(&format!("on Kafka at {}", broker.address()));
+    broker.start();
+    job.logs("answers again");
+    topic.send_numbers(1, [14, 26]);
+    job.prints(&["1|2", "12|3"]);
+}

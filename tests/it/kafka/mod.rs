@@ -1,0 +1,12 @@
+//! The `weir` binary against a real Apache Kafka broker.
+
+mod broker;
+mod crash;
+mod idleness;
+mod job;
+mod recovery;
+mod security;
+mod sink;
+mod source;
+mod topic;
+mod upsert;

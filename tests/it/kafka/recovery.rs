@@ -1,0 +1,125 @@
+//! What a job finds in Kafka when it starts again.
+
+use std::fs;
+use std::process::Command;
+
+use rdkafka::producer::Producer;
+
+use super::broker::Broker;
+use super::job::OFTEN;
+use super::topic::Topic;
+use crate::support::{PATIENCE, Process, Sandbox};
+
+/// A job that copies numbers from one topic to another.
+struct Copy {
+    input: Topic<'static>,
+    output: Topic<'static>,
+    sandbox: Sandbox,
+}
+
+impl Copy {
+    fn new(name: &str) -> Self {
+        let [input, output] = ["input", "output"].map(|end| Topic::new(&format!("{name}-{end}"), 1));
+        input.send_numbers(0, [1, 2]);
+        Self { input, output, sandbox: Sandbox::new() }
+    }
+
+    fn start(&self, input_options: &str, arguments: &[&str]) -> Process {
+        let (input, output) =
+            (self.input.table("input (n INT)", input_options), self.output.table("output (n INT)", "'format' = 'csv'"));
+        let sql = [OFTEN, &input, &output, "INSERT INTO output SELECT n FROM input"].concat();
+        self.sandbox.spawn(self.sandbox.script(&sql).args(arguments))
+    }
+
+    #[track_caller]
+    fn until(&self, mut job: Process, numbers: &str) -> Process {
+        job.wait_until(|_| self.output.values().len() >= numbers.len());
+        assert_eq!(self.output.values().concat(), numbers);
+        job
+    }
+}
+
+#[test]
+fn offsets_go_to_the_group_and_give_lost_state_away() {
+    let copy = Copy::new("lost-offsets");
+    let mut job = copy.start(&copy.input.group(), &[]);
+    job.wait_until(|_| copy.input.committed(0) == Some(2));
+    drop(job);
+    let state = copy.sandbox.path(".weir");
+    fs::remove_dir_all(&state).unwrap();
+    copy.start(&copy.input.group(), &[]).wait().fails_with(&["committed offset 2", state.to_str().unwrap(), "--fresh"]);
+    copy.until(copy.start(&copy.input.group(), &["--fresh"]), "1122");
+}
+
+#[test]
+fn the_sinks_progress_gives_lost_state_away() {
+    let copy = Copy::new("lost-progress");
+    copy.until(copy.start("", &[]), "12").stop().ok();
+    copy.start("", &["--state-dir", "elsewhere"]).wait().fails_with(&["has run before", "elsewhere", "--fresh"]);
+    copy.input.send_numbers(0, [3]);
+    copy.until(copy.start("", &[]), "123");
+}
+
+#[test]
+fn an_old_copy_of_the_state_is_refused() {
+    let copy = Copy::new("stale");
+    copy.until(copy.start("", &[]), "12").stop().ok();
+    assert!(
+        Command::new("cp").args(["-r", ".weir", "old"]).current_dir(copy.sandbox.path("")).status().unwrap().success()
+    );
+    copy.input.send_numbers(0, [3]);
+    copy.until(copy.start("", &[]), "123").stop().ok();
+    copy.start("", &["--state-dir", "old"]).wait().fails_with(&["would repeat it"]);
+}
+
+#[test]
+fn of_two_processes_with_their_own_state_one_stops() {
+    let copy = Copy::new("rivals");
+    let first = copy.until(copy.start("", &[]), "12");
+    let second = copy.until(copy.start("", &["--fresh", "--state-dir", "second"]), "1122");
+    copy.input.send_numbers(0, [3]);
+    first.wait().fails_with(&["started anew from another state"]);
+    copy.until(second, "11223");
+}
+
+#[test]
+fn offsets_that_retention_has_overtaken_are_named() {
+    let copy = Copy::new("overtaken");
+    copy.until(copy.start("", &[]), "12").stop().ok();
+    copy.input.send_numbers(0, [3, 4, 5]);
+    copy.input.delete_before(4);
+    copy.start("", &[]).wait().fails_with(&["offsets 2 to 3 of topic 'overtaken-input' partition 0 were deleted"]);
+    copy.until(copy.start("'scan.lost-offsets' = 'skip'", &[]), "125").logs("going on at offset 4");
+}
+
+#[test]
+fn a_job_stopped_by_a_bad_record_resumes_once_it_may_pass() {
+    let copy = Copy::new("mended");
+    let job = copy.until(copy.start("", &[]), "12");
+    copy.input.send(0, ["{", r#"{"n":3}"#]);
+    job.wait().fails_with(&["offset 2"]);
+    copy.until(copy.start("'json.ignore-parse-errors' = 'true'", &[]), "123");
+}
+
+#[test]
+fn a_partition_added_while_the_job_was_down_is_read_whole() {
+    let mut copy = Copy::new("grown");
+    copy.until(copy.start("", &[]), "12").stop().ok();
+    copy.input.grow_to(2);
+    copy.input.send_numbers(1, [3]);
+    copy.until(copy.start("'scan.startup.mode' = 'latest-offset'", &[]), "123");
+}
+
+#[test]
+fn another_jobs_open_transaction_in_the_progress_topic_delays_only_what_lies_behind_it() {
+    let progress = Topic::on(Broker::shared(), "crowded-progress", 1, &[("cleanup.policy", "compact")]);
+    let (output, sandbox) = (Topic::new("crowded", 1), Sandbox::new());
+    let sql = output.table("t (n INT)", "'sink.progress-topic' = 'crowded-progress'") + "INSERT INTO t VALUES (1)";
+    let transaction = progress.begin_transaction(0, "{}");
+    sandbox.run(&sql).ok();
+    let mut job = sandbox.start(&sql);
+    job.logs("waiting for another job's transaction at offset 0");
+    transaction.commit_transaction(PATIENCE).unwrap();
+    job.wait().ok();
+    assert_eq!(output.values().len(), 2);
+}

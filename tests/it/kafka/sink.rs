@@ -1,0 +1,150 @@
+use rdkafka::Message;
+use rdkafka::message::Headers;
+
+use super::broker::Broker;
+use super::job::OFTEN;
+use super::topic::{Topic, text};
+use crate::support::Sandbox;
+
+#[test]
+fn each_guarantee_and_compression_delivers_a_bounded_job() {
+    let sandbox = Sandbox::new();
+    let numbers = "CREATE TABLE numbers (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000',
+                   'fields.n.kind' = 'sequence', 'fields.n.start' = '10000', 'fields.n.end' = '29999');";
+    let expected = Vec::from_iter((10_000..30_000).map(|n| n.to_string()));
+    for (guarantee, codec) in
+        [("none", "gzip"), ("at-least-once", "snappy"), ("exactly-once", "lz4"), ("exactly-once", "zstd")]
+    {
+        // Batches must fit a topic that takes only small ones.
+        let topic = Topic::on(Broker::shared(), codec, 3, &[("max.message.bytes", "4096")]);
+        let options = format!(
+            "'format' = 'csv', 'sink.delivery-guarantee' = '{guarantee}', 'properties.compression.type' = '{codec}'"
+        );
+        let table = topic.bounded_table("t (n INT)", &options);
+        let read_back =
+            sandbox.run(&format!("{numbers} {table} INSERT INTO t SELECT n FROM numbers; SELECT n FROM t")).table();
+        assert!(topic.values() == expected && read_back == expected, "{guarantee}");
+    }
+}
+
+#[test]
+fn only_exactly_once_output_waits_for_a_checkpoint() {
+    let [input, prompt, exact] = ["relay-input", "relay-prompt", "relay-exact"].map(|name| Topic::new(name, 1));
+    input.send_numbers(0, [1]);
+    let sql = [
+        "SET 'execution.checkpointing.interval' = '1 h';",
+        &input.table("input (n INT)", ""),
+        &prompt.table("prompt (n INT)", "'sink.delivery-guarantee' = 'at-least-once'"),
+        &exact.table("exact (n INT)", ""),
+        "EXECUTE STATEMENT SET BEGIN INSERT INTO prompt SELECT * FROM input; INSERT INTO exact SELECT * FROM input; END",
+    ];
+    let sandbox = Sandbox::new();
+    let mut job = sandbox.start(&sql.concat());
+    job.logs("read_committed");
+    job.wait_until(|_| prompt.values() == [r#"{"n":1}"#]);
+    assert!(exact.values().is_empty());
+    job.stop().ok();
+    assert_eq!(exact.values(), [r#"{"n":1}"#]);
+}
+
+#[test]
+fn two_inserts_of_one_job_share_a_topic() {
+    let [input, output] = ["twice-input", "twice-output"].map(|name| Topic::new(name, 1));
+    input.send_numbers(0, [1]);
+    let sql = [
+        OFTEN,
+        &input.table("input (n INT)", ""),
+        &output.table("a (n INT)", ""),
+        &output.table("b (m INT)", ""),
+        "EXECUTE STATEMENT SET BEGIN INSERT INTO a SELECT n FROM input; INSERT INTO b SELECT n FROM input; END",
+    ];
+    let sandbox = Sandbox::new();
+    let mut job = sandbox.start(&sql.concat());
+    job.wait_until(|_| output.values() == [r#"{"m":1}"#, r#"{"n":1}"#]);
+    assert!(!job.stop().ok().stderr.contains("restarting"));
+}
+
+#[test]
+fn keys_go_to_the_partitions_that_java_chooses() {
+    // Kafka's Java client gives these keys these murmur2 hashes.
+    let hashes =
+        [("21", -973932308), ("abc", 479470107), ("foobar", -790332482), ("a-little-bit-long-string", -985981536)];
+    let topic = Topic::new("hashed", 7);
+    let table = topic.table("t (k STRING)", "'format' = 'json', 'key.format' = 'raw', 'key.fields' = 'k'");
+    let rows: Vec<_> = hashes.iter().map(|(key, _)| format!("('{key}')")).collect();
+    Sandbox::new().run(&format!("{table} INSERT INTO t VALUES {}", rows.join(", "))).ok();
+    let messages = topic.messages();
+    let partition = |key| messages.iter().find(|message| text(message.key()) == key).map(Message::partition);
+    assert_eq!(hashes.map(|(key, _)| partition(key)), hashes.map(|(_, hash)| Some((hash & i32::MAX) % 7)));
+}
+
+#[test]
+fn fixed_and_round_robin_partitioners_place_messages() {
+    let sandbox = Sandbox::new();
+    for (partitioner, partitions) in [("fixed", [0, 0, 0, 0]), ("round-robin", [0, 0, 1, 1])] {
+        let topic = Topic::new(partitioner, 2);
+        let table = topic.table("t (n INT)", &format!("'sink.partitioner' = '{partitioner}'"));
+        sandbox.run(&format!("SET 'parallelism.default' = '1'; {table} INSERT INTO t VALUES (1), (2), (3), (4)")).ok();
+        assert_eq!(Vec::from_iter(topic.messages().iter().map(Message::partition)), partitions);
+    }
+}
+
+#[test]
+fn a_row_gives_its_messages_topic_key_time_and_headers() {
+    let [first, second] =
+        ["routed-1", "routed-2"].map(|name| Topic::on(Broker::shared(), name, 1, &[("retention.ms", "-1")]));
+    let table = first.table(
+        "t (k_id INT, n INT, topic STRING METADATA, `timestamp` TIMESTAMP_LTZ(3) METADATA, headers MAP<STRING, BYTES> METADATA)",
+        "'topic' = 'routed-1;routed-2', 'value.format' = 'json', 'key.format' = 'json', 'key.fields' = 'k_id',
+         'key.fields-prefix' = 'k_', 'value.fields-include' = 'EXCEPT_KEY'",
+    );
+    let insert = |topic| {
+        format!("{table} INSERT INTO t SELECT 7, 1, '{topic}', TO_TIMESTAMP_LTZ(1500, 3), MAP['h', CAST('v' AS BYTES)]")
+    };
+    let sandbox = Sandbox::new();
+    sandbox.run(&insert("routed-2")).ok();
+    let ([], [message]) = (&first.messages()[..], &second.messages()[..]) else { panic!("the message went astray") };
+    let header = message.headers().unwrap().get(0);
+    assert_eq!(
+        [text(message.key()), text(message.payload()), header.key, text(header.value)],
+        [r#"{"id":7}"#, r#"{"n":1}"#, "h", "v"]
+    );
+    assert_eq!(message.timestamp().to_millis(), Some(1500));
+    sandbox.run(&insert("routed-3")).fails_with(&["'routed-3', which is not among the table's topics"]);
+}
+
+#[test]
+fn a_message_that_the_broker_would_refuse_never_enters_a_checkpoint() {
+    let (input, sandbox) = (Topic::new("refused-input", 1), Sandbox::new());
+    let output =
+        Topic::on(Broker::shared(), "refused", 1, &[("max.message.bytes", "2000"), ("cleanup.policy", "compact")]);
+    input.send_numbers(0, [1, 2]);
+    let columns = "output (k STRING, v STRING, `timestamp` TIMESTAMP_LTZ(3) METADATA)";
+    let sql = |options: &str, query: &str| {
+        [
+            &input.bounded_table("input (n INT)", ""),
+            &output.table(columns, options),
+            "INSERT INTO output SELECT ",
+            query,
+        ]
+        .concat()
+    };
+    let keyed = "'format' = 'json', 'key.format' = 'raw', 'key.fields' = 'k'";
+    for (options, query, message) in [
+        ("", "'k', 'v', NOW() FROM input", "is compacted, so the table needs options 'key.format'"),
+        (keyed, "'k', REPEAT('v', n * 1000), NOW() FROM input", "too large for topic 'refused'"),
+        (keyed, "IF(n = 1, 'k', CAST(NULL AS STRING)), 'v', NOW() FROM input", "a message needs a key"),
+        (keyed, "'k', 'v', NOW() + INTERVAL '2' DAY FROM input", "message.timestamp.after.max.ms"),
+    ] {
+        sandbox.run(&sql(options, query)).fails_with(&[message]);
+    }
+    sandbox.run(&sql(keyed, "'k', CAST(n AS STRING), NOW() FROM input")).ok();
+    assert_eq!(output.values(), [r#"{"k":"k","v":"1"}"#, r#"{"k":"k","v":"2"}"#]);
+}
+
+#[test]
+fn a_progress_topic_that_expires_is_refused() {
+    let topic = Topic::new("expiring", 1);
+    let table = topic.table("t (n INT)", "'sink.progress-topic' = 'expiring'");
+    Sandbox::new().run(&(table + "INSERT INTO t VALUES (1)")).fails_with(&["'cleanup.policy' = 'compact'"]);
+}

@@ -1,0 +1,169 @@
+//! Topics, written and read with a plain client.
+
+use std::time::Duration;
+
+use futures::executor::block_on;
+use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::broker::{Broker, eventually};
+use crate::support::PATIENCE;
+
+pub type Record<'a> = BaseRecord<'a, str, str>;
+
+pub struct Topic<'a> {
+    broker: &'a Broker,
+    pub name: String,
+    producer: BaseProducer,
+}
+
+impl Topic<'static> {
+    pub fn new(name: &str, partitions: i32) -> Self {
+        Self::on(Broker::shared(), name, partitions, &[])
+    }
+}
+
+impl<'a> Topic<'a> {
+    pub fn on(broker: &'a Broker, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        let new = NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+        block_on(broker.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        let producer = broker.config().set("enable.idempotence", "true").create().unwrap();
+        let topic = Self { broker, name: name.to_owned(), producer };
+        topic.await_partition(partitions - 1);
+        topic
+    }
+
+    fn await_partition(&self, partition: i32) {
+        assert!(eventually(|| self
+            .producer
+            .client()
+            .fetch_watermarks(&self.name, partition, Duration::from_secs(1))
+            .is_ok()));
+    }
+
+    pub fn grow_to(&mut self, partitions: i32) {
+        let wanted = NewPartitions::new(&self.name, partitions as usize);
+        block_on(self.broker.admin().create_partitions([&wanted], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        assert!(eventually(|| self.partitions() == partitions));
+        self.await_partition(partitions - 1);
+    }
+
+    fn partitions(&self) -> i32 {
+        self.producer.client().fetch_metadata(Some(&self.name), PATIENCE).unwrap().topics()[0].partitions().len() as i32
+    }
+
+    /// `CREATE TABLE` for this topic, with JSON unless the options name a format.
+    pub fn table(&self, declaration: &str, options: &str) -> String {
+        let servers = format!("'properties.bootstrap.servers' = '{}'", self.broker.address());
+        let topic = format!("'topic' = '{}'", self.name);
+        let defaults =
+            [("'connector'", "'connector' = 'kafka'"), ("servers'", &servers), ("format'", "'format' = 'json'")];
+        let defaults = defaults.into_iter().chain([("'topic", &*topic)]);
+        let missing = defaults.filter(|(mark, _)| !options.contains(mark)).map(|(_, option)| option);
+        let all: Vec<_> = missing.chain((!options.is_empty()).then_some(options)).collect();
+        format!("CREATE TABLE {declaration} WITH ({});\n", all.join(", "))
+    }
+
+    /// [`Topic::table`] for what the topic holds when a query starts.
+    pub fn bounded_table(&self, declaration: &str, options: &str) -> String {
+        let options = format!("'scan.bounded.mode' = 'latest-offset', {options}");
+        self.table(declaration, options.trim_end_matches(", "))
+    }
+
+    pub fn record(&self, partition: i32) -> Record<'_> {
+        Record::to(&self.name).partition(partition)
+    }
+
+    pub fn send(&self, partition: i32, values: impl IntoIterator<Item = impl AsRef<str>>) {
+        values.into_iter().for_each(|value| self.queue(self.record(partition).payload(value.as_ref())));
+        self.flush();
+    }
+
+    /// Sends `{"n": …}` for each number.
+    pub fn send_numbers(&self, partition: i32, numbers: impl IntoIterator<Item = i64>) {
+        self.send(partition, numbers.into_iter().map(|n| format!(r#"{{"n":{n}}}"#)));
+    }
+
+    pub fn queue(&self, record: Record<'_>) {
+        self.producer.send(record).unwrap();
+    }
+
+    pub fn flush(&self) {
+        self.producer.flush(PATIENCE).unwrap();
+    }
+
+    /// Sends a message in a transaction, which is left open.
+    pub fn begin_transaction(&self, partition: i32, value: &str) -> BaseProducer {
+        let producer: BaseProducer = self.broker.config().set("transactional.id", &self.name).create().unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+        producer.begin_transaction().unwrap();
+        producer.send(self.record(partition).key("").payload(value)).unwrap();
+        producer.flush(PATIENCE).unwrap();
+        producer
+    }
+
+    fn at(&self, partitions: impl IntoIterator<Item = i32>, offset: Offset) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        partitions.into_iter().for_each(|partition| list.add_partition_offset(&self.name, partition, offset).unwrap());
+        list
+    }
+
+    /// Does to partition 0 what retention does.
+    pub fn delete_before(&self, offset: i64) {
+        block_on(self.broker.admin().delete_records(&self.at([0], Offset::Offset(offset)), &AdminOptions::new()))
+            .unwrap();
+    }
+
+    /// A member of the group that has the topic's name.
+    fn consumer(&self) -> BaseConsumer {
+        let mut config = self.broker.config();
+        config.set("group.id", &self.name).set("enable.auto.commit", "false");
+        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10").create().unwrap()
+    }
+
+    /// The option that puts a table in the group that has the topic's name.
+    pub fn group(&self) -> String {
+        format!("'properties.group.id' = '{}'", self.name)
+    }
+
+    pub fn commit(&self, partition: i32, offset: i64) {
+        let consumer = self.consumer();
+        assert!(eventually(|| consumer
+            .commit(&self.at([partition], Offset::Offset(offset)), CommitMode::Sync)
+            .is_ok()));
+    }
+
+    pub fn committed(&self, partition: i32) -> Option<i64> {
+        let answer = self.consumer().committed_offsets(self.at([partition], Offset::Invalid), PATIENCE).ok()?;
+        answer.elements()[0].offset().to_raw().filter(|offset| *offset >= 0)
+    }
+
+    /// The committed messages, by partition and offset.
+    pub fn messages(&self) -> Vec<OwnedMessage> {
+        let (consumer, mut unread, mut messages) = (self.consumer(), Vec::from_iter(0..self.partitions()), Vec::new());
+        consumer.assign(&self.at(unread.clone(), Offset::Beginning)).unwrap();
+        while !unread.is_empty() {
+            match consumer.poll(PATIENCE).expect("the broker answers") {
+                Err(KafkaError::PartitionEOF(partition)) => unread.retain(|other| *other != partition),
+                message => messages.push(message.unwrap().detach()),
+            }
+        }
+        messages.sort_by_key(|message| (message.partition(), message.offset()));
+        messages
+    }
+
+    /// The committed values, sorted.
+    pub fn values(&self) -> Vec<String> {
+        let mut values: Vec<_> = self.messages().iter().map(|message| text(message.payload()).to_owned()).collect();
+        values.sort();
+        values
+    }
+}
+
+pub fn text(bytes: Option<&[u8]>) -> &str {
+    bytes.map_or("NULL", |bytes| str::from_utf8(bytes).unwrap())
+}
