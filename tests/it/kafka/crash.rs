@@ -95,7 +95,7 @@ impl Pipeline<'_> {
             send(&self.payments, n / 3, format!(r#"{{"n":{n},"amount":{n},"ms":{}}}"#, n * 10 + delay(n)));
             n += 1;
             if n % 10 == 0 {
-                sleep(Duration::from_millis(20));
+                sleep(Duration::from_millis(50));
             }
         }
         for (topic, unmatched) in [(&self.orders, -1), (&self.payments, -2)] {
@@ -109,8 +109,8 @@ impl Pipeline<'_> {
 
     /// Waits until the job has committed a checkpoint with new input.
     fn await_progress(&self, job: &mut Process) {
-        let before = self.orders.committed(0);
-        job.wait_until(|_| self.orders.committed(0) > before);
+        let mut first = None;
+        job.wait_until(|_| self.orders.committed(0).is_some_and(|offset| offset > *first.get_or_insert(offset)));
     }
 
     fn crash_at(&self, rng: &mut StdRng, step: &str) {
@@ -139,26 +139,28 @@ impl Pipeline<'_> {
         self.await_progress(&mut successor);
     }
 
-    /// Returns how many of the kills hit a process that had completed a checkpoint.
-    fn torment(&self, rng: &mut StdRng, kills: u64) -> u64 {
+    /// One kill in three comes while the job starts and recovers, and the others among its checkpoints.
+    fn torment(&self, rng: &mut StdRng, kills: u64) {
         self.await_progress(&mut self.start(rng, ""));
         STEPS.iter().for_each(|step| self.crash_at(rng, step));
         self.crash_at(rng, "kafka_after_progress:4");
         sleep(TRANSACTION_TIMEOUT + Duration::from_secs(2));
-        let mut after_progress = 0;
+        let mut start_time = Duration::ZERO;
         for kill in 0..kills {
             if kill % 40 == 0 {
                 self.restart_broker(rng);
                 self.pause_until_replaced(rng);
             }
-            let before = self.orders.committed(0);
-            let mut job = self.start(rng, "");
-            sleep(Duration::from_millis(rng.random_range(0..2_500)));
+            let (mut job, began) = (self.start(rng, ""), Instant::now());
+            if kill % 3 == 2 {
+                sleep(start_time.mul_f64(rng.random()));
+            } else {
+                self.await_progress(&mut job);
+                start_time = began.elapsed();
+                sleep(Duration::from_millis(rng.random_range(0..400)));
+            }
             assert_eq!(job.child.try_wait().unwrap(), None, "{}", job.stderr());
-            drop(job);
-            after_progress += u64::from(self.orders.committed(0) > before);
         }
-        after_progress
     }
 
     fn files(&self) -> Vec<String> {
@@ -228,21 +230,18 @@ fn nothing_is_lost_or_repeated() {
         ["orders", "payments", "paid", "totals", "latest"].map(|name| Topic::on(broker, name, PARTITIONS as i32, &[]));
     let pipeline = Pipeline { broker, orders, payments, paid, totals, latest, sandbox: Sandbox::new() };
 
-    let (orders, after_progress) = thread::scope(|scope| {
+    let orders = thread::scope(|scope| {
         let (feeder, stop) = (scope.spawn(|| pipeline.feed(&stop)), StopOnDrop(&stop));
-        let after_progress = pipeline.torment(&mut rng, kills);
+        pipeline.torment(&mut rng, kills);
         drop(stop);
-        (feeder.join().unwrap(), after_progress)
+        feeder.join().unwrap()
     });
     let [paid, totals, latest] = expected(orders);
     let mut job = pipeline.start(&mut rng, "");
     job.wait_until(|_| pipeline.totals.values().len() >= totals.len() && pipeline.paid.values().len() >= paid.len());
     job.stop().ok();
 
-    println!(
-        "{orders} orders, {kills} kills ({after_progress} after a checkpoint), seed {seed}, {:?}",
-        began.elapsed()
-    );
+    println!("{orders} orders, {kills} kills, seed {seed}, {:?}", began.elapsed());
     let outputs = [
         ("paid", &paid, pipeline.paid.values()),
         ("totals", &totals, pipeline.totals.values()),

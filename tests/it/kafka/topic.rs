@@ -1,5 +1,6 @@
 //! Topics, written and read with a plain client.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -19,6 +20,8 @@ pub struct Topic<'a> {
     broker: &'a Broker,
     pub name: String,
     producer: BaseProducer,
+    /// Asks for the group's offsets.
+    observer: OnceLock<BaseConsumer>,
 }
 
 impl Topic<'static> {
@@ -32,7 +35,7 @@ impl<'a> Topic<'a> {
         let new = NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
         block_on(broker.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         let producer = broker.config().set("enable.idempotence", "true").create().unwrap();
-        let topic = Self { broker, name: name.to_owned(), producer };
+        let topic = Self { broker, name: name.to_owned(), producer, observer: OnceLock::new() };
         topic.await_partition(partitions - 1);
         topic
     }
@@ -138,7 +141,11 @@ impl<'a> Topic<'a> {
     }
 
     pub fn committed(&self, partition: i32) -> Option<i64> {
-        let answer = self.consumer().committed_offsets(self.at([partition], Offset::Invalid), PATIENCE).ok()?;
+        let answer = self
+            .observer
+            .get_or_init(|| self.consumer())
+            .committed_offsets(self.at([partition], Offset::Invalid), PATIENCE)
+            .ok()?;
         answer.elements()[0].offset().to_raw().filter(|offset| *offset >= 0)
     }
 
