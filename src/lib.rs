@@ -22,5 +22,5 @@ pub use arrow;
 
 pub use self::data::{Batch, RowKind};
 pub use self::error::{Error, ErrorKind, Result};
-pub use self::runtime::{Job, JobStatus, Stop};
+pub use self::runtime::{Job, JobStatus, OperatorMetrics, Stop};
 pub use self::session::{Outcome, Rows, Session};

@@ -1,5 +1,6 @@
 //! The unit of data: Arrow columns, with what each row does to the table.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -59,11 +60,15 @@ pub struct Batch {
     records: RecordBatch,
     kinds: Option<Arc<[RowKind]>>,
     watermarks: Option<Arc<[Millis]>>,
+    payload: Option<Payload>,
 }
+
+/// The rows as Rust values, which only the typed operators of this process can read or rearrange.
+pub type Payload = Arc<dyn Any + Send + Sync>;
 
 impl From<RecordBatch> for Batch {
     fn from(records: RecordBatch) -> Self {
-        Self { records, kinds: None, watermarks: None }
+        Self { records, kinds: None, watermarks: None, payload: None }
     }
 }
 
@@ -97,7 +102,24 @@ impl Batch {
     /// Other columns for the same rows, which keep their kinds and watermarks.
     pub(crate) fn with_columns(&self, schema: &SchemaRef, columns: Vec<ArrayRef>) -> Result<Self> {
         let records = Self::new(schema, columns, self.num_rows())?.records;
-        Ok(Self { records, kinds: self.kinds.clone(), watermarks: self.watermarks.clone() })
+        Ok(Self {
+            records,
+            kinds: self.kinds.clone(),
+            watermarks: self.watermarks.clone(),
+            payload: self.payload.clone(),
+        })
+    }
+
+    pub(crate) fn with_payload(self, payload: Payload) -> Self {
+        Self { payload: Some(payload), ..self }
+    }
+
+    pub(crate) fn payload(&self) -> Option<&Payload> {
+        self.payload.as_ref()
+    }
+
+    pub(crate) fn take_payload(&mut self) -> Option<Payload> {
+        self.payload.take()
     }
 
     /// The rows' values.
@@ -181,6 +203,7 @@ impl Batch {
         let any_watermarks = batches.iter().any(|batch| batch.watermarks.is_some());
         Ok(Self {
             records,
+            payload: None,
             kinds: any_kinds.then(|| rows().map(|(batch, row)| batch.kind(row)).collect()),
             watermarks: any_watermarks
                 .then(|| rows().map(|(batch, row)| batch.watermark_at(row, time::START)).collect()),
@@ -190,6 +213,7 @@ impl Batch {
     fn rearranged<I: Iterator<Item = usize>>(&self, records: RecordBatch, rows: impl Fn() -> I) -> Self {
         Self {
             records,
+            payload: None,
             kinds: self.kinds.as_ref().map(|kinds| rows().map(|row| kinds[row]).collect()),
             watermarks: self.watermarks.as_ref().map(|watermarks| rows().map(|row| watermarks[row]).collect()),
         }

@@ -13,6 +13,9 @@ type Wire = (Vec<u8>, Option<Vec<RowKind>>, Option<Vec<Millis>>);
 
 impl Serialize for Batch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.payload().is_some() {
+            return Err(ser::Error::custom("Rust values cannot leave their process"));
+        }
         let columns = || -> Result<_, ArrowError> {
             let mut writer = StreamWriter::try_new(Vec::new(), self.records().schema_ref())?;
             writer.write(self.records())?;

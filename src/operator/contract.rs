@@ -1,11 +1,12 @@
 //! The contract between an operator and whatever runs it.
 
 use std::collections::VecDeque;
+use std::task::Waker;
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::Batch;
 use crate::data::time::Millis;
+use crate::data::{Batch, KeyGroups};
 use crate::error::Result;
 use crate::state::Store;
 
@@ -15,6 +16,9 @@ use crate::state::Store;
 /// sees the lowest of their watermarks. When all inputs have ended it sees
 /// [`END`](crate::data::time::END), and must then emit all that it still owes, in processing time too.
 pub trait Operator {
+    /// Called once, before the stores are restored.
+    fn attach(&mut self, _subtask: Subtask) {}
+
     /// Called once, after the stores are restored. The context's watermark is the one that the
     /// operator had fully handled when they were saved.
     fn open(&mut self, _context: &mut Context<'_>) -> Result<()> {
@@ -33,6 +37,24 @@ pub trait Operator {
     /// It is lower than `input` if rows at or before that may still be emitted.
     fn output_watermark(&self, input: Millis) -> Millis {
         input
+    }
+
+    /// The watermark of an operator that makes its own, in place of its input's.
+    fn own_watermark(&self) -> Option<OwnWatermark> {
+        None
+    }
+
+    /// Whether all subtasks see the same watermarks, so that the saved one is right for each after a restart.
+    fn resumes_watermark(&self) -> bool {
+        true
+    }
+
+    /// Emits the answers that have come from outside the job. It is called on every turn.
+    ///
+    /// A checkpoint and the end of the input wait until nothing is in flight. Other watermarks do not, so
+    /// [`output_watermark`](Self::output_watermark) must hold them back.
+    fn poll(&mut self, _context: &mut Context<'_>) -> Result<InFlight> {
+        Ok(InFlight::Nothing)
     }
 
     /// The clock time at which [`on_clock`](Self::on_clock) is wanted.
@@ -65,6 +87,31 @@ pub trait Operator {
     fn stores(&mut self) -> Vec<&mut dyn Store> {
         Vec::new()
     }
+}
+
+/// Which of an operator's instances this is.
+#[derive(Clone, Debug)]
+pub struct Subtask {
+    pub index: usize,
+    pub parallelism: usize,
+    pub key_groups: KeyGroups,
+    /// Has the operator polled again. Without it, it is polled every 100 ms.
+    pub waker: Waker,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct OwnWatermark {
+    pub watermark: Millis,
+    pub idle: bool,
+}
+
+/// How many requests an operator has open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InFlight {
+    Nothing,
+    Some,
+    /// So many that it can take no batch.
+    Full,
 }
 
 /// What travels along a stream.

@@ -16,4 +16,4 @@ mod timed;
 pub mod unnest;
 pub mod window;
 
-pub use contract::{Context, Event, Operator, Output};
+pub use contract::{Context, Event, InFlight, Operator, Output, OwnWatermark, Subtask};

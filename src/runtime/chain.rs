@@ -111,13 +111,16 @@ impl Chain {
                     head = Some(Head::Source { driver: driver.map_err(named)?, place, targets });
                     continue;
                 }
-                Task::Operator(operator) => Box::new(OperatorStage::new(place.clone(), operator).map_err(named)?),
+                Task::Operator(operator) => {
+                    Box::new(OperatorStage::new(place.clone(), operator, waker.clone()).map_err(named)?)
+                }
                 Task::Sink(sink) => Box::new(SinkStage::new(place.clone(), &**sink, waker.clone()).map_err(named)?),
             };
             links.push(Link { stage, place, targets });
         }
         let senders = exits.iter().map(|&(to, edge)| {
-            Sender::new(&edge.partitioning, subtask, graph.nodes[to].parallelism, attempt.key_groups)
+            let senders = graph.nodes[edge.from].parallelism;
+            Sender::new(&edge.partitioning, (subtask, senders), graph.nodes[to].parallelism, attempt.key_groups)
         });
         Ok(Self {
             attempt: Arc::clone(attempt),
@@ -182,18 +185,20 @@ impl Chain {
         let deadline = Instant::now() + TIME_SLICE;
         let (mut read, mut polled) = (Read::Nothing, false);
         loop {
-            match self.work(shared.now)? {
+            let turn = self.work(shared.now)?;
+            let drained = turn == Turn::Drained || !at_barrier;
+            match turn {
                 Turn::Blocked => return Ok((false, read)),
                 Turn::Worked => shared.round.worked = true,
-                Turn::Drained => match &mut self.head {
+                Turn::Drained | Turn::Waiting => match &mut self.head {
                     Head::Exchange(inbox) => {
                         let out_of_time = polled && Instant::now() > deadline;
                         if out_of_time || !inbox.deliver(self.attempt.settings.batch_rows, &mut self.queues[0])? {
-                            return Ok((true, read));
+                            return Ok((drained, read));
                         }
                         (polled, shared.round.worked) = (true, true);
                     }
-                    Head::Source { .. } if at_barrier || polled => return Ok((true, read)),
+                    Head::Source { .. } if at_barrier || polled => return Ok((drained, read)),
                     Head::Source { driver, place, targets } => {
                         let mut events = Vec::new();
                         if shared.draining {
@@ -223,16 +228,18 @@ impl Chain {
 
     /// Gives one turn to the last stage that has work, so that batches leave before more are made.
     fn work(&mut self, now: Millis) -> Result<Turn> {
-        let mut emitted = Emitted::new();
+        let (mut emitted, mut outcome) = (Emitted::new(), Turn::Drained);
         for (index, Link { stage, place, targets }) in self.links.iter_mut().enumerate().rev() {
             let turn =
                 stage.work(&mut self.queues[index], now, &mut emitted).map_err(|error| error.at(place.name()))?;
-            if turn != Turn::Drained {
+            if turn == Turn::Waiting {
+                outcome = turn;
+            } else if turn != Turn::Drained {
                 route(emitted, targets, &mut self.queues, &mut self.senders)?;
                 return Ok(turn);
             }
         }
-        Ok(Turn::Drained)
+        Ok(outcome)
     }
 
     /// Returns whether the chain has entered the next epoch.
@@ -268,21 +275,26 @@ impl Chain {
 fn inbox(attempt: &Attempt, head: NodeId, subtask: usize) -> Inbox {
     let nodes = &attempt.graph.nodes;
     let edges = nodes[head].inputs.iter().map(|edge| {
-        let sends_here =
-            |&sender: &usize| edge.partitioning.receivers(sender, nodes[head].parallelism).contains(&subtask);
-        (edge.input, (0..nodes[edge.from].parallelism).filter(sends_here).collect())
+        let senders = nodes[edge.from].parallelism;
+        let sends_here = |&sender: &usize| {
+            edge.partitioning.receivers((sender, senders), nodes[head].parallelism).contains(&subtask)
+        };
+        (edge.input, (0..senders).filter(sends_here).collect())
     });
     Inbox::new(&edges.collect::<Vec<_>>(), attempt.graph.workers())
 }
 
 fn route(events: Emitted, targets: &[Target], queues: &mut [Queue], senders: &mut [Sender]) -> Result<()> {
     for (from_port, event) in events {
-        for &target in targets {
-            let (Target::Stage { port, index } | Target::Sender { port, index }) = target;
+        let is_batch = matches!(event, Event::Batch(_));
+        let wanted = targets
+            .iter()
+            .filter(|(Target::Stage { port, .. } | Target::Sender { port, .. })| !is_batch || *port == from_port);
+        // The last target gets the event itself, so that it can move Rust values out of a batch.
+        for (event, &target) in std::iter::repeat_n(event, wanted.clone().count()).zip(wanted) {
             match target {
-                _ if port != from_port && matches!(event, Event::Batch(_)) => {}
-                Target::Stage { .. } => queues[index].push_back((0, event.clone())),
-                Target::Sender { .. } => senders[index].send(&event)?,
+                Target::Stage { index, .. } => queues[index].push_back((0, event)),
+                Target::Sender { index, .. } => senders[index].send(event)?,
             }
         }
     }

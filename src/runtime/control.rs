@@ -1,9 +1,12 @@
 //! What the supervisor and the workers share, and tell each other.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
+
+use tokio::sync::oneshot;
 
 use super::graph::{JobGraph, NodeId};
 use super::job::{JobSettings, Stop};
@@ -11,7 +14,7 @@ use super::metrics::Metrics;
 use crate::connector::{JobIdentity, Positions, Prepared, RollCall};
 use crate::data::KeyGroups;
 use crate::data::time::Millis;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::state::checkpoint::{Folder, OperatorState, SourceState};
 
 /// One run of the workers, from a checkpoint until the job ends or fails.
@@ -24,7 +27,7 @@ pub struct Attempt {
     pub sources: BTreeMap<NodeId, SourceState>,
     /// The state to restore, and the folder that holds its segments.
     pub operators: BTreeMap<NodeId, (OperatorState, Folder)>,
-    pub metrics: Metrics,
+    pub metrics: Arc<Metrics>,
     pub roll_call: RollCall,
     pub messages: Sender<Message>,
     pub halted: AtomicBool,
@@ -75,7 +78,14 @@ pub enum Message {
         report: Report,
     },
     Stop(Stop),
+    Savepoint(SavepointRequest),
     Cancel,
+}
+
+/// Asks for a copy of the next checkpoint in a new folder below `parent`.
+pub struct SavepointRequest {
+    pub parent: PathBuf,
+    pub reply: oneshot::Sender<Result<PathBuf>>,
 }
 
 pub enum Report {

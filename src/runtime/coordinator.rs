@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::checkpointer::Checkpointer;
-use super::control::{Attempt, Barrier, Command, Message, Report};
+use super::control::{Attempt, Barrier, Command, Message, Report, SavepointRequest};
 use super::job::{JobStatus, Stop, Supervisor};
 use super::metrics::Metrics;
 use super::monitor::Monitor;
@@ -27,6 +27,8 @@ pub struct Coordinator<'a> {
     running: Option<Running>,
     next_checkpoint: Instant,
     stop: Option<Stop>,
+    /// They wait for the next checkpoint to begin.
+    savepoints: Vec<SavepointRequest>,
 }
 
 /// A checkpoint that has been asked for.
@@ -35,6 +37,7 @@ struct Running {
     status: Status,
     began: Instant,
     unsaved_chains: usize,
+    savepoints: Vec<SavepointRequest>,
 }
 
 impl<'a> Coordinator<'a> {
@@ -60,11 +63,12 @@ impl<'a> Coordinator<'a> {
             key_groups: checkpointer.header.key_groups,
             sources: checkpointer.sources.clone(),
             operators: restored.collect(),
-            metrics: Metrics::new(&job.graph),
+            metrics: Arc::new(Metrics::new(&job.graph)),
             roll_call: Default::default(),
             messages: job.messages.clone(),
             halted: AtomicBool::new(false),
         });
+        job.metrics.send_replace(Arc::clone(&attempt.metrics));
         let mut monitor = Monitor::new(&attempt);
         let outcome = Self {
             job,
@@ -75,6 +79,7 @@ impl<'a> Coordinator<'a> {
             running: None,
             next_checkpoint: Instant::now() + job.settings.commit_interval,
             stop: None,
+            savepoints: Vec::new(),
         }
         .supervise(&mut monitor);
         monitor.report_losses();
@@ -86,6 +91,7 @@ impl<'a> Coordinator<'a> {
             match self.job.inbox.recv_timeout(self.until_checkpoint().map_or(TICK, |wait| wait.min(TICK))) {
                 Ok(Message::Cancel) => return Ok(JobStatus::Cancelled),
                 Ok(Message::Stop(stop)) if self.stop.is_none() => self.stop = Some(stop),
+                Ok(Message::Savepoint(request)) => self.savepoints.push(request),
                 Ok(Message::Report { generation, report }) if generation == self.checkpointer.identity.generation => {
                     self.take(report)?;
                 }
@@ -134,16 +140,18 @@ impl<'a> Coordinator<'a> {
             self.workers.command(Command::Drain);
             return;
         }
-        if !last && self.until_checkpoint() != Some(Duration::ZERO) {
+        if !last && self.savepoints.is_empty() && self.until_checkpoint() != Some(Duration::ZERO) {
             return;
         }
-        let wants_savepoint = self.stop.as_ref().is_some_and(|stop| stop.savepoint.is_some());
+        let wants_savepoint =
+            !self.savepoints.is_empty() || self.stop.as_ref().is_some_and(|stop| stop.savepoint.is_some());
         let barrier = self.checkpointer.begin(last, !finished || wants_savepoint);
         let graph = &self.job.graph;
         self.running = Some(Running {
             barrier,
             status: if finished { Status::Finished } else { Status::Unfinished },
             began: Instant::now(),
+            savepoints: std::mem::take(&mut self.savepoints),
             unsaved_chains: graph.chains().iter().map(|chain| graph.nodes[chain[0]].parallelism).sum(),
         });
         self.next_checkpoint = Instant::now() + self.job.settings.commit_interval;
@@ -152,12 +160,16 @@ impl<'a> Coordinator<'a> {
 
     /// Returns how the job has ended, if this was its last checkpoint.
     fn complete_checkpoint(&mut self) -> Result<Option<JobStatus>> {
-        let Some(Running { barrier, status, began, .. }) = self.running.take_if(|running| running.unsaved_chains == 0)
+        let Some(Running { barrier, status, began, savepoints, .. }) =
+            self.running.take_if(|running| running.unsaved_chains == 0)
         else {
             return Ok(None);
         };
         self.checkpointer.complete(barrier.last, status)?;
         tracing::debug!("checkpoint {} took {:?}", self.checkpointer.header.checkpoint, began.elapsed());
+        for SavepointRequest { parent, reply } in savepoints {
+            reply.send(self.checkpointer.write_savepoint(&parent)).ok();
+        }
         if !barrier.last {
             self.next_checkpoint = self.next_checkpoint.max(Instant::now() + self.job.settings.min_pause);
             return Ok(None);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use arrow::array::UInt32Array;
 use serde::{Deserialize, Serialize};
 
-use super::graph::Partitioning;
+use super::graph::{Fan, Partitioning};
 use super::pace::Time;
 use super::watermark::Watermarks;
 use crate::data::{Batch, KeyGroups, Keys, time};
@@ -24,50 +24,61 @@ pub struct Envelope {
 /// One subtask's end of an edge between chains.
 pub struct Sender {
     from: usize,
-    receivers: Range<usize>,
-    /// The key's columns, and the owner of each key group.
-    routing: Option<(Vec<usize>, Vec<usize>)>,
+    partitioning: Partitioning,
+    fan: Fan,
     pub outbox: Vec<Envelope>,
 }
 
 impl Sender {
-    pub fn new(partitioning: &Partitioning, from: usize, receivers: usize, key_groups: KeyGroups) -> Self {
-        let routing = match partitioning {
-            Partitioning::Hash(columns) if receivers > 1 => {
-                let owners = (0..receivers).flat_map(|to| key_groups.owned_by(to, receivers).map(move |_| to));
-                Some((columns.clone(), owners.collect()))
-            }
-            _ => None,
-        };
-        Self { from, receivers: partitioning.receivers(from, receivers), routing, outbox: Vec::new() }
+    pub fn new(
+        partitioning: &Partitioning,
+        (from, senders): (usize, usize),
+        receivers: usize,
+        key_groups: KeyGroups,
+    ) -> Self {
+        let owners = (0..receivers).flat_map(|to| key_groups.owned_by(to, receivers).map(move |_| to)).collect();
+        let fan = Fan { receivers: partitioning.receivers((from, senders), receivers), owners, turn: from };
+        Self { from, partitioning: partitioning.clone(), fan, outbox: Vec::new() }
     }
 
-    pub fn send(&mut self, event: &Event) -> Result<()> {
-        let from = self.from;
-        let (Event::Batch(batch), Some((columns, owners))) = (event, &self.routing) else {
-            self.outbox.extend(self.receivers.clone().map(|to| Envelope { to, from, event: event.clone() }));
+    pub fn send(&mut self, event: Event) -> Result<()> {
+        let (from, receivers) = (self.from, self.fan.receivers.clone());
+        let Event::Batch(batch) = event else {
+            self.outbox.extend(receivers.map(|to| Envelope { to, from, event: event.clone() }));
             return Ok(());
         };
-        let key_groups = KeyGroups(owners.len());
-        let mut rows = vec![Vec::new(); self.receivers.len()];
-        for (row, key) in (0..).zip(Keys::of(batch, columns).iter()) {
-            rows[owners[key_groups.group_of(key)]].push(row);
-        }
-        for (to, rows) in rows.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
-            let share =
-                if rows.len() == batch.num_rows() { batch.clone() } else { batch.take(&UInt32Array::from(rows))? };
-            self.outbox.push(Envelope { to, from, event: Event::Batch(share) });
-        }
+        let rows = batch.num_rows();
+        let shares = match &self.partitioning {
+            Partitioning::Hash(columns) if receivers.len() > 1 => by_key(&batch, columns, &self.fan)?,
+            Partitioning::Custom(partitioner) => partitioner.split(batch, &self.fan)?,
+            Partitioning::Forward | Partitioning::Hash(_) => vec![batch],
+        };
+        self.fan.turn += rows;
+        let shares = receivers.zip(shares).filter(|(_, share)| !share.is_empty());
+        self.outbox.extend(shares.map(|(to, share)| Envelope { to, from, event: Event::Batch(share) }));
         Ok(())
     }
 }
 
+fn by_key(batch: &Batch, columns: &[usize], fan: &Fan) -> Result<Vec<Batch>> {
+    let key_groups = KeyGroups(fan.owners.len());
+    let mut rows = vec![Vec::new(); fan.receivers.len()];
+    for (row, key) in (0..).zip(Keys::of(batch, columns).iter()) {
+        rows[fan.owners[key_groups.group_of(key)]].push(row);
+    }
+    let share = |rows: Vec<u32>| {
+        if rows.len() == batch.num_rows() { Ok(batch.clone()) } else { batch.take(&UInt32Array::from(rows)) }
+    };
+    rows.into_iter().map(share).collect()
+}
+
 impl Partitioning {
     /// The subtasks that a sender may send rows to, and so sends its watermarks to.
-    pub(super) fn receivers(&self, sender: usize, parallelism: usize) -> Range<usize> {
+    pub(super) fn receivers(&self, (sender, senders): (usize, usize), parallelism: usize) -> Range<usize> {
         match self {
             Self::Forward => sender % parallelism..sender % parallelism + 1,
             Self::Hash(_) => 0..parallelism,
+            Self::Custom(partitioner) => partitioner.receivers(sender, senders, parallelism),
         }
     }
 }
@@ -150,7 +161,12 @@ impl Inbox {
             match *event {
                 Event::Batch(ref batch) => {
                     let next_input = self.inputs[channel / self.senders_per_edge];
-                    if rows > 0 && (next_input != input || rows + batch.num_rows() > batch_rows / 4) {
+                    // Rust values are not merged, which would copy them.
+                    if rows > 0
+                        && (next_input != input
+                            || batch.payload().is_some()
+                            || rows + batch.num_rows() > batch_rows / 4)
+                    {
                         break;
                     }
                     (rows, input) = (rows + batch.num_rows(), next_input);

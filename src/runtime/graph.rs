@@ -1,10 +1,13 @@
 //! What a job consists of, and how its operators form chains.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::connector::{Sink, Source};
+use crate::data::Batch;
+use crate::error::Result;
 use crate::function::Expr;
 use crate::operator::Operator;
 use crate::state::checkpoint::StateIdentity;
@@ -77,12 +80,35 @@ pub struct Edge {
 }
 
 /// Which subtask gets a row.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Partitioning {
     /// Each sender has one receiver, its own worker's if there is one.
     Forward,
     /// The owner of the key that these columns make.
     Hash(Vec<usize>),
+    /// It always ends a chain.
+    Custom(Arc<dyn Partitioner>),
+}
+
+/// Shares out the batches of an edge.
+pub trait Partitioner: std::fmt::Debug + Send + Sync {
+    /// What a plan calls it.
+    fn name(&self) -> &str;
+
+    /// The subtasks that one of `senders` may send to.
+    fn receivers(&self, sender: usize, senders: usize, parallelism: usize) -> Range<usize>;
+
+    /// One batch for each of the sender's receivers.
+    fn split(&self, batch: Batch, fan: &Fan) -> Result<Vec<Batch>>;
+}
+
+/// Where one sender's rows can go.
+pub struct Fan {
+    pub receivers: Range<usize>,
+    /// The subtask that owns each key group.
+    pub owners: Vec<usize>,
+    /// Grows by one with each row that is sent, and starts at another number for each sender.
+    pub turn: usize,
 }
 
 impl JobGraph {
@@ -124,7 +150,11 @@ impl JobGraph {
     pub fn chained_to(&self, id: NodeId) -> Option<NodeId> {
         let Node { inputs, parallelism, .. } = &self.nodes[id];
         let [edge] = &inputs[..] else { return None };
-        let stays = edge.partitioning == Partitioning::Forward || *parallelism == 1;
+        let stays = match edge.partitioning {
+            Partitioning::Forward => true,
+            Partitioning::Hash(_) => *parallelism == 1,
+            Partitioning::Custom(_) => false,
+        };
         (stays && self.nodes[edge.from].parallelism == *parallelism).then_some(edge.from)
     }
 

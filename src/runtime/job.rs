@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
-use super::control::Message;
+use super::control::{Message, SavepointRequest};
 use super::coordinator::Coordinator;
 use super::graph::JobGraph;
+use super::metrics::{Metrics, OperatorMetrics};
 use super::recovery;
 use super::worker::without_panic;
 use crate::data::KeyGroups;
@@ -112,6 +113,8 @@ struct Handle {
     bounded: bool,
     messages: mpsc::Sender<Message>,
     status: watch::Receiver<JobStatus>,
+    graph: Arc<JobGraph>,
+    metrics: watch::Receiver<Arc<Metrics>>,
 }
 
 impl Drop for Handle {
@@ -139,14 +142,17 @@ impl Job {
         }
         let ((messages, inbox), (status, watched)) = (mpsc::channel(), watch::channel(JobStatus::Starting));
         let state_dir = settings.checkpoints.as_ref().map(|checkpoints| checkpoints.state_dir.clone());
+        let (metrics, graph) = (watch::Sender::new(Arc::new(Metrics::new(&graph))), Arc::new(graph));
         let handle = Handle {
+            graph: Arc::clone(&graph),
+            metrics: metrics.subscribe(),
             description: description.clone(),
             state_dir,
             bounded,
             messages: messages.clone(),
             status: watched,
         };
-        let supervisor = Supervisor { graph: Arc::new(graph), settings, description, messages, inbox, status };
+        let supervisor = Supervisor { graph, settings, description, messages, inbox, status, metrics };
         let spawned = std::thread::Builder::new().name("weir-supervisor".into()).spawn(move || {
             let outcome = without_panic(|| supervisor.run()).unwrap_or_else(JobStatus::Failed);
             supervisor.status.send_replace(outcome);
@@ -182,6 +188,23 @@ impl Job {
     /// Where the job is now.
     pub fn status(&self) -> JobStatus {
         self.0.status.borrow().clone()
+    }
+
+    /// The record counts of each source, operator and sink, in the order of the plan.
+    pub fn metrics(&self) -> Vec<OperatorMetrics> {
+        self.0.metrics.borrow().by_operator(&self.0.graph)
+    }
+
+    /// Writes a savepoint to a new folder below `parent`, and returns that folder. The job goes on.
+    pub async fn savepoint(&self, parent: impl Into<PathBuf>) -> Result<PathBuf> {
+        let (reply, answer) = oneshot::channel();
+        self.0.messages.send(Message::Savepoint(SavepointRequest { parent: parent.into(), reply })).ok();
+        answer.await.map_err(|_| error!(Invalid, "the job ended or restarted before its savepoint"))?
+    }
+
+    /// Like [`wait`](Self::wait), but blocks the thread.
+    pub fn join(&self) -> Result<JobStatus> {
+        futures::executor::block_on(self.wait())
     }
 
     /// Asks the job to stop at a last checkpoint.
@@ -220,6 +243,8 @@ pub(super) struct Supervisor {
     pub messages: mpsc::Sender<Message>,
     pub inbox: mpsc::Receiver<Message>,
     pub status: watch::Sender<JobStatus>,
+    /// Those of the latest attempt.
+    pub metrics: watch::Sender<Arc<Metrics>>,
 }
 
 impl Supervisor {
@@ -259,7 +284,7 @@ impl Supervisor {
         let until = Instant::now() + length;
         loop {
             match self.inbox.recv_timeout(until.saturating_duration_since(Instant::now())).ok()? {
-                Message::Report { .. } => {}
+                Message::Report { .. } | Message::Savepoint(_) => {}
                 Message::Cancel => return Some(Ok(JobStatus::Cancelled)),
                 Message::Stop(Stop { drain: false, savepoint: None }) => return Some(Ok(JobStatus::Stopped(None))),
                 Message::Stop(_) => {

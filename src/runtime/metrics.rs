@@ -7,6 +7,20 @@ use super::graph::{JobGraph, NodeId};
 use super::suspects::Suspect;
 use crate::data::time::Millis;
 
+/// What one source, operator or sink has done since the job last started. Each list has a count for each subtask.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OperatorMetrics {
+    /// Its name, as the plan shows it.
+    pub name: String,
+    /// The records that it has taken.
+    pub records_in: Vec<u64>,
+    /// The records that it has emitted, to side outputs too.
+    pub records_out: Vec<u64>,
+    /// The records that it has dropped as late.
+    pub late_records: Vec<u64>,
+}
+
 /// By node and subtask.
 pub struct Metrics(Vec<Vec<SubtaskMetrics>>);
 
@@ -55,6 +69,16 @@ impl Metrics {
 
     pub fn of(&self, node: NodeId) -> &[SubtaskMetrics] {
         &self.0[node]
+    }
+
+    pub fn by_operator(&self, graph: &JobGraph) -> Vec<OperatorMetrics> {
+        let operators = graph.nodes.iter().zip(&self.0).map(|(node, subtasks)| OperatorMetrics {
+            name: node.identity.name.clone(),
+            records_in: subtasks.iter().map(|subtask| subtask.rows_in.get()).collect(),
+            records_out: subtasks.iter().map(|subtask| subtask.rows_out.get()).collect(),
+            late_records: subtasks.iter().map(|subtask| subtask.late_rows.get()).collect(),
+        });
+        operators.collect()
     }
 
     /// A counter's sum over a node's subtasks.

@@ -20,5 +20,10 @@ mod suspects;
 mod watermark;
 mod worker;
 
-pub use graph::{DEAD_LETTER_PORT, Edge, EventTime, JobGraph, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
+pub use graph::{
+    DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning, Task,
+    TimeUse,
+};
 pub use job::{CheckpointSettings, Job, JobSettings, JobStatus, Stop};
+pub use metrics::OperatorMetrics;
+pub use worker::panic_message;

@@ -10,7 +10,7 @@ use super::metrics::SubtaskMetrics;
 use crate::connector::{Sink, SinkWriter, WriterContext};
 use crate::data::time::{self, Millis};
 use crate::error::{Result, bail};
-use crate::operator::{Context, Event, Operator, Output};
+use crate::operator::{Context, Event, InFlight, Operator, Output, Subtask};
 use crate::state::Share;
 
 /// How many bytes of a snapshot are written between two turns of processing.
@@ -54,7 +54,9 @@ pub enum Turn {
     Worked,
     /// There was nothing to do.
     Drained,
-    /// A sink cannot take more yet.
+    /// It can take more, but is not ready for a checkpoint until its requests are answered.
+    Waiting,
+    /// It cannot take more yet.
     Blocked,
 }
 
@@ -87,6 +89,8 @@ pub struct OperatorStage {
     output: Output,
     watermark: Millis,
     sent_watermark: Millis,
+    /// Whether an operator with a watermark of its own has said that it is idle.
+    sent_idle: bool,
     ended: bool,
     expiries: Vec<Expiry>,
     /// The stores whose snapshot is not yet complete.
@@ -102,7 +106,7 @@ struct Expiry {
 }
 
 impl OperatorStage {
-    pub fn new(place: Place, node: &OperatorNode) -> Result<Self> {
+    pub fn new(place: Place, node: &OperatorNode, waker: Waker) -> Result<Self> {
         let expiries = node.time_to_live.iter().enumerate().filter_map(|(store, time_to_live)| {
             Some(Expiry { store, time_to_live: time_to_live.as_ref()?.as_millis() as Millis, next: time::START })
         });
@@ -112,11 +116,15 @@ impl OperatorStage {
             output: Output::default(),
             watermark: time::START,
             sent_watermark: time::START,
+            sent_idle: false,
             ended: false,
             expiries: expiries.collect(),
             unsaved: 0..0,
             epoch: 0,
         };
+        let Place { attempt, subtask, .. } = &stage.place;
+        let (index, parallelism, key_groups) = (*subtask, stage.place.parallelism(), attempt.key_groups);
+        stage.operator.attach(Subtask { index, parallelism, key_groups, waker });
         stage.restore()?;
         stage.call(time::now(), |operator, context| operator.open(context))?;
         Ok(stage)
@@ -125,24 +133,26 @@ impl OperatorStage {
     fn restore(&mut self) -> Result<()> {
         let Place { attempt, node, subtask } = &self.place;
         let Some((saved, folder)) = attempt.operators.get(node) else { return Ok(()) };
-        self.watermark = saved.watermark;
+        if self.operator.resumes_watermark() {
+            self.watermark = saved.watermark;
+        }
         let own = Share::new(attempt.key_groups, *subtask, self.place.parallelism());
         let mut stores = self.operator.stores();
         for part in &saved.segments {
             let share = own.common(&Share::new(attempt.key_groups, part.subtask, part.parallelism));
-            if !share.owned.is_empty() && !attempt.is_halted() {
-                let Some(store) = stores.get_mut(part.store) else { bail!(State, "the saved state has other stores") };
+            let Some(store) = stores.get_mut(part.store) else { bail!(State, "the saved state has other stores") };
+            if (!share.owned.is_empty() || store.reads_all_subtasks()) && !attempt.is_halted() {
                 store.restore(&folder.read_segment(&part.segment)?, &share)?;
             }
         }
         Ok(())
     }
 
-    fn call(
+    fn call<T>(
         &mut self,
         now: Millis,
-        call: impl FnOnce(&mut dyn Operator, &mut Context<'_>) -> Result<()>,
-    ) -> Result<()> {
+        call: impl FnOnce(&mut dyn Operator, &mut Context<'_>) -> Result<T>,
+    ) -> Result<T> {
         let batch_rows = self.place.attempt.settings.batch_rows;
         call(&mut *self.operator, &mut Context { watermark: self.watermark, now, batch_rows, output: &mut self.output })
     }
@@ -171,6 +181,7 @@ impl OperatorStage {
                 self.call(now, |operator, context| operator.on_watermark(context))?;
             }
             Event::Watermark(_) => {}
+            Event::Idle(_) if self.operator.own_watermark().is_some() => {}
             Event::Idle(_) => emitted.push((0, event)),
             Event::End => self.end(emitted),
         }
@@ -189,6 +200,11 @@ impl Stage for OperatorStage {
             queue.clear();
             return Ok(Turn::Drained);
         }
+        let own = self.operator.own_watermark();
+        if let Some(own) = own.filter(|own| own.idle != self.sent_idle) {
+            self.sent_idle = own.idle;
+            emitted.push((0, Event::Idle(own.idle)));
+        }
         if let Some((port, batch)) = self.output.batches.pop_front() {
             let metrics = self.place.metrics();
             metrics.rows_out.add(batch.num_rows() as u64);
@@ -199,11 +215,17 @@ impl Stage for OperatorStage {
             self.call(now, |operator, context| operator.resume(context))?;
             return Ok(Turn::Worked);
         }
+        let in_flight = self.call(now, |operator, context| operator.poll(context))?;
+        if !self.output.batches.is_empty() || !emitted.is_empty() {
+            return Ok(Turn::Worked);
+        }
         self.place.metrics().late_rows.set(self.output.late_rows);
         self.expire(now);
-        let watermark = match self.watermark {
-            time::START | time::END => self.watermark,
-            watermark => self.operator.output_watermark(watermark),
+        let is_ending = matches!(queue.front(), Some((_, Event::Watermark(time::END) | Event::End)));
+        let watermark = match (self.watermark, own) {
+            (time::END, _) | (time::START, None) => self.watermark,
+            (_, Some(own)) => own.watermark,
+            (watermark, None) => self.operator.output_watermark(watermark),
         };
         if watermark > self.sent_watermark {
             self.sent_watermark = watermark;
@@ -212,8 +234,10 @@ impl Stage for OperatorStage {
             self.end(emitted);
         } else if self.operator.next_alarm().is_some_and(|alarm| alarm <= now) {
             self.call(now, |operator, context| operator.on_clock(context))?;
+        } else if in_flight == InFlight::Full || (in_flight == InFlight::Some && is_ending) {
+            return Ok(Turn::Blocked);
         } else if !self.handle_next(queue, now, emitted)? {
-            return Ok(Turn::Drained);
+            return Ok(if in_flight == InFlight::Nothing { Turn::Drained } else { Turn::Waiting });
         }
         Ok(Turn::Worked)
     }

@@ -34,6 +34,11 @@ pub trait Store {
     /// Applies one chunk of a snapshot. Chunks come in the order in which they were written.
     fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()>;
 
+    /// Whether it is restored from every earlier subtask's snapshot, and not only from those that had its keys.
+    fn reads_all_subtasks(&self) -> bool {
+        false
+    }
+
     /// Drops the entries that were last written before `cutoff`, and dates later writes `now`.
     fn expire(&mut self, _now: Millis, _cutoff: Millis) {}
 

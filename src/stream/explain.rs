@@ -9,7 +9,8 @@ impl Environment {
         let (graph, mut lines) = (&self.graph, Vec::new());
         for chain in graph.chains() {
             let head = &graph.nodes[chain[0]];
-            let origin = |edge: &Edge| match edge.partitioning {
+            let origin = |edge: &Edge| match &edge.partitioning {
+                Partitioning::Custom(partitioner) => format!(", from #{} by {}", edge.from + 1, partitioner.name()),
                 Partitioning::Hash(_) if head.parallelism > 1 => format!(", from #{} by key", edge.from + 1),
                 _ => format!(", from #{}", edge.from + 1),
             };
