@@ -1,6 +1,7 @@
 //! The crate's one error type.
 
 use std::fmt::{self, Display};
+use std::io;
 
 use arrow::error::ArrowError;
 
@@ -65,6 +66,26 @@ impl From<ArrowError> for Error {
             ArrowError::ArithmeticOverflow(message) => Self::new(ErrorKind::Data, message),
             other => Self::new(ErrorKind::Internal, other.to_string()),
         }
+    }
+}
+
+/// A failure may pass unless it is about a path or about the content. One that wraps an [`Error`] gives that back.
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        use io::ErrorKind as Io;
+        let kind = match cause.kind() {
+            Io::InvalidData | Io::UnexpectedEof => ErrorKind::Data,
+            Io::AlreadyExists
+            | Io::InvalidFilename
+            | Io::InvalidInput
+            | Io::IsADirectory
+            | Io::NotADirectory
+            | Io::NotFound
+            | Io::PermissionDenied
+            | Io::ReadOnlyFilesystem => ErrorKind::External,
+            _ => ErrorKind::Transient,
+        };
+        cause.downcast().unwrap_or_else(|cause| Self::new(kind, cause.to_string()))
     }
 }
 

@@ -11,6 +11,7 @@ mod function;
 mod operator;
 mod options;
 mod runtime;
+mod s3;
 mod session;
 #[doc(hidden)]
 pub mod shell;

@@ -17,7 +17,7 @@ mod testing;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 pub use channel::Channel;
 use chrono_tz::Tz;
 pub use constant::Constant;
@@ -27,6 +27,7 @@ pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{Bookmark, Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};
 
 use crate::error::{Result, bail};
+use crate::function::Expr;
 use crate::options::Options;
 
 /// What a connector is told about its table.
@@ -38,8 +39,18 @@ pub struct TableSpec {
     /// Positions in `columns`.
     pub primary_key: Vec<usize>,
     pub partition_keys: Vec<usize>,
+    pub not_null: Vec<usize>,
+    /// For each column, the n of `CHAR(n)`, `VARCHAR(n)` and their binary forms.
+    pub lengths: Vec<Option<usize>>,
     /// The session's time zone.
     pub zone: Tz,
+}
+
+impl TableSpec {
+    /// A column as a format is told of it. Only here does a field say that it is NOT NULL, which Avro's bytes depend on.
+    pub fn declared_field(&self, column: usize) -> Field {
+        self.columns.field(column).clone().with_nullable(!self.not_null.contains(&column))
+    }
 }
 
 /// The part of a table that a query reads. A source's batches have these columns and then these metadata.
@@ -87,6 +98,12 @@ pub trait Connector: Send + Sync {
 
     fn source(&self, _scan: &Scan) -> Result<Arc<dyn Source>> {
         bail!(Invalid, "its connector only writes")
+    }
+
+    /// A source that may leave out rows which the job would drop. The job wants a row if it meets all the conditions of
+    /// one of the filters. They read columns by position, the physical ones first, and are still applied afterwards.
+    fn filtered_source(&self, scan: &Scan, _filters: &[Vec<Expr>]) -> Result<Arc<dyn Source>> {
+        self.source(scan)
     }
 
     fn sink(&self, _insert: &Insert) -> Result<Arc<dyn Sink>> {

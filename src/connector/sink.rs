@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use super::JobIdentity;
 use crate::data::Batch;
+use crate::data::time::Millis;
 use crate::error::Result;
 
 /// Where a stream ends.
@@ -53,6 +54,9 @@ pub trait SinkWriter {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<()>;
+
+    /// Tells how far the input has come, after each of its events.
+    fn on_progress(&mut self, _watermark: Millis, _is_idle: bool) {}
 
     /// Is ready once all rows so far are either delivered or in the result. No batch comes while it is
     /// pending. `last` says that the job ends or stops here, so that nothing may stay unfinished.

@@ -22,7 +22,15 @@ pub fn connector(
     options: &[(&str, &str)],
 ) -> Result<Box<dyn Connector>> {
     let (columns, partition_keys) = (columns.clone(), partition_keys.to_vec());
-    let table = TableSpec { name: "t".into(), columns, primary_key: Vec::new(), partition_keys, zone: Tz::UTC };
+    let table = TableSpec {
+        name: "t".into(),
+        columns,
+        primary_key: Vec::new(),
+        partition_keys,
+        not_null: Vec::new(),
+        lengths: Vec::new(),
+        zone: Tz::UTC,
+    };
     super::create(&table, &Options::from_iter(options.iter().copied()))
 }
 

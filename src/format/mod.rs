@@ -1,9 +1,13 @@
 //! Bytes to batches and back.
 
+pub mod avro;
 mod changelog;
 mod column;
+mod conform;
+pub mod container;
 mod csv;
 mod json;
+mod parquet;
 mod raw;
 #[cfg(test)]
 pub mod testing;
@@ -17,6 +21,7 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use self::column::{Column, TimeRules};
+use self::container::Container;
 use crate::data::{Batch, types};
 use crate::error::{Result, bail, suggestion};
 use crate::options::Options;
@@ -31,6 +36,11 @@ pub trait Format: Send + Sync {
     /// What can be read from a record besides its columns.
     fn metadata(&self) -> Vec<(&'static str, DataType)> {
         Vec::new()
+    }
+
+    /// How its files are read and written, unless they are just one record after another.
+    fn container(&self) -> Option<&dyn Container> {
+        None
     }
 
     /// Makes batches of these columns, which are pruned from the table's, and then these metadata.
@@ -49,7 +59,9 @@ pub trait Decoder {
 
     /// Takes one record, or something that stands between two, from the start of `text`, which is not empty.
     /// Returns its length, or 0 if it may go on beyond `text`, which cannot be when that reaches the file's end.
-    fn decode_next(&mut self, text: &[u8], reaches_end: bool, file: &mut FileState) -> Result<usize>;
+    fn decode_next(&mut self, _text: &[u8], _reaches_end: bool, _file: &mut FileState) -> Result<usize> {
+        bail!(Invalid, "the format is only for messages")
+    }
 
     /// After `decode_next` has failed: the length of the record at fault, if the file can be read on behind it.
     fn failed_length(&mut self) -> Option<usize> {
@@ -181,11 +193,13 @@ impl Spec<'_> {
 type Factory = fn(&Spec<'_>) -> Result<Arc<dyn Format>>;
 
 const FORMATS: &[(&str, Factory)] = &[
+    ("avro", avro::create),
     ("canal-json", changelog::canal),
     ("csv", csv::create),
     ("debezium-json", changelog::debezium),
     ("json", json::create),
     ("maxwell-json", changelog::maxwell),
+    ("parquet", parquet::create),
     ("raw", raw::create),
 ];
 

@@ -25,4 +25,5 @@ pub use binding::Env;
 pub use cast::{cast, try_cast};
 pub use coerce::{common_type, is_assignable};
 pub use expr::Expr;
+pub use java::date_pattern::{DatePattern, Dialect};
 pub use registry::{call, names};

@@ -271,6 +271,8 @@ impl Stage for OperatorStage {
 pub struct SinkStage {
     place: Place,
     writer: Box<dyn SinkWriter>,
+    watermark: Millis,
+    is_idle: bool,
     /// The epoch that follows the last checkpoint prepared.
     epoch: u64,
 }
@@ -279,7 +281,7 @@ impl SinkStage {
     pub fn new(place: Place, sink: &dyn Sink, waker: Waker) -> Result<Self> {
         let (job, subtask, parallelism) = (&place.attempt.identity, place.subtask, place.parallelism());
         let writer = sink.writer(WriterContext { job, subtask, parallelism, waker })?;
-        Ok(Self { place, writer, epoch: 0 })
+        Ok(Self { place, writer, watermark: time::START, is_idle: false, epoch: 0 })
     }
 }
 
@@ -294,9 +296,11 @@ impl Stage for SinkStage {
                 self.writer.write(&batch)?;
             }
             Some((_, Event::End)) => self.place.attempt.report(Report::SinkEnded),
-            Some(_) => {}
+            Some((_, Event::Watermark(watermark))) => self.watermark = self.watermark.max(watermark),
+            Some((_, Event::Idle(is_idle))) => self.is_idle = is_idle,
             None => return Ok(Turn::Drained),
         }
+        self.writer.on_progress(self.watermark, self.is_idle);
         Ok(Turn::Worked)
     }
 

@@ -19,7 +19,7 @@ const LARGEST_ROW: usize = 256 << 20;
 
 pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
     options.refuse(&["scan.parallelism"])?;
-    let generators = Generator::for_fields(spec.columns.fields(), "fields", options, true)?;
+    let generators = Generator::for_fields(spec.columns.fields(), &spec.lengths, "fields", options, true)?;
     let rows =
         generators.iter().filter_map(|(_, generator)| generator.rows()).chain(options.number("number-of-rows")?).min();
     if Generator::size_of_all(&generators) > LARGEST_ROW {

@@ -60,6 +60,8 @@ enum Values {
 struct FieldOptions<'a> {
     prefix: String,
     options: &'a Options,
+    /// The most that the type allows of a string's length.
+    longest: Option<usize>,
 }
 
 impl FieldOptions<'_> {
@@ -68,7 +70,12 @@ impl FieldOptions<'_> {
     }
 
     fn length(&self, default: usize) -> Result<usize> {
-        Ok(self.options.number(&self.key("length"))?.unwrap_or(default))
+        Ok(match (self.options.number(&self.key("length"))?, self.longest) {
+            (Some(given), Some(longest)) if given > longest => {
+                bail!(Invalid, "option '{}' is above the column's length of {longest}", self.key("length"))
+            }
+            (given, longest) => given.or(longest).unwrap_or(default),
+        })
     }
 
     /// Two options that narrow `whole`.
@@ -110,7 +117,9 @@ impl FieldOptions<'_> {
     fn random(&self, data_type: &DataType, may_count: bool) -> Result<Values> {
         const BOUNDS: [&str; 2] = ["min", "max"];
         let whole_numbers = |whole| self.range(BOUNDS, whole, |text| text.parse().ok()).map(Values::Integers);
-        let child = |name, data_type| Generator::new(data_type, self.key(name), self.options, false);
+        let child = |name, data_type| {
+            Generator::new(data_type, &FieldOptions { prefix: self.key(name), longest: None, ..*self }, false)
+        };
         Ok(match *data_type {
             DataType::Boolean => Values::Booleans,
             DataType::Interval(_) => whole_numbers(0..=LONGEST_INTERVALS.0)?,
@@ -141,7 +150,7 @@ impl FieldOptions<'_> {
                 Values::Recent(self.options.duration(&self.key("max-past"))?.unwrap_or_default().as_millis() as Millis)
             }
             DataType::Struct(ref fields) => {
-                Values::Row(Generator::for_fields(fields, &self.prefix, self.options, may_count)?)
+                Values::Row(Generator::for_fields(fields, &[], &self.prefix, self.options, may_count)?)
             }
             DataType::List(ref element) => {
                 Values::Array(self.length(3)?, child("element", element.data_type())?.into())
@@ -162,8 +171,8 @@ fn integers(data_type: &DataType) -> RangeInclusive<i64> {
 
 impl Generator {
     /// `may_count` is false within an array or a map, where values do not have a row each.
-    fn new(data_type: &DataType, prefix: String, options: &Options, may_count: bool) -> Result<Self> {
-        let field = FieldOptions { prefix, options };
+    fn new(data_type: &DataType, field: &FieldOptions<'_>, may_count: bool) -> Result<Self> {
+        let options = field.options;
         let values = match options.choice(&field.key("kind"), &[("random", false), ("sequence", true)])? {
             Some(true) if may_count => field.sequence(data_type)?,
             Some(true) => {
@@ -177,12 +186,18 @@ impl Generator {
 
     pub fn for_fields(
         fields: &Fields,
+        lengths: &[Option<usize>],
         prefix: &str,
         options: &Options,
         may_count: bool,
     ) -> Result<Vec<(String, Self)>> {
-        let generator = |name: &String, data_type| Self::new(data_type, format!("{prefix}.{name}"), options, may_count);
-        fields.iter().map(|field| Ok((field.name().clone(), generator(field.name(), field.data_type())?))).collect()
+        let generators = fields.iter().enumerate().map(|(at, field)| {
+            // The longest VARCHAR is another name for STRING.
+            let longest = lengths.get(at).copied().flatten().filter(|&length| length < i32::MAX as usize);
+            let own = FieldOptions { prefix: format!("{prefix}.{}", field.name()), options, longest };
+            Ok((field.name().clone(), Self::new(field.data_type(), &own, may_count)?))
+        });
+        generators.collect()
     }
 
     /// The length of the shortest sequence in it.

@@ -1,21 +1,26 @@
-//! The `filesystem` connector: a file, or a folder of files, on this machine.
+//! The `filesystem` connector: a file, or a folder of files, on this machine or in S3.
 
+mod compression;
+mod glob;
 mod partition;
 mod sink;
 mod source;
+mod store;
 
-use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 
+use self::glob::Glob;
 use self::partition::Partitions;
-use self::sink::{FileSink, Rolling};
+use self::sink::{FileSink, SinkOptions};
 use self::source::{Discovery, FileSource};
+use self::store::Store;
 use super::{Connector, DeadLetter, Insert, Metadata, Scan, Sink, Source, TableSpec};
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Result, bail, error};
 use crate::format::{self, Format};
+use crate::function::Expr;
 use crate::options::Options;
 
 const UNSUPPORTED: &[&str] = &[
@@ -23,53 +28,48 @@ const UNSUPPORTED: &[&str] = &[
     "compaction.file-size",
     "compaction.parallelism",
     "partition.time-extractor.class",
-    "partition.time-extractor.kind",
-    "partition.time-extractor.timestamp-formatter",
-    "partition.time-extractor.timestamp-pattern",
     "sink.parallelism",
-    "sink.partition-commit.delay",
     "sink.partition-commit.policy.class",
-    "sink.partition-commit.policy.kind",
-    "sink.partition-commit.success-file.name",
-    "sink.partition-commit.trigger",
-    "sink.partition-commit.watermark-time-zone",
     "sink.shuffle-by-partition.enable",
     "source.report-statistics",
 ];
 
 pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
     options.refuse(UNSUPPORTED)?;
-    let root = local_path(options.text("path").ok_or_else(|| options.missing("path"))?)?;
+    let path = options.text("path").ok_or_else(|| options.missing("path"))?;
+    if path.is_empty() {
+        bail!(Invalid, "option 'path' cannot be empty")
+    }
+    let (root, glob) = Glob::split(path)?;
     let format = options.text("format").ok_or_else(|| options.missing("format"))?;
     let stored: Vec<_> = (0..spec.columns.fields().len()).filter(|at| !spec.partition_keys.contains(at)).collect();
     if stored.is_empty() {
         bail!(Invalid, "the files need a column that is not a partition key")
     }
-    let stored_columns = SchemaRef::new(spec.columns.project(&stored)?);
-    Ok(Box::new(Filesystem(Arc::new(Table {
-        root,
-        format: format::create(format, "", options, &stored_columns, spec.zone)?,
-        stored,
-        stored_columns,
-        partitions: Partitions::new(spec, options)?,
-        discovery: Discovery::new(options)?,
-        dead_letter_table: options.text(DeadLetter::OPTION).map(str::to_owned),
-        rolling: Rolling::new(options)?,
-    }))))
-}
-
-fn local_path(path: &str) -> Result<PathBuf> {
-    match path.split_once("://") {
-        _ if path.is_empty() => bail!(Invalid, "option 'path' cannot be empty"),
-        Some(("file", local)) => Ok(local.into()),
-        Some((scheme, _)) => bail!(Unsupported, "'{scheme}://' paths are not supported, only local ones"),
-        None => Ok(path.strip_prefix("file:").unwrap_or(path).into()),
+    let declared = Arc::new(Schema::new(stored.iter().map(|&at| spec.declared_field(at)).collect::<Vec<_>>()));
+    let format = format::create(format, "", options, &declared, spec.zone)?;
+    let dead_letter_table = options.text(DeadLetter::OPTION).map(str::to_owned);
+    if dead_letter_table.is_some() && format.container().is_some() {
+        bail!(Unsupported, "option '{}' is only for files of text", DeadLetter::OPTION)
     }
+    let partitions = Partitions::new(spec, options)?;
+    Ok(Box::new(Filesystem(Arc::new(Table {
+        store: store::at(root, options)?,
+        glob,
+        stored_columns: spec.columns.project(&stored)?.into(),
+        stored,
+        discovery: Discovery::new(options)?,
+        dead_letter_table,
+        sink: SinkOptions::new(options, &*format, &partitions)?,
+        format,
+        partitions,
+    }))))
 }
 
 /// A table's options.
 struct Table {
-    root: PathBuf,
+    store: Box<dyn Store>,
+    glob: Option<Glob>,
     format: Arc<dyn Format>,
     /// The columns that are in the files, which are all but the partition keys.
     stored: Vec<usize>,
@@ -77,12 +77,17 @@ struct Table {
     partitions: Partitions,
     discovery: Discovery,
     dead_letter_table: Option<String>,
-    rolling: Rolling,
+    sink: SinkOptions,
 }
 
 impl Table {
+    fn is_local(&self) -> bool {
+        self.store.local_path("").is_some()
+    }
+
     fn location(&self) -> String {
-        format!("file://{}", absolute(&self.root).display())
+        let path = self.store.full_path(self.glob.as_ref().map_or("", Glob::pattern));
+        if self.is_local() { format!("file://{path}") } else { path }
     }
 }
 
@@ -99,7 +104,11 @@ impl Connector for Filesystem {
     }
 
     fn source(&self, scan: &Scan) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(FileSource::new(Arc::clone(&self.0), scan)?))
+        self.filtered_source(scan, &[Vec::new()])
+    }
+
+    fn filtered_source(&self, scan: &Scan, filters: &[Vec<Expr>]) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(FileSource::new(Arc::clone(&self.0), scan, filters)?))
     }
 
     fn sink(&self, insert: &Insert) -> Result<Arc<dyn Sink>> {
@@ -107,40 +116,8 @@ impl Connector for Filesystem {
     }
 }
 
-/// One spelling of a path, whether or not it exists yet.
-fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).as_deref().unwrap_or(path).components().collect()
-}
-
-/// Makes "cannot {action} {path}: {cause}" of a failure, which is a passing one unless the path itself is at fault.
-fn cannot<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
-    use io::ErrorKind::{
-        AlreadyExists, InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound, PermissionDenied,
-        ReadOnlyFilesystem,
-    };
-    move |cause| {
-        let kind = match cause.kind() {
-            AlreadyExists | InvalidFilename | InvalidInput | IsADirectory | NotADirectory | NotFound
-            | PermissionDenied | ReadOnlyFilesystem => ErrorKind::External,
-            _ => ErrorKind::Transient,
-        };
-        Error::new(kind, format!("cannot {action} {}: {cause}", path.display()))
-    }
-}
-
-/// `None` in place of the error that says that there is no such file.
-fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// The next entry of a walk below `root`, unless it was removed during the walk.
-fn walked(entry: walkdir::Result<walkdir::DirEntry>, root: &Path) -> Result<Option<walkdir::DirEntry>> {
-    let Err(error) = entry else { return Ok(entry.ok()) };
-    let (path, is_root) = (error.path().unwrap_or(root).to_owned(), error.depth() == 0);
-    let cause =
-        error.into_io_error().unwrap_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "its links form a loop"));
-    if is_root { Err(cause) } else { if_found(Err(cause)) }.map_err(cannot("read", &path))
+/// Starts a thread that ends by itself once nobody listens to it.
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let spawned = thread::Builder::new().name(format!("weir-{name}")).spawn(work);
+    spawned.map(drop).map_err(|cause| error!(External, "cannot start a thread: {cause}"))
 }

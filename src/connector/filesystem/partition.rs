@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::{FieldRef, Schema};
 use chrono_tz::Tz;
 use percent_encoding::percent_decode_str;
 
@@ -13,6 +13,7 @@ use crate::data::text::TextWriter;
 use crate::data::{Batch, types};
 use crate::error::{Result, bail, error};
 use crate::format;
+use crate::function::Expr;
 use crate::options::Options;
 
 pub struct Partitions {
@@ -48,6 +49,31 @@ impl Partitions {
         let text = percent_decode_str(text).decode_utf8().map_err(|_| error!(Data, "'{text}' is not UTF-8"))?;
         let text = (text != self.default_name).then_some(&*text);
         format::parse_value(text, key.data_type(), self.zone).map_err(|error| error.at(format_args!("column `{name}`")))
+    }
+
+    /// The conditions that read nothing but keys, numbered as the keys are.
+    pub fn conditions_on_keys(&self, conditions: &[Expr]) -> Vec<Expr> {
+        let key = |column: usize| self.positions.iter().position(|&at| at == column);
+        let is_on_keys = |condition: &&Expr| {
+            let columns = condition.columns();
+            condition.is_deterministic()
+                && !columns.is_empty()
+                && columns.into_iter().all(|column| key(column).is_some())
+        };
+        let mut on_keys: Vec<_> = conditions.iter().filter(is_on_keys).cloned().collect();
+        on_keys.iter_mut().for_each(|condition| condition.renumber(&|column| key(column).unwrap_or_default()));
+        on_keys
+    }
+
+    /// Whether a file's partition may meet some conditions on keys. If one fails, the query finds that out by itself.
+    pub fn may_meet(&self, conditions: &[Expr], file: &str) -> bool {
+        let excludes = |condition: &Expr| {
+            let values = self.keys.iter().map(|key| self.value(key, file)).collect::<Result<_>>()?;
+            Result::<_>::Ok(
+                condition.holds(&Batch::new(&Schema::new(self.keys.clone()).into(), values, 1)?)?.true_count() == 0,
+            )
+        };
+        !conditions.iter().any(|condition| excludes(condition).unwrap_or(false))
     }
 
     /// Gives the folder of each row of a batch: empty, or ending in a slash.

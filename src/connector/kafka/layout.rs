@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 use crate::connector::{Metadata, TableSpec};
 use crate::data::types;
@@ -80,10 +80,11 @@ impl Layout {
                         field.name()
                     )
                 })?;
-                Ok((name, field.data_type().clone()))
+                Ok(table.declared_field(column).with_name(name))
             });
-            let schema = types::schema(fields.collect::<Result<Vec<_>>>()?);
-            let format = format::create(name, scope, options, &schema, table.zone)?;
+            let declared = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+            let format = format::create(name, scope, options, &declared, table.zone)?;
+            let schema = types::schema(declared.fields().iter().map(|field| (field.name(), field.data_type().clone())));
             Ok(Part { format, schema, columns })
         };
         let prefix = options.text("key.fields-prefix").unwrap_or_default();

@@ -56,13 +56,19 @@ impl Lowering {
     }
 
     fn survey(&mut self, plan: &Plan, needs: &Needs) {
+        self.survey_filtered(plan, needs, &[]);
+    }
+
+    /// `conditions` are those of a filter just above the plan.
+    fn survey_filtered(&mut self, plan: &Plan, needs: &Needs, conditions: &[Expr]) {
         match &plan.op {
-            Op::Scan(scan) => self.survey_scan(scan, &plan.added, needs),
+            Op::Scan(scan) => self.survey_scan(scan, &plan.added, needs, conditions),
             Op::Compute(exprs) | Op::Filter(exprs) => self.reads_watermarks |= exprs.iter().any(reads_watermark),
             _ => {}
         }
         let input_needs = plan.input_needs(needs);
-        plan.inputs.iter().for_each(|input| self.survey(input, &input_needs));
+        let conditions = if let Op::Filter(own) = &plan.op { &own[..] } else { &[] };
+        plan.inputs.iter().for_each(|input| self.survey_filtered(input, &input_needs, conditions));
     }
 
     /// A query's rows, with exactly its columns.

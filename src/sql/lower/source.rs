@@ -20,6 +20,8 @@ use crate::stream::{Step, step};
 pub struct SharedScan {
     /// By position among the scan's columns.
     needs: Needs,
+    /// For each use of the table, the conditions that its rows must meet, over such positions.
+    filters: Vec<Vec<Expr>>,
     /// Its slots' ids are such positions too.
     flow: Option<Flow>,
 }
@@ -30,7 +32,7 @@ impl Lowering {
         scan.connector.is_upsert() || (self.config.changelogs_repeat && scan.updating && !scan.primary_key.is_empty())
     }
 
-    pub(super) fn survey_scan(&mut self, scan: &TableScan, columns: &[Column], needs: &Needs) {
+    pub(super) fn survey_scan(&mut self, scan: &TableScan, columns: &[Column], needs: &Needs, conditions: &[Expr]) {
         let mut needs = needs.clone();
         // With no use for the event time, there is none for watermarks.
         if let Some((time, watermark)) =
@@ -38,15 +40,22 @@ impl Lowering {
         {
             needs.add_exprs([time, watermark]);
         }
+        let mut conditions = conditions.to_vec();
         if self.needs_normalizing(scan) {
             needs.add_columns(scan.primary_key.iter().copied());
+            // A row that is not wanted may still replace one that is.
+            conditions.clear();
         }
-        self.scans.entry(scan.identity.clone()).or_default().needs.absorb(&needs, columns, 0..);
+        let position = |id| columns.iter().position(|column| column.id == id).expect("a filter reads its input");
+        conditions.iter_mut().for_each(|condition| condition.renumber(&position));
+        let shared = self.scans.entry(scan.identity.clone()).or_default();
+        shared.needs.absorb(&needs, columns, 0..);
+        shared.filters.push(conditions);
     }
 
     pub(super) fn scan(&mut self, scan: &TableScan, columns: &[Column], needs: &Needs) -> Result<Flow> {
         let mut shared = self.scans.remove(&scan.identity).expect("all scans have been surveyed");
-        let flow = shared.flow.take().map_or_else(|| self.source(scan, columns, &shared.needs), Ok);
+        let flow = shared.flow.take().map_or_else(|| self.source(scan, columns, &shared), Ok);
         let mut flow = flow.map_err(|error| error.at(format_args!("table '{}'", scan.name)))?;
         self.scans.insert(scan.identity.clone(), SharedScan { flow: Some(flow.clone()), ..shared });
         if self.needs_normalizing(scan) && !self.keeps_versions {
@@ -57,7 +66,8 @@ impl Lowering {
         Ok(flow)
     }
 
-    fn source(&mut self, scan: &TableScan, columns: &[Column], needs: &Needs) -> Result<Flow> {
+    fn source(&mut self, scan: &TableScan, columns: &[Column], shared: &SharedScan) -> Result<Flow> {
+        let needs = &shared.needs;
         let pruned = |(id, column): (usize, &Column)| {
             let by_position = Column { id, ..column.clone() };
             Some(Column { data_type: needs.pruned_type(&by_position)?, ..by_position })
@@ -71,7 +81,10 @@ impl Lowering {
         };
         let metadata =
             read.iter().filter(|column| (physical..stored).contains(&column.id)).map(|column| column.name.clone());
-        let source = scan.connector.source(&Scan { columns: schema_below(physical), metadata: metadata.collect() })?;
+        let source = scan.connector.filtered_source(
+            &Scan { columns: schema_below(physical), metadata: metadata.collect() },
+            &shared.filters,
+        )?;
         let location = source.location();
         let slot = |column: &Column| Slot {
             id: columns[column.id].id,

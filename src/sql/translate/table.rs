@@ -16,7 +16,7 @@ use crate::function::Expr;
 use crate::options::Options;
 use crate::sql::bind;
 use crate::sql::catalog::Entry;
-use crate::sql::parse::{ColumnKind, CreateTable};
+use crate::sql::parse::{ColumnKind, CreateTable, SqlType};
 use crate::sql::plan::expr::substitute;
 use crate::sql::plan::{Clock, Column, Op, Plan, Role, TableScan};
 
@@ -58,9 +58,18 @@ pub fn find_metadata(connector: &dyn Connector, key: &str) -> Result<Metadata> {
 impl Translator {
     pub(super) fn table_spec(&self, table: &CreateTable) -> Result<TableSpec> {
         let columns = physical_columns(table);
+        let declared = table.columns.iter().filter_map(|column| match &column.kind {
+            ColumnKind::Physical(sql_type) => Some(sql_type),
+            _ => None,
+        });
+        let primary_key = positions(&table.primary_key, &columns, "PRIMARY KEY")?;
+        let is_required =
+            |(at, sql_type): (usize, &SqlType)| (sql_type.not_null || primary_key.contains(&at)).then_some(at);
         Ok(TableSpec {
             name: table.name.object.clone(),
-            primary_key: positions(&table.primary_key, &columns, "PRIMARY KEY")?,
+            not_null: declared.clone().enumerate().filter_map(is_required).collect(),
+            lengths: declared.map(|sql_type| sql_type.length.map(|(length, _)| length as usize)).collect(),
+            primary_key,
             partition_keys: positions(&table.partition_keys, &columns, "PARTITIONED BY")?,
             zone: self.env.zone,
             columns,

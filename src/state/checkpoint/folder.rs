@@ -14,33 +14,46 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Segment;
 use crate::error::{Error, Result, bail, error};
+use crate::s3;
 
 /// A folder whose files appear whole or not at all, and are on disk when a write returns.
 #[derive(Clone)]
 pub struct Folder {
     store: Arc<dyn ObjectStore>,
     root: Path,
-    /// The absolute path, for messages.
+    /// The absolute path or the URL, for messages.
     shown: PathBuf,
+    is_remote: bool,
 }
 
 impl Folder {
-    /// The folder at a path or `file:` URL. It is made by the first write.
+    /// The folder at a path, or at a `file:` or `s3:` URL. It is made by the first write.
     pub fn at(location: &LocalPath) -> Result<Self> {
         let text = location.to_string_lossy();
+        if let Some(url) = s3::parse_url(&text) {
+            let (bucket, root) = url?;
+            let shown = format!("s3://{bucket}/{root}").into();
+            return Ok(Self { store: s3::Access::default().client(bucket)?, root, shown, is_remote: true });
+        }
         let path = match text.split_once("://") {
             Some(("file", path)) => LocalPath::new(path),
-            Some((scheme, _)) => bail!(Unsupported, "state in '{scheme}://' is not supported; use a local folder"),
+            Some((scheme, _)) => {
+                bail!(Unsupported, "state in '{scheme}://' is not supported; use a local folder or 's3://'")
+            }
             None => location,
         };
         let unusable = |cause: &dyn fmt::Display| error!(Invalid, "cannot keep state in {text}: {cause}");
         let shown = without_parent_steps(&std::path::absolute(path).map_err(|cause| unusable(&cause))?);
         let root = Path::from_absolute_path(&shown).map_err(|cause| unusable(&cause))?;
-        Ok(Self { store: Arc::new(LocalFileSystem::new().with_fsync(true)), root, shown })
+        Ok(Self { store: Arc::new(LocalFileSystem::new().with_fsync(true)), root, shown, is_remote: false })
     }
 
     pub fn child(&self, name: &str) -> Self {
-        Self { store: Arc::clone(&self.store), root: self.path(name), shown: self.shown.join(name) }
+        Self { store: Arc::clone(&self.store), root: self.path(name), shown: self.shown.join(name), ..*self }
+    }
+
+    fn wait<T>(&self, request: impl Future<Output = T>) -> T {
+        if self.is_remote { s3::wait(request) } else { block_on(request) }
     }
 
     fn path(&self, name: &str) -> Path {
@@ -51,18 +64,19 @@ impl Folder {
         let file = self.shown.join(name);
         match cause {
             object_store::Error::NotFound { .. } => error!(State, "{} is missing", file.display()),
+            _ if self.is_remote => s3::failure(file.display(), cause),
             _ => error!(Transient, "cannot use {}: {cause}", file.display()),
         }
     }
 
     pub fn write(&self, name: &str, parts: Vec<Bytes>) -> Result<()> {
-        let written = block_on(self.store.put(&self.path(name), PutPayload::from_iter(parts)));
+        let written = self.wait(self.store.put(&self.path(name), PutPayload::from_iter(parts)));
         written.map(drop).map_err(|cause| self.failure(name, &cause))
     }
 
     /// Makes an empty file. Returns false if it was there already.
     pub fn create(&self, name: &str) -> Result<bool> {
-        match block_on(self.store.put_opts(&self.path(name), PutPayload::new(), PutMode::Create.into())) {
+        match self.wait(self.store.put_opts(&self.path(name), PutPayload::new(), PutMode::Create.into())) {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             Err(cause) => Err(self.failure(name, &cause)),
@@ -70,7 +84,7 @@ impl Folder {
     }
 
     pub fn exists(&self, name: &str) -> Result<bool> {
-        match block_on(self.store.head(&self.path(name))) {
+        match self.wait(self.store.head(&self.path(name))) {
             Ok(_) => Ok(true),
             Err(object_store::Error::NotFound { .. }) => Ok(false),
             Err(cause) => Err(self.failure(name, &cause)),
@@ -79,7 +93,7 @@ impl Folder {
 
     pub fn read(&self, name: &str) -> Result<Bytes> {
         let path = self.path(name);
-        block_on(self.store.get(&path).then(async |found| found?.bytes().await))
+        self.wait(self.store.get(&path).then(async |found| found?.bytes().await))
             .map_err(|cause| self.failure(name, &cause))
     }
 
@@ -87,11 +101,11 @@ impl Folder {
     pub fn read_segment(&self, segment: &Segment) -> Result<Bytes> {
         let Segment { file, offset, length, checksum } = segment;
         let path = self.path(file);
-        let size = block_on(self.store.head(&path)).map_err(|cause| self.failure(file, &cause))?.size;
+        let size = self.wait(self.store.head(&path)).map_err(|cause| self.failure(file, &cause))?.size;
         let bytes = if *length == 0 || size < offset + length {
             Bytes::new()
         } else {
-            block_on(self.store.get_range(&path, *offset..offset + length))
+            self.wait(self.store.get_range(&path, *offset..offset + length))
                 .map_err(|cause| self.failure(file, &cause))?
         };
         if xxh3_64(&bytes) != *checksum {
@@ -107,18 +121,18 @@ impl Folder {
     /// The names of the files below a subfolder, sorted.
     pub fn files(&self, subfolder: &str) -> Result<Vec<String>> {
         let listed = self.store.list(Some(&self.path(subfolder)));
-        let files: Vec<_> = block_on(listed.try_collect()).map_err(|cause| self.failure(subfolder, &cause))?;
+        let files: Vec<_> = self.wait(listed.try_collect()).map_err(|cause| self.failure(subfolder, &cause))?;
         Ok(sorted_names(files.iter().map(|file| &file.location)))
     }
 
     /// The names of the subfolders, sorted.
     pub fn subfolders(&self) -> Result<Vec<String>> {
-        let listed = block_on(self.store.list_with_delimiter(Some(&self.root)));
+        let listed = self.wait(self.store.list_with_delimiter(Some(&self.root)));
         Ok(sorted_names(&listed.map_err(|cause| self.failure("", &cause))?.common_prefixes))
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        match block_on(self.store.delete(&self.path(name))) {
+        match self.wait(self.store.delete(&self.path(name))) {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(cause) => Err(self.failure(name, &cause)),
         }

@@ -1,46 +1,61 @@
 //! Writes a table's files, each row exactly once.
 //!
-//! A file grows under a hidden name, across checkpoints. Each checkpoint holds the length that is on disk, and says
-//! whether the file is finished. Committing renames the finished ones. After a crash the others are finished too,
-//! at the length that the checkpoint holds.
+//! A file is made under a hidden name. Each checkpoint holds the length that is durable, and says whether the file is
+//! finished. Committing renames the finished ones. After a crash the others are finished too, at that length.
 
+mod background;
 mod committer;
+mod growing;
 mod part;
-mod syncer;
+mod success;
 #[cfg(test)]
 mod tests;
-mod writer;
+mod whole;
+mod workbench;
 
-use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::committer::FileCommitter;
-use self::writer::FileWriter;
-use super::{Table, absolute, cannot};
+use self::growing::GrowingWriter;
+use self::success::SuccessPolicy;
+use self::whole::WholeWriter;
+use self::workbench::Workbench;
+use super::Table;
+use super::compression::Compression;
+use super::partition::Partitions;
 use crate::connector::{Committer, Insert, JobIdentity, Sink, SinkWriter, WriterContext};
 use crate::error::{Result, bail};
+use crate::format::Format;
 use crate::options::Options;
 
-/// When a file is finished and the next one begun.
-pub struct Rolling {
-    size: u64,
+pub struct SinkOptions {
+    /// A file is finished at this size, at this age, or after this long without a row.
+    file_size: u64,
     age: Duration,
     inactivity: Duration,
     /// How often the two times are checked, besides at each checkpoint.
     check_interval: Duration,
+    compression: Compression,
+    success: Option<SuccessPolicy>,
 }
 
-impl Rolling {
-    pub fn new(options: &Options) -> Result<Self> {
+impl SinkOptions {
+    pub fn new(options: &Options, format: &dyn Format, partitions: &Partitions) -> Result<Self> {
         let minutes = |name: &str, default| -> Result<Duration> {
             Ok(options.duration(&format!("sink.rolling-policy.{name}"))?.unwrap_or(Duration::from_mins(default)))
         };
+        let compression = options.choice("sink.compression", Compression::NAMES)?.unwrap_or(Compression::None);
+        if compression != Compression::None && format.container().is_some() {
+            bail!(Invalid, "option 'sink.compression' is for text; this format has an option of its own")
+        }
         Ok(Self {
-            size: options.size("sink.rolling-policy.file-size")?.unwrap_or(128 << 20),
+            file_size: options.size("sink.rolling-policy.file-size")?.unwrap_or(128 << 20),
             age: minutes("rollover-interval", 30)?,
             inactivity: minutes("inactivity-interval", 30)?,
             check_interval: minutes("check-interval", 1)?,
+            compression,
+            success: SuccessPolicy::new(options, partitions)?,
         })
     }
 }
@@ -52,7 +67,13 @@ pub struct FileSink {
 
 impl FileSink {
     pub(super) fn new(table: Arc<Table>, insert: &Insert) -> Result<Self> {
-        table.format.encoder()?;
+        if table.glob.is_some() {
+            bail!(Invalid, "a path with wildcards can only be read")
+        }
+        match table.format.container() {
+            Some(container) => drop(container.writer(Box::new(std::io::sink()))?),
+            None => drop(table.format.encoder()?),
+        }
         Ok(Self { table, checkpointed: insert.checkpointed })
     }
 }
@@ -67,17 +88,16 @@ impl Sink for FileSink {
     }
 
     fn start(&self, job: &JobIdentity) -> Result<Option<Box<dyn Committer>>> {
-        let root = absolute(&self.table.root);
-        if root.is_file() {
-            bail!(Invalid, "{} is a file, but a table is written as a folder of files", self.table.root.display())
-        }
-        let new_folders = root.ancestors().take_while(|folder| !folder.exists()).count();
-        fs::create_dir_all(&root).map_err(cannot("create", &self.table.root))?;
-        root.ancestors().skip(1).take(new_folders).try_for_each(syncer::sync)?;
-        Ok(Some(Box::new(FileCommitter::new(self.table.root.clone(), job))))
+        self.table.store.prepare()?;
+        Ok(Some(Box::new(FileCommitter::new(Arc::clone(&self.table), job))))
     }
 
     fn writer(&self, context: WriterContext<'_>) -> Result<Box<dyn SinkWriter>> {
-        Ok(Box::new(FileWriter::new(Arc::clone(&self.table), self.checkpointed, context)?))
+        let (table, bench) = (&self.table, Workbench::new(Arc::clone(&self.table), context)?);
+        let is_plain_text = table.format.container().is_none() && table.sink.compression == Compression::None;
+        Ok(match table.store.local_path("").filter(|_| is_plain_text) {
+            Some(root) => Box::new(GrowingWriter::new(bench, root, self.checkpointed)?),
+            None => Box::new(WholeWriter::new(bench)),
+        })
     }
 }

@@ -1,21 +1,46 @@
-//! A file as a checkpoint holds it, and the names that it goes by.
-
-use std::path::{Path, PathBuf};
+//! What writers put into a checkpoint, and the names that a file goes by.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::success::Progress;
 use crate::connector::JobIdentity;
 use crate::error::{Result, error};
+
+/// What the names of all finished files start with.
+pub const VISIBLE: &str = "part-";
+
+#[derive(Serialize, Deserialize)]
+pub enum Entry {
+    File(Part),
+    Progress(Progress),
+}
+
+impl Entry {
+    pub fn save(&self) -> Bytes {
+        postcard::to_stdvec(self).expect("an entry serializes").into()
+    }
+
+    pub fn load_all(saved: &[Bytes]) -> Result<(Vec<Part>, Vec<Progress>)> {
+        let (mut parts, mut progress) = (Vec::new(), Vec::new());
+        for entry in saved {
+            match postcard::from_bytes(entry).map_err(|cause| error!(State, "unreadable record of output: {cause}"))? {
+                Self::File(part) => parts.push(part),
+                Self::Progress(of_writer) => progress.push(of_writer),
+            }
+        }
+        Ok((parts, progress))
+    }
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
     /// The partition's folder below the table's: empty, or ending in a slash.
     pub folder: String,
-    /// Shows which job, and which start of it, the file belongs to.
+    /// With the folder. It shows which job, and which start of it, the file belongs to.
     pub hidden_name: String,
-    /// Unique among all writers.
+    /// Unique among all writers. It ends with the file's extension.
     pub id: String,
     pub length: u64,
     pub is_finished: bool,
@@ -23,25 +48,13 @@ pub struct Part {
 
 impl Part {
     pub fn new(job: &JobIdentity, folder: String, id: String) -> Self {
-        let hidden_name = format!("{}{}-{id}.inprogress", hidden_prefix(job), job.generation);
+        let hidden_name = format!("{folder}{}{}-{id}.inprogress", hidden_prefix(job), job.generation);
         Self { folder, hidden_name, id, length: 0, is_finished: false }
     }
 
-    pub fn load(saved: &[u8]) -> Result<Self> {
-        postcard::from_bytes(saved).map_err(|cause| error!(State, "unreadable record of an output file: {cause}"))
-    }
-
-    pub fn save(&self) -> Bytes {
-        postcard::to_stdvec(self).expect("a part serializes").into()
-    }
-
-    pub fn hidden_path(&self, root: &Path) -> PathBuf {
-        root.join(&self.folder).join(&self.hidden_name)
-    }
-
     /// The names of one run sort in the order in which they were committed.
-    pub fn visible_path(&self, root: &Path, job: &JobIdentity, checkpoint: u64) -> PathBuf {
-        root.join(&self.folder).join(format!("{}{checkpoint:08}-{}", visible_prefix(job), self.id))
+    pub fn visible_name(&self, job: &JobIdentity, checkpoint: u64) -> String {
+        format!("{}{}{checkpoint:08}-{}", self.folder, visible_prefix(job), self.id)
     }
 }
 
@@ -52,7 +65,7 @@ pub fn hidden_prefix(job: &JobIdentity) -> String {
 
 /// What the names of a run's finished files start with. The number of the checkpoint follows.
 pub fn visible_prefix(job: &JobIdentity) -> String {
-    format!("part-{}-", job.run.get(..8).unwrap_or(&job.run))
+    format!("{VISIBLE}{}-", job.run.get(..8).unwrap_or(&job.run))
 }
 
 /// The number that follows a prefix in a file's name.

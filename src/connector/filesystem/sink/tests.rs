@@ -9,13 +9,13 @@ use rand::prelude::*;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use crate::connector::testing::{connector, read_all, sorted, source};
+use crate::connector::testing::{connector, read_all, read_with_restarts, sorted, source};
 use crate::connector::{Committer, Connector, Insert, JobIdentity, Prepared, Sink, SinkWriter, WriterContext};
 use crate::data::types;
 use crate::error::{ErrorKind, Result};
 use crate::format::testing::{from_json, show};
 
-/// A CSV table in a folder of its own.
+/// A table in a folder of its own, in CSV unless the options say otherwise.
 struct Output {
     folder: TempDir,
     columns: SchemaRef,
@@ -188,8 +188,27 @@ fn two_inserts_into_one_table_both_recover() {
 }
 
 #[test]
+fn files_that_are_written_whole_resume_at_any_row() {
+    for option in
+        [("format", "parquet"), ("format", "avro"), ("sink.compression", "gzip"), ("sink.compression", "zstd")]
+    {
+        let output = Output::numbers(&[option, ("sink.rolling-policy.file-size", "1 mb")]);
+        let mut process = output.first_start();
+        (0..3).for_each(|batch| process.write(batch * 100..(batch + 1) * 100).unwrap());
+        process.checkpoint(1, false);
+        assert_eq!(output.files(false).len(), 3);
+        assert_eq!(sorted(read_with_restarts(&*source(&*output.connector, &output.columns), 40)), numbers(300));
+    }
+}
+
+#[test]
 fn crashes_at_any_step_lose_and_repeat_nothing() {
-    let output = Output::numbers(&[("sink.rolling-policy.file-size", "20")]);
+    for format in ["csv", "avro"] {
+        crash_often(&Output::numbers(&[("format", format), ("sink.rolling-policy.file-size", "20")]));
+    }
+}
+
+fn crash_often(output: &Output) {
     let mut random = SmallRng::seed_from_u64(1);
     let (mut checkpoint, mut parts, mut saved) = (0, Vec::new(), 0);
     for generation in 1..=25 {

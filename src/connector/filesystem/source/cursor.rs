@@ -1,14 +1,17 @@
 //! Decodes one file from a position onwards.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::FileSource;
-use super::position::{Position, describe, fingerprint};
-use crate::connector::filesystem::cannot;
+use super::file::TableFile;
+use super::lines::Lines;
+use super::position::{Position, fingerprint};
+use crate::connector::DeadLetter;
+use crate::connector::filesystem::store::cannot;
 use crate::data::Batch;
 use crate::error::{Error, Result, error};
 use crate::format::{Decoder, Ignored};
@@ -18,7 +21,7 @@ const READ_BYTES: usize = 128 << 10;
 /// A batch ends after this much input, however few rows it has.
 const BATCH_BYTES: u64 = 4 << 20;
 /// Keeps a quote that is never closed from drawing a whole file into memory.
-pub const LONGEST_RECORD: usize = 256 << 20;
+const LONGEST_RECORD: usize = 256 << 20;
 
 /// The rows between two positions, which may be none.
 pub struct Piece {
@@ -27,40 +30,51 @@ pub struct Piece {
     pub offsets: Vec<u64>,
     pub ignored: Ignored,
     /// The records that could not be read, each after its offset.
-    pub rejected: Vec<(u64, Error, Vec<u8>)>,
+    pub rejected: Vec<(u64, DeadLetter)>,
     pub after: Position,
 }
 
+pub enum Text {
+    File(File),
+    /// It starts at the first position that is asked for, and only goes forward.
+    Stream(Box<dyn Read>),
+}
+
 pub struct Cursor {
+    text: Text,
+    decoder: Box<dyn Decoder>,
     /// Whether a bad record is passed over and kept.
     keeps_rejects: bool,
-    path: PathBuf,
-    file: File,
-    decoder: Box<dyn Decoder>,
-    longest_record: usize,
+    pub longest_record: usize,
     buffer: Vec<u8>,
-    /// The part of the file that the buffer holds.
+    /// The part of the text that the buffer holds.
     buffered: Range<u64>,
 }
 
 /// An error, and the offset of the record that is at fault if there is one.
 pub struct Failure(Error, Option<u64>);
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self(error, None)
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(error.into(), None)
+    }
+}
+
+impl Failure {
+    /// Names the line, which takes a pass over the file.
+    pub fn explain(self, file: &TableFile, size: u64) -> Error {
+        self.0.at(self.1.map_or_else(|| file.show(), |offset| Lines::default().describe(file, size, offset)))
     }
 }
 
 impl Cursor {
-    pub fn open(path: PathBuf, source: &FileSource, longest_record: usize) -> Result<Self> {
+    pub fn new(text: Text, source: &FileSource) -> Result<Self> {
         let (decoder, keeps_rejects) = (source.decoder()?, source.table.dead_letter_table.is_some());
-        let file = File::open(&path).map_err(cannot("read", &path))?;
-        Ok(Self { path, file, decoder, keeps_rejects, longest_record, buffer: Vec::new(), buffered: 0..0 })
+        Ok(Self { text, decoder, keeps_rejects, longest_record: LONGEST_RECORD, buffer: Vec::new(), buffered: 0..0 })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn open(path: &Path, source: &FileSource) -> Result<Self> {
+        Self::new(Text::File(File::open(path).map_err(cannot("read", path))?), source)
     }
 
     /// Decodes the next batch. It ends at `stop` at the latest, unless that lies within a record.
@@ -72,7 +86,8 @@ impl Cursor {
         }
         // The decoder would pass over white space beyond `stop`, so it only sees that if a record needs it.
         let mut limit = stop;
-        while at.offset < stop.min(from.offset + BATCH_BYTES) && offsets.len() + rejected.len() < batch_rows {
+        while at.offset < stop.min(at.end).min(from.offset + BATCH_BYTES) && offsets.len() + rejected.len() < batch_rows
+        {
             let visible = self.buffered.end.min(limit);
             let text =
                 &self.buffer[(at.offset - self.buffered.start) as usize..(visible - self.buffered.start) as usize];
@@ -80,19 +95,18 @@ impl Cursor {
                 [] => Ok(0),
                 _ => self.decoder.decode_next(text, visible == at.end, &mut at.state),
             };
-            let length = length.or_else(|error| match self.decoder.failed_length().filter(|_| self.keeps_rejects) {
+            let length = length.or_else(|cause| match self.decoder.failed_length().filter(|_| self.keeps_rejects) {
                 Some(length) => {
-                    let record = text[..length]
-                        .strip_suffix(b"\n")
-                        .map_or(&text[..length], |line| line.strip_suffix(b"\r").unwrap_or(line));
-                    rejected.push((at.offset, error, record.to_vec()));
+                    let ([record @ .., b'\r', b'\n'] | [record @ .., b'\n'] | record) = &text[..length];
+                    let letter = DeadLetter { place: String::new(), cause, record: Some(record.to_vec()), key: None };
+                    rejected.push((at.offset, letter));
                     Ok(length)
                 }
-                None => Err(Failure(error, Some(at.offset))),
+                None => Err(Failure(cause, Some(at.offset))),
             });
             match length? {
                 0 if visible == limit && limit < at.end => limit = at.end,
-                0 => self.read_more(&at)?,
+                0 => self.read_more(&mut at)?,
                 length => {
                     offsets.resize(self.decoder.rows(), at.offset);
                     at.offset += length as u64;
@@ -102,7 +116,9 @@ impl Cursor {
         if at.is_finished() {
             self.decoder.end_file(&at.state).map_err(|error| Failure(error, Some(at.offset)))?;
         }
-        at.fingerprint = fingerprint(&self.file, at.offset).map_err(|cause| self.unreadable(cause))?;
+        if let Text::File(file) = &self.text {
+            at.fingerprint = fingerprint(file, at.offset)?;
+        }
         Ok(Piece {
             batch: self.decoder.finish()?,
             offsets,
@@ -113,41 +129,40 @@ impl Cursor {
     }
 
     /// Keeps the record that starts at `at`, and adds at least as much again, so that a long one is parsed few times.
-    fn read_more(&mut self, at: &Position) -> Result<(), Failure> {
+    fn read_more(&mut self, at: &mut Position) -> Result<(), Failure> {
         let (start, kept) = ((at.offset - self.buffered.start) as usize, (self.buffered.end - at.offset) as usize);
         if kept >= self.longest_record || self.buffered.end == at.end {
             let error = error!(Data, "the record has not ended after {kept} bytes; is a quote or bracket left open?");
             return Err(Failure(error, Some(at.offset)));
         }
         self.buffer.copy_within(start..start + kept, 0);
-        let filled = at.left().min((kept + kept.max(READ_BYTES)) as u64) as usize;
-        self.buffer.resize(self.buffer.len().max(filled), 0);
-        let read = self.file.read_exact_at(&mut self.buffer[kept..filled], self.buffered.end);
-        self.buffered = at.offset..at.offset + filled as u64;
-        Ok(read.map_err(|cause| self.unreadable(cause))?)
+        let wanted = (at.end - at.offset).min((kept + kept.max(READ_BYTES)) as u64) as usize;
+        self.buffer.resize(self.buffer.len().max(wanted), 0);
+        self.buffered.start = at.offset;
+        while let room @ [_, ..] = &mut self.buffer[(self.buffered.end - at.offset) as usize..wanted] {
+            let read = match &mut self.text {
+                Text::File(file) => file.read_at(room, self.buffered.end),
+                Text::Stream(stream) => stream.read(room),
+            };
+            match read {
+                Ok(0) if at.end == Position::UNKNOWN_END => {
+                    at.end = self.buffered.end;
+                    break;
+                }
+                Ok(0) => return Err(error!(External, "the file has shrunk while it was read").into()),
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                read => self.buffered.end += read? as u64,
+            }
+        }
+        Ok(())
     }
 
     /// The start of the first line after `offset`, if that is near.
     pub fn line_after(&self, offset: u64) -> Option<u64> {
-        let mut block = [0; 4 << 10];
+        let (Text::File(file), mut block) = (&self.text, [0; 4 << 10]) else { return None };
         (offset..offset + READ_BYTES as u64).step_by(block.len()).find_map(|start| {
-            let read = self.file.read_at(&mut block, start).ok()?;
+            let read = file.read_at(&mut block, start).ok()?;
             Some(start + memchr::memchr(b'\n', &block[..read])? as u64 + 1)
         })
-    }
-
-    /// Names the line of a failure, which takes a pass over the file.
-    pub fn explain(&self, Failure(error, offset): Failure) -> Error {
-        match offset {
-            Some(offset) => error.at(describe(&self.path, offset)),
-            None => error,
-        }
-    }
-
-    fn unreadable(&self, cause: io::Error) -> Error {
-        match cause.kind() {
-            io::ErrorKind::UnexpectedEof => error!(External, "{} has shrunk while it was read", self.path.display()),
-            _ => cannot("read", &self.path)(cause),
-        }
     }
 }

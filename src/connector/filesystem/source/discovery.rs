@@ -1,22 +1,19 @@
 //! Finds a table's files.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use regex::Regex;
-use walkdir::{DirEntry, WalkDir};
 
-use crate::connector::filesystem::{Table, absolute, cannot, if_found, walked};
-use crate::error::{Result, bail, error};
+use crate::connector::filesystem::store::{Listed, base_name};
+use crate::connector::filesystem::{Table, spawn};
+use crate::error::{Result, bail};
 use crate::options::Options;
 
-/// A file that stops within a line is taken to be still in the making until it has been quiet for this long.
-const SETTLING_TIME: Duration = Duration::from_secs(5);
-/// Flink unpacks files with these extensions.
-const COMPRESSED: &[&str] = &["bz2", "deflate", "gz", "gzip", "xz", "zst"];
+pub type Listing = BTreeMap<String, Listed>;
 
 pub struct Discovery {
     /// How often to look for new files. Without it the table is bounded.
@@ -34,47 +31,43 @@ impl Discovery {
     }
 }
 
-pub struct Listed {
-    pub size: u64,
-    modified: Option<SystemTime>,
-}
-
-impl Listed {
-    /// Whether the file can be read up to its size without cutting a line in two.
-    pub fn looks_complete(&self, path: &Path) -> bool {
-        let is_fresh = self.modified.and_then(|time| time.elapsed().ok()).is_some_and(|age| age < SETTLING_TIME);
-        let mut last = [0];
-        let mut read_last = || File::open(path)?.read_exact_at(&mut last, self.size.saturating_sub(1));
-        !is_fresh || (read_last().is_ok() && last == *b"\n")
-    }
-}
-
-/// The table's files, by their paths below its folder. A table that is one file has that file's name.
-pub(super) fn list(table: &Table) -> Result<BTreeMap<String, Listed>> {
-    let is_visible = |entry: &DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !name.starts_with(['.', '_']) || table.partitions.is_partition(&name)
+pub(super) fn list(table: &Table) -> Result<Listing> {
+    let is_wanted = |name: &str, is_folder: bool| {
+        let is_visible = !base_name(name).starts_with(['.', '_']) || table.partitions.is_partition(base_name(name));
+        is_visible && table.glob.as_ref().is_none_or(|glob| glob.admits(name, is_folder))
     };
-    let mut files = BTreeMap::new();
-    for entry in WalkDir::new(&table.root).follow_links(true).into_iter().filter_entry(is_visible) {
-        let Some(entry) = walked(entry, &table.root)?.filter(|entry| !entry.file_type().is_dir()) else { continue };
-        let path = entry.path();
-        if table.discovery.pattern.as_ref().is_some_and(|pattern| !pattern.is_match(&absolute(path).to_string_lossy()))
-        {
-            continue;
-        }
-        if !entry.file_type().is_file() {
-            bail!(Invalid, "{} is not a regular file or a folder", path.display())
-        }
-        if path.extension().is_some_and(|extension| COMPRESSED.iter().any(|known| extension == *known)) {
-            bail!(Unsupported, "{}: compressed files are not supported", path.display())
-        }
-        let below = path.strip_prefix(&table.root).ok().filter(|_| entry.depth() > 0);
-        let name = below.map_or(entry.file_name(), Path::as_os_str).to_str();
-        let name = name.ok_or_else(|| error!(Data, "the name of {} is not UTF-8", path.display()))?;
-        if let Some(file) = if_found(path.metadata()).map_err(cannot("read", path))? {
-            files.insert(name.to_owned(), Listed { size: file.len(), modified: file.modified().ok() });
-        }
+    let pattern = table.discovery.pattern.as_ref();
+    let matches = |file: &Listed| pattern.is_none_or(|pattern| pattern.is_match(&table.store.full_path(&file.name)));
+    Ok(table.store.list(&is_wanted)?.into_iter().filter(matches).map(|file| (file.name.clone(), file)).collect())
+}
+
+/// Lists a monitored folder at its interval.
+pub struct Monitor {
+    listed_at: Instant,
+    /// A listing that is on its way over the network.
+    awaited: Option<Receiver<Result<Listing>>>,
+}
+
+impl Monitor {
+    pub fn new() -> Self {
+        Self { listed_at: Instant::now(), awaited: None }
     }
-    Ok(files)
+
+    pub(super) fn poll(&mut self, table: &Arc<Table>, waker: &Waker) -> Result<Option<Listing>> {
+        let listing = match &self.awaited {
+            Some(awaited) => awaited.try_recv().ok(),
+            None if table.discovery.interval.is_none_or(|interval| self.listed_at.elapsed() < interval) => None,
+            None if table.is_local() => Some(list(table)),
+            None => {
+                let (table, waker, (reply, awaited)) = (Arc::clone(table), waker.clone(), mpsc::channel());
+                spawn("lister", move || reply.send(list(&table)).map_or((), |()| waker.wake()))?;
+                self.awaited = Some(awaited);
+                None
+            }
+        };
+        if listing.is_some() {
+            *self = Self::new();
+        }
+        listing.transpose()
+    }
 }

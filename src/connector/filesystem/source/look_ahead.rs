@@ -5,16 +5,16 @@
 //! reader decodes the chunk itself, so quoted line breaks and errors come out as they would on one core.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
-use std::thread;
 
 use super::FileSource;
 use super::cursor::{Cursor, Piece};
 use super::position::Position;
-use crate::error::{Result, error};
+use crate::connector::filesystem::spawn;
+use crate::error::Result;
 
 const CHUNK_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 4 << 20 };
 /// Enough that a thread has its next chunk while the reader's worker is busy with other things.
@@ -92,19 +92,18 @@ impl LookAhead {
         for _ in 0..threads {
             let (source, queue, waker) = (source.clone(), Arc::clone(&queue), waker.clone());
             let next_task = move || queue.lock().ok()?.recv().ok();
-            let spawned = thread::Builder::new().name("weir-decoder".into()).spawn(move || {
+            spawn("decoder", move || {
                 while let Some(task) = next_task() {
                     task.run(&source, batch_rows);
                     waker.wake_by_ref();
                 }
-            });
-            spawned.map_err(|cause| error!(External, "cannot start a thread: {cause}"))?;
+            })?;
         }
         Ok(Self { tasks, tickets: Arc::default(), most_chunks: threads * CHUNKS_PER_THREAD })
     }
 
     /// Hands out the next chunks of the file that `cursor` reads.
-    pub fn extend(&self, chunks: &mut Chunks, at: &Position, cursor: &Cursor) {
+    pub fn extend(&self, chunks: &mut Chunks, at: &Position, cursor: &Cursor, path: &Path) {
         while Arc::strong_count(&self.tickets) <= self.most_chunks {
             let reached = chunks.ready.back().map_or(at.offset, |piece| piece.after.offset);
             let start = chunks.queue.back().map_or(reached, |chunk| chunk.stop.max(reached));
@@ -112,7 +111,7 @@ impl LookAhead {
             let Some(stop) = stop.filter(|&stop| start < stop && stop <= at.end) else { return };
             let (from, (reply, pieces)) = (Position { offset: start, ..at.clone() }, mpsc::channel());
             // If the threads are gone, the chunk counts as failed.
-            self.tasks.send(Task { path: cursor.path().to_owned(), from: from.clone(), stop, reply }).ok();
+            self.tasks.send(Task { path: path.to_owned(), from: from.clone(), stop, reply }).ok();
             chunks.queue.push_back(Chunk { from, stop, pieces, _ticket: Arc::clone(&self.tickets) });
         }
     }
@@ -120,7 +119,8 @@ impl LookAhead {
 
 impl Task {
     fn run(self, source: &FileSource, batch_rows: usize) -> Option<()> {
-        let mut cursor = Cursor::open(self.path, source, CHUNK_BYTES as usize).ok()?;
+        let mut cursor = Cursor::open(&self.path, source).ok()?;
+        cursor.longest_record = CHUNK_BYTES as usize;
         let (mut pieces, mut at) = (Vec::new(), self.from);
         while at.offset < self.stop {
             let piece = cursor.decode(&at, self.stop, batch_rows).ok()?;

@@ -2,30 +2,33 @@
 
 mod cursor;
 mod discovery;
+mod feed;
+mod file;
+mod lines;
 mod look_ahead;
 mod position;
 mod reader;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::UNIX_EPOCH;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 
 pub use self::discovery::Discovery;
-use self::discovery::Listed;
+use self::file::TableFile;
 use self::position::Position;
 use self::reader::FileReader;
-use super::{Table, absolute, cannot};
+use super::Table;
+use super::store::base_name;
 use crate::connector::{Positions, ReaderContext, Scan, Source, SourceReader, Start};
 use crate::data::{Batch, time, types};
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::format::Decoder;
+use crate::function::Expr;
 
 pub fn metadata() -> [(&'static str, DataType); 4] {
     [
@@ -44,6 +47,8 @@ pub struct FileSource {
     decoded_columns: SchemaRef,
     decoded_metadata: Arc<[String]>,
     origins: Arc<[Origin]>,
+    /// A file is read if its partition meets all the conditions of one of these.
+    filters: Arc<[Vec<Expr>]>,
     /// How many readers have no file to read, so that their cores are free.
     resting_readers: Arc<AtomicUsize>,
 }
@@ -56,7 +61,7 @@ enum Origin {
 }
 
 impl FileSource {
-    pub(super) fn new(table: Arc<Table>, scan: &Scan) -> Result<Self> {
+    pub(super) fn new(table: Arc<Table>, scan: &Scan, filters: &[Vec<Expr>]) -> Result<Self> {
         let mut schema: Vec<_> = scan.columns.fields().iter().map(|f| (f.name(), f.data_type().clone())).collect();
         let (mut origins, mut decoded, mut decoded_metadata) = (Vec::new(), Vec::new(), Vec::new());
         for (index, column) in scan.columns.fields().iter().enumerate() {
@@ -78,6 +83,7 @@ impl FileSource {
             schema.push((key, data_type));
         }
         Ok(Self {
+            filters: filters.iter().map(|conditions| table.partitions.conditions_on_keys(conditions)).collect(),
             table,
             schema: types::schema(schema),
             decoded_columns: scan.columns.project(&decoded)?.into(),
@@ -87,9 +93,8 @@ impl FileSource {
         })
     }
 
-    /// The path of the file that is listed under this name.
-    fn path(&self, name: &str) -> PathBuf {
-        if self.table.root.is_dir() { self.table.root.join(name) } else { self.table.root.clone() }
+    fn is_pruned(&self, name: &str) -> bool {
+        !self.filters.iter().any(|conditions| self.table.partitions.may_meet(conditions, name))
     }
 
     fn decoder(&self) -> Result<Box<dyn Decoder>> {
@@ -97,24 +102,18 @@ impl FileSource {
     }
 
     /// For each column that is the same throughout a file, its value as one row.
-    fn constants(&self, name: &str) -> Result<Vec<Option<ArrayRef>>> {
-        let path = self.path(name);
+    fn constants(&self, file: &TableFile, position: &Position) -> Result<Vec<Option<ArrayRef>>> {
         let text = |text: &str| Arc::new(StringArray::from(vec![text])) as ArrayRef;
-        let file = || path.metadata().map_err(cannot("read", &path));
         let constant = |origin: &Origin| {
             Ok(Some(match origin {
                 Origin::Decoder => return Ok(None),
                 Origin::Folder(key) => {
-                    self.table.partitions.value(key, name).map_err(|error| error.at(path.display()))?
+                    self.table.partitions.value(key, &file.name).map_err(|error| error.at(file.show()))?
                 }
-                Origin::File("file.path") => text(&absolute(&path).to_string_lossy()),
-                Origin::File("file.name") => text(name.rsplit('/').next().unwrap_or(name)),
-                Origin::File("file.size") => Arc::new(Int64Array::from(vec![file()?.len() as i64])),
-                Origin::File(_) => {
-                    let modified = file()?.modified().map_err(cannot("read", &path))?;
-                    let millis = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-                    time::from_ticks(vec![millis as i64].into(), &types::timestamp_ltz(3))?
-                }
+                Origin::File("file.path") => text(&self.table.store.full_path(&file.name)),
+                Origin::File("file.name") => text(base_name(&file.name)),
+                Origin::File("file.size") => Arc::new(Int64Array::from(vec![position.size as i64])),
+                Origin::File(_) => time::from_ticks(vec![position.modified].into(), &types::timestamp_ltz(3))?,
             }))
         };
         self.origins.iter().map(constant).collect()
@@ -146,27 +145,36 @@ impl Source for FileSource {
 
     /// A bounded job keeps to the files that it first found, which may be its own output by now.
     fn start(&self, start: &Start<'_>) -> Result<Positions> {
-        let listed = discovery::list(&self.table)?;
-        let is_ready = |file: &Listed, path: &Path| self.is_bounded() || file.looks_complete(path);
-        let mut positions = Positions::new();
+        let (mut listed, mut positions) = (discovery::list(&self.table)?, Positions::new());
+        // A folder in S3 does not exist without files, so a misspelt path shows in no other way.
+        if listed.is_empty()
+            && self.is_bounded()
+            && start.restored.is_none()
+            && (self.table.glob.is_some() || !self.table.is_local())
+        {
+            bail!(External, "there is no file at {}", self.table.location())
+        }
         for (name, saved) in start.restored.into_iter().flatten() {
-            let (position, path) = (Position::load(saved)?, self.path(name));
-            match listed.get(name) {
-                _ if position.is_finished() => drop(positions.insert(name.clone(), saved.clone())),
-                Some(file) => {
-                    let end = if is_ready(file, &path) { file.size } else { file.size.min(position.end) };
-                    positions.insert(name.clone(), position.resume(&path, end)?.save());
+            let (position, file) = (Position::load(saved)?, TableFile::new(&self.table, name)?);
+            let resumed = match listed.remove(name) {
+                _ if position.is_finished() => position,
+                Some(mut now) => {
+                    if !self.is_bounded() && !file.looks_complete(&now) {
+                        now.size = now.size.min(position.size);
+                    }
+                    file.resume(&position, &now)?
                 }
                 None => {
-                    tracing::warn!("{} is gone, so its last {} bytes are not read", path.display(), position.left())
+                    tracing::warn!("{} is gone, so the rest of it is not read", file.show());
+                    continue;
                 }
-            }
+            };
+            positions.insert(name.clone(), resumed.save());
         }
-        if start.restored.is_none() || !self.is_bounded() {
-            for (name, file) in listed {
-                if !positions.contains_key(&name) && is_ready(&file, &self.path(&name)) {
-                    positions.insert(name, Position::before(file.size).save());
-                }
+        for (name, new) in listed.into_iter().filter(|_| start.restored.is_none() || !self.is_bounded()) {
+            let file = TableFile::new(&self.table, &name)?;
+            if self.is_bounded() || file.looks_complete(&new) {
+                positions.insert(name, file.start(&new).save());
             }
         }
         Ok(positions)

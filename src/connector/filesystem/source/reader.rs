@@ -2,24 +2,33 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
-use std::time::Instant;
 
 use arrow::array::ArrayRef;
 
-use super::cursor::{Cursor, LONGEST_RECORD, Piece};
+use super::FileSource;
+use super::cursor::{Cursor, Piece};
+use super::discovery::{Listing, Monitor};
+use super::feed::Feed;
+use super::file::TableFile;
+use super::lines::Lines;
 use super::look_ahead::{Chunks, LookAhead, Next};
-use super::position::{Lines, Position, describe};
-use super::{FileSource, discovery};
+use super::position::Position;
 use crate::connector::{Bookmark, DeadLetter, Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
 use crate::error::{ErrorKind, Result};
 use crate::format::Ignored;
 
+/// How many files may keep their feeds. The others start again from their positions.
+const MOST_FEEDS: usize = 32;
+/// How many of the coming files are fed early, which hides the time that it takes to open them.
+const EARLY_FEEDS: usize = 4;
+
 /// A file that has more to read.
 struct Split {
-    name: String,
+    file: TableFile,
     position: Position,
     constants: Vec<Option<ArrayRef>>,
     chunks: Chunks,
@@ -40,17 +49,22 @@ pub struct FileReader {
     /// The splits that are not paused, and those of them that have yet to give a batch.
     runnable: BTreeSet<SplitId>,
     unopened: BTreeSet<SplitId>,
+    /// With the files that are pruned, which a job with other conditions may yet read.
     finished: BTreeMap<String, Position>,
     /// Finished files that were then written anew, and have been warned of.
     replaced: BTreeSet<String>,
     events: VecDeque<SourceEvent>,
-    /// The split that was read last. No other file is open.
-    current: Option<(SplitId, Cursor)>,
-    /// Where the rows of the latest batch start.
-    offsets: Vec<u64>,
+    /// The split that was read last.
+    current: Option<SplitId>,
+    /// Of the files that are read directly, only one is open.
+    cursor: Option<(SplitId, Cursor)>,
+    /// The most recently used is last.
+    feeds: Vec<(SplitId, Feed)>,
+    /// The file of the latest batch, its size, and where the rows start.
+    latest: Option<(TableFile, u64, Vec<u64>)>,
     look_ahead: Option<LookAhead>,
     is_resting: bool,
-    listed_at: Instant,
+    monitor: Monitor,
     ignored: Ignored,
     dead_letters: Vec<DeadLetter>,
 }
@@ -60,7 +74,7 @@ impl FileReader {
         let files = context.positions.iter().map(|(name, saved)| Ok((name.clone(), Position::load(saved)?)));
         let files = files.collect::<Result<Vec<_>>>()?;
         let mut reader = Self {
-            owners: share_out(&files, context.parallelism),
+            owners: share_out(files.iter().filter(|(name, _)| !source.is_pruned(name)), context.parallelism),
             source,
             subtask: context.subtask,
             parallelism: context.parallelism,
@@ -74,10 +88,12 @@ impl FileReader {
             replaced: BTreeSet::new(),
             events: VecDeque::new(),
             current: None,
-            offsets: Vec::new(),
+            cursor: None,
+            feeds: Vec::new(),
+            latest: None,
             look_ahead: None,
             is_resting: false,
-            listed_at: Instant::now(),
+            monitor: Monitor::new(),
             ignored: Ignored::default(),
             dead_letters: Vec::new(),
         };
@@ -97,37 +113,36 @@ impl FileReader {
     }
 
     fn add(&mut self, name: String, position: Position) -> Result<()> {
-        if position.is_finished() {
+        if position.is_finished() || self.source.is_pruned(&name) {
             self.finished.insert(name, position);
             return Ok(());
         }
-        let (id, constants) = (self.next_split, self.source.constants(&name)?);
+        let file = TableFile::new(&self.source.table, &name)?;
+        let (id, constants) = (self.next_split, self.source.constants(&file, &position)?);
         self.next_split += 1;
         self.runnable.insert(id);
         self.unopened.extend((!self.source.is_updating()).then_some(id));
         self.events.push_back(SourceEvent::Added(id, name.clone()));
         self.finished.remove(&name);
-        self.splits.insert(id, Split { name, position, constants, chunks: Chunks::default(), lines: Lines::default() });
+        self.splits.insert(id, Split { file, position, constants, chunks: Chunks::default(), lines: Lines::default() });
         Ok(())
     }
 
     /// Adds the files that are new or have grown, and forgets finished ones that are gone.
-    fn discover(&mut self) -> Result<()> {
-        let mut listed = discovery::list(&self.source.table)?;
-        self.listed_at = Instant::now();
+    fn discover(&mut self, mut listed: Listing) -> Result<()> {
         self.finished.retain(|name, _| listed.contains_key(name));
         self.replaced.retain(|name| listed.contains_key(name));
         for split in self.splits.values() {
-            listed.remove(&split.name);
+            listed.remove(&split.file.name);
         }
-        for (name, file) in listed {
+        for (name, now) in listed {
             let known = self.finished.get(&name);
-            if known.is_some_and(|known| known.end == file.size) || !self.owns(&name) || self.replaced.contains(&name) {
+            if known.is_some_and(|known| known.size == now.size) || !self.owns(&name) || self.replaced.contains(&name) {
                 continue;
             }
-            let path = self.source.path(&name);
-            match known.map_or(Ok(Position::before(file.size)), |known| known.resume(&path, file.size)) {
-                Ok(position) if file.looks_complete(&path) => self.add(name, position)?,
+            let file = TableFile::new(&self.source.table, &name)?;
+            match known.map_or(Ok(file.start(&now)), |known| file.resume(known, &now)) {
+                Ok(position) if file.looks_complete(&now) => self.add(name, position)?,
                 Ok(_) => {}
                 Err(changed) if changed.kind() == ErrorKind::State => {
                     tracing::warn!("{changed}; it is not read again unless it gets a new name");
@@ -145,46 +160,70 @@ impl FileReader {
             let oldest = self.splits.keys().min();
             return oldest.copied().filter(|oldest| self.runnable.contains(oldest));
         }
-        let current = self.current.as_ref().map(|(id, _)| id).filter(|id| self.runnable.contains(id));
+        let current = self.current.as_ref().filter(|id| self.runnable.contains(id));
         self.unopened.first().or(current).or(self.runnable.first()).copied()
     }
 
     /// A split's next rows, unless another thread is still decoding them.
     fn read(&mut self, id: SplitId) -> Result<Option<Piece>> {
+        self.current = Some(id);
+        if let Some(path) = self.splits[&id].file.direct_path() {
+            return self.read_directly(id, &path);
+        }
+        let is_fed = |id: &&SplitId| self.splits[*id].file.direct_path().is_none();
+        let coming: Vec<_> = self.unopened.iter().take(EARLY_FEEDS).filter(is_fed).copied().collect();
+        coming.into_iter().chain([id]).try_for_each(|id| self.keep_fed(id))?;
+        self.feeds.last().map_or(Ok(None), |(_, feed)| feed.next(&self.splits[&id].file))
+    }
+
+    /// Makes a split's feed the last one.
+    fn keep_fed(&mut self, id: SplitId) -> Result<()> {
+        let Split { file, position, .. } = &self.splits[&id];
+        let feed = match self.feeds.iter().position(|(fed, _)| *fed == id) {
+            Some(at) => self.feeds.remove(at),
+            None => (id, Feed::start(&self.source, file, position, self.batch_rows, &self.waker)?),
+        };
+        self.feeds.drain(..self.feeds.len().saturating_sub(MOST_FEEDS - 1));
+        self.feeds.push(feed);
+        Ok(())
+    }
+
+    fn read_directly(&mut self, id: SplitId, path: &Path) -> Result<Option<Piece>> {
         let split = self.splits.get_mut(&id).expect("a chosen split is unfinished");
-        let (_, cursor) = match &mut self.current {
-            Some(current) if current.0 == id => current,
-            other => other.insert((id, Cursor::open(self.source.path(&split.name), &self.source, LONGEST_RECORD)?)),
+        let (_, cursor) = match &mut self.cursor {
+            Some(open) if open.0 == id => open,
+            other => other.insert((id, Cursor::open(path, &self.source)?)),
         };
         if self.source.resting_readers.load(Ordering::Relaxed) > 0 && LookAhead::is_worthwhile(&split.position) {
             let look_ahead = match &mut self.look_ahead {
                 Some(started) => started,
                 none => none.insert(LookAhead::start(&self.source, self.parallelism, self.batch_rows, &self.waker)?),
             };
-            look_ahead.extend(&mut split.chunks, &split.position, cursor);
+            look_ahead.extend(&mut split.chunks, &split.position, cursor, path);
         }
-        match split.chunks.next(&split.position) {
-            Next::Take(piece) => Ok(Some(piece)),
-            Next::Wait => Ok(None),
+        let piece = match split.chunks.next(&split.position) {
+            Next::Take(piece) => piece,
+            Next::Wait => return Ok(None),
             Next::DecodeUpTo(stop) => {
                 let decoded = cursor.decode(&split.position, stop, self.batch_rows);
-                decoded.map(Some).map_err(|failure| cursor.explain(failure))
+                decoded.map_err(|failure| failure.explain(&split.file, split.position.size))?
             }
-        }
+        };
+        Ok(Some(split.lines.place_rejected(&split.file, piece)))
     }
 
     /// Moves a split past a piece, and returns its rows if it has any.
     fn advance(&mut self, id: SplitId, piece: Piece) -> Result<Option<SourceEvent>> {
         let split = self.splits.get_mut(&id).expect("a chosen split is unfinished");
         let batch = self.source.complete(&piece.batch, &split.constants)?;
-        for (offset, cause, record) in piece.rejected {
-            let place = split.lines.describe(&self.source.path(&split.name), offset);
-            self.dead_letters.push(DeadLetter { place, cause, record: Some(record), key: None });
-        }
-        (split.position, self.offsets, self.ignored) = (piece.after, piece.offsets, self.ignored + piece.ignored);
+        self.dead_letters.extend(piece.rejected.into_iter().map(|(_, letter)| letter));
+        self.latest = Some((split.file.clone(), piece.after.size, piece.offsets));
+        (split.position, self.ignored) = (piece.after, self.ignored + piece.ignored);
         self.unopened.remove(&id);
         if split.position.is_finished() {
-            self.finished.extend(self.splits.remove(&id).map(|split| (split.name, split.position)));
+            self.finished.extend(self.splits.remove(&id).map(|split| (split.file.name, split.position)));
+            self.cursor.take_if(|(open, _)| *open == id);
+            self.feeds.retain(|(fed, _)| *fed != id);
             self.runnable.remove(&id);
             self.events.push_back(SourceEvent::Finished(id));
         }
@@ -201,8 +240,8 @@ impl FileReader {
 }
 
 /// Gives each file, from the largest down, to the subtask that has the least to read.
-fn share_out(files: &[(String, Position)], parallelism: usize) -> HashMap<String, usize> {
-    let mut by_size: Vec<_> = files.iter().collect();
+fn share_out<'a>(files: impl Iterator<Item = &'a (String, Position)>, parallelism: usize) -> HashMap<String, usize> {
+    let mut by_size: Vec<_> = files.collect();
     by_size.sort_by_key(|(_, position)| Reverse(position.left()));
     let mut loads = vec![0; parallelism];
     let owners = by_size.into_iter().map(|(name, position)| {
@@ -215,17 +254,20 @@ fn share_out(files: &[(String, Position)], parallelism: usize) -> HashMap<String
 
 impl SourceReader for FileReader {
     fn poll(&mut self) -> Result<SourceEvent> {
-        let interval = self.source.table.discovery.interval;
-        if interval.is_some_and(|interval| self.listed_at.elapsed() >= interval) {
-            self.discover()?;
+        let may_find_files = self.subtask == 0 || !self.finished.is_empty();
+        if may_find_files && let Some(listing) = self.monitor.poll(&self.source.table, &self.waker)? {
+            self.discover(listing)?;
         }
         self.set_resting(self.splits.is_empty());
         if let Some(event) = self.events.pop_front() {
             return Ok(event);
         }
         let Some(id) = self.choose() else {
-            self.current.take_if(|(id, _)| !self.splits.contains_key(id));
-            return Ok(if self.is_resting && interval.is_none() { SourceEvent::End } else { SourceEvent::Pending });
+            return Ok(if self.is_resting && self.source.is_bounded() {
+                SourceEvent::End
+            } else {
+                SourceEvent::Pending
+            });
         };
         let Some(piece) = self.read(id)? else { return Ok(SourceEvent::Pending) };
         Ok(self.advance(id, piece)?.or_else(|| self.events.pop_front()).unwrap_or_else(|| {
@@ -240,9 +282,9 @@ impl SourceReader for FileReader {
     }
 
     fn bookmark(&self, row: usize) -> Bookmark {
-        let (_, cursor) = self.current.as_ref().expect("the file of the latest batch is open");
-        let (path, offset) = (cursor.path().to_owned(), self.offsets[row]);
-        Arc::new(move || describe(&path, offset))
+        let (file, size, offsets) = self.latest.as_ref().expect("there has been a batch");
+        let (file, size, offset) = (file.clone(), *size, offsets[row]);
+        Arc::new(move || Lines::default().describe(&file, size, offset))
     }
 
     fn dead_letters(&mut self) -> Vec<DeadLetter> {
@@ -258,7 +300,7 @@ impl SourceReader for FileReader {
     }
 
     fn positions(&self) -> Positions {
-        let unfinished = self.splits.values().map(|split| (&split.name, &split.position));
+        let unfinished = self.splits.values().map(|split| (&split.file.name, &split.position));
         self.finished.iter().chain(unfinished).map(|(name, position)| (name.clone(), position.save())).collect()
     }
 

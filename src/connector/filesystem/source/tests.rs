@@ -51,9 +51,13 @@ fn a_folder_is_read_with_its_subfolders_but_without_hidden_files() {
 
 #[test]
 fn a_path_that_cannot_be_read_is_named() {
-    let folder = folder(&[("a.csv.gz", "x")]);
-    for (name, message) in [("nowhere", "nowhere: No such file"), ("", "a.csv.gz: compressed files are not supported")]
-    {
+    let folder = folder(&[("a.csv.gz", "x"), ("b.xz", "x")]);
+    for (name, message) in [
+        ("nowhere", "nowhere: No such file"),
+        ("a.csv.gz", "a.csv.gz: it does not decompress"),
+        ("", "b.xz: .xz files are not supported"),
+        ("*.json", "there is no file at"),
+    ] {
         let error = read_all(&*files(&folder.path().join(name), "csv", &[]), 1).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
@@ -132,7 +136,7 @@ fn a_file_may_be_mended_after_the_position_but_not_before() {
         Reading::start(&*source, Some(&first.positions()), 1, 1)?.read(usize::MAX).map(<[_]>::to_vec)
     };
     assert_eq!(resume_with("1,a\n2,mended\n").unwrap(), ["2|mended"]);
-    assert!(resume_with("0,z\n1,a\n").unwrap_err().to_string().contains("has changed within the 4 bytes"));
+    assert!(resume_with("0,z\n1,a\n").unwrap_err().to_string().contains("has changed within the part"));
 }
 
 #[test]

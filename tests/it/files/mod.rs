@@ -1,5 +1,9 @@
 //! The `filesystem`, `datagen` and `print` connectors.
 
+mod containers;
+mod partitions;
+mod s3;
+
 use std::time::Duration;
 
 use rand::prelude::*;
@@ -14,6 +18,10 @@ fn table(name: &str, columns: &str, format: &str, options: &str) -> String {
     format!(
         "CREATE TABLE {name} ({columns}) WITH ('connector' = 'filesystem', 'path' = '{name}', 'format' = '{format}' {options});"
     )
+}
+
+fn partitioned(name: &str, columns: &str, keys: &str, format: &str, options: &str) -> String {
+    table(name, columns, format, options).replace(" WITH", &format!(" PARTITIONED BY ({keys}) WITH"))
 }
 
 /// The names of the files below a folder.
@@ -107,9 +115,11 @@ fn what_the_sink_writes_reads_back_whole() {
     let input = format!("SET 'table.local-time-zone' = 'Europe/Berlin'; {}", table("i", columns, "json", ""));
     let expected = sandbox.run(&format!("{input} SELECT * FROM i")).table();
     assert_eq!(expected.len(), 4);
-    for (format, options) in [("csv", ", 'csv.null-literal' = 'null'"), ("json", ""), ("debezium-json", "")] {
+    for (format, options) in
+        [("csv", ", 'csv.null-literal' = 'null'"), ("json", ""), ("debezium-json", ""), ("parquet", ""), ("avro", "")]
+    {
         let name = format.replace('-', "_") + "_copy";
-        let output = table(&name, columns, format, options).replace(" WITH", " PARTITIONED BY (`day`, k) WITH");
+        let output = partitioned(&name, columns, "`day`, k", format, options);
         let copy = format!("{input} {output} INSERT INTO {name} SELECT * FROM i; SELECT * FROM {name}");
         assert_eq!(sandbox.run(&copy).table(), expected, "{format}");
         assert!(files(&sandbox, &name).iter().all(|name| name.starts_with("part-")));
@@ -135,8 +145,7 @@ fn updates_go_to_files_only_in_a_changelog_format() {
 fn a_job_that_is_killed_again_and_again_loses_and_repeats_nothing() {
     const ROWS: u64 = 20_000;
     let sandbox = Sandbox::new();
-    let output = table("o", "n BIGINT, k BIGINT", "csv", ", 'sink.rolling-policy.file-size' = '4 kb'");
-    let output = output.replace(" WITH", " PARTITIONED BY (k) WITH");
+    let output = partitioned("o", "n BIGINT, k BIGINT", "k", "csv", ", 'sink.rolling-policy.file-size' = '4 kb'");
     let job = |parallelism: u32, rate: u32| {
         format!(
             "SET 'parallelism.default' = '{parallelism}'; SET 'execution.checkpointing.interval' = '30 ms';
@@ -186,6 +195,15 @@ fn a_paused_process_that_wakes_after_its_successor_adds_nothing() {
     old.signal(libc::SIGCONT);
     assert_eq!(old.wait().code, Some(1));
     assert_eq!(sandbox.run(&format!("{output} SELECT COUNT(*), COUNT(DISTINCT n) FROM o")).table(), ["30000|30000"]);
+}
+
+#[test]
+fn generated_text_has_the_length_of_its_column() {
+    let declared = "CREATE TABLE g (a VARCHAR(5), b STRING) WITH ('connector' = 'datagen', 'number-of-rows' = '1');";
+    assert_eq!(
+        Sandbox::new().run(&format!("{declared} SELECT CHAR_LENGTH(a), CHAR_LENGTH(b) FROM g")).table(),
+        ["5|100"]
+    );
 }
 
 #[test]

@@ -1,0 +1,95 @@
+//! One of a table's files, and how it is laid out.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::position::{Position, fingerprint};
+use crate::connector::filesystem::Table;
+use crate::connector::filesystem::compression::Compression;
+use crate::connector::filesystem::store::{Listed, cannot};
+use crate::data::time::{self, Millis};
+use crate::error::{Error, Result, bail};
+
+/// A file that stops within a line is taken to be still in the making until it has been quiet for this long.
+const SETTLING_TIME: Millis = 5_000;
+/// The same for a file whose end does not tell.
+const OPAQUE_SETTLING_TIME: Millis = 1_000;
+const LOCAL_READ_BYTES: usize = 64 << 10;
+const REMOTE_READ_BYTES: usize = 8 << 20;
+
+#[derive(Clone)]
+pub struct TableFile {
+    pub(super) table: Arc<Table>,
+    pub name: String,
+    compression: Compression,
+}
+
+impl TableFile {
+    pub(super) fn new(table: &Arc<Table>, name: &str) -> Result<Self> {
+        let compression =
+            if table.format.container().is_some() { Ok(Compression::None) } else { Compression::of(name) };
+        let compression = compression.map_err(|error| error.at(table.store.show(name)))?;
+        Ok(Self { table: Arc::clone(table), name: name.into(), compression })
+    }
+
+    pub fn show(&self) -> String {
+        self.table.store.show(&self.name)
+    }
+
+    fn is_plain_text(&self) -> bool {
+        self.compression == Compression::None && self.table.format.container().is_none()
+    }
+
+    /// Its path, if it is plain text on this machine. Only such a file is read at any offset, and may grow.
+    pub fn direct_path(&self) -> Option<PathBuf> {
+        self.table.store.local_path(&self.name).filter(|_| self.is_plain_text())
+    }
+
+    pub fn start(&self, &Listed { size, modified, .. }: &Listed) -> Position {
+        let end = if self.is_plain_text() || size == 0 { size } else { Position::UNKNOWN_END };
+        Position { end, size, modified, ..Position::default() }
+    }
+
+    /// The same place in the file as it is now, which may have been appended to, or mended further on.
+    pub fn resume(&self, at: &Position, listed: &Listed) -> Result<Position> {
+        let &Listed { size, modified, .. } = listed;
+        match self.direct_path() {
+            _ if at.offset == 0 => Ok(self.start(listed)),
+            None if size == at.size => Ok(at.clone()),
+            Some(path)
+                if size >= at.offset
+                    && File::open(&path)
+                        .and_then(|file| fingerprint(&file, at.offset))
+                        .map_err(cannot("read", &path))?
+                        == at.fingerprint =>
+            {
+                Ok(Position { end: size, size, modified, ..at.clone() })
+            }
+            _ => bail!(State, "{} has changed within the part that was already read", self.show()),
+        }
+    }
+
+    /// Whether the file can be read up to its listed size without cutting a record in two.
+    pub fn looks_complete(&self, listed: &Listed) -> bool {
+        let is_settled = |settling_time| !(0..settling_time).contains(&(time::now() - listed.modified));
+        let Some(path) = self.direct_path() else { return !self.table.is_local() || is_settled(OPAQUE_SETTLING_TIME) };
+        let mut last = [0];
+        let mut read_last = || File::open(&path)?.read_exact_at(&mut last, listed.size.saturating_sub(1));
+        is_settled(SETTLING_TIME) || (read_last().is_ok() && last == *b"\n")
+    }
+
+    /// Its text from an offset on, decompressed.
+    pub fn text(&self, size: u64, offset: u64) -> Result<Box<dyn Read>> {
+        let mut file = self.table.store.open(&self.name, size)?;
+        let buffer_bytes = if self.table.is_local() { LOCAL_READ_BYTES } else { REMOTE_READ_BYTES };
+        let opened = (|| {
+            let sought = file.seek(SeekFrom::Start(if self.is_plain_text() { offset } else { 0 }))?;
+            let mut text = self.compression.unpack(BufReader::with_capacity(buffer_bytes.min(size as usize), file))?;
+            io::copy(&mut text.by_ref().take(offset - sought), &mut io::sink()).map(|_| text)
+        })();
+        opened.map_err(|cause| Error::from(cause).at(self.show()))
+    }
+}

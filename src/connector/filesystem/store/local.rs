@@ -1,0 +1,140 @@
+//! Files on this machine.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use walkdir::{DirEntry, WalkDir};
+
+use super::{Filter, Listed, Store, folders_of};
+use crate::error::{Error, Result, bail};
+use crate::format::container::Seekable;
+
+pub struct Local(pub PathBuf);
+
+impl Local {
+    fn path(&self, name: &str) -> PathBuf {
+        if name.is_empty() || name.starts_with('/') { self.0.clone() } else { self.0.join(name) }
+    }
+
+    fn name(&self, entry: &DirEntry) -> PathBuf {
+        match entry.path().strip_prefix(&self.0) {
+            Ok(below) if entry.depth() > 0 => below.to_owned(),
+            _ => Path::new("/").join(entry.file_name()),
+        }
+    }
+
+    /// An entry of a walk, unless it was removed during the walk.
+    fn walked(&self, entry: walkdir::Result<DirEntry>) -> Result<Option<DirEntry>> {
+        let Err(error) = entry else { return Ok(entry.ok()) };
+        let (path, is_root) = (error.path().unwrap_or(&self.0).to_owned(), error.depth() == 0);
+        let circular = || io::Error::new(io::ErrorKind::InvalidInput, "its links form a loop");
+        let cause = error.into_io_error().unwrap_or_else(circular);
+        if is_root { Err(cause) } else { if_found(Err(cause)) }.map_err(cannot("read", &path))
+    }
+}
+
+impl Store for Local {
+    fn local_path(&self, name: &str) -> Option<PathBuf> {
+        Some(self.path(name))
+    }
+
+    fn show(&self, name: &str) -> String {
+        self.path(name).display().to_string()
+    }
+
+    fn full_path(&self, name: &str) -> String {
+        absolute(&self.path(name)).display().to_string()
+    }
+
+    fn list(&self, filter: Filter<'_>) -> Result<Vec<Listed>> {
+        let is_wanted = |entry: &DirEntry| {
+            entry.depth() == 0 || filter(&self.name(entry).to_string_lossy(), entry.file_type().is_dir())
+        };
+        let mut files = Vec::new();
+        for entry in WalkDir::new(&self.0).follow_links(true).into_iter().filter_entry(is_wanted) {
+            let Some(entry) = self.walked(entry)?.filter(|entry| !entry.file_type().is_dir()) else { continue };
+            let path = entry.path();
+            if !entry.file_type().is_file() {
+                bail!(Invalid, "{} is not a regular file or a folder", path.display())
+            }
+            let Ok(name) = self.name(&entry).into_os_string().into_string() else {
+                bail!(Data, "the name of {} is not UTF-8", path.display())
+            };
+            if let Some(file) = if_found(path.metadata()).map_err(cannot("read", path))? {
+                files.push(Listed {
+                    name,
+                    size: file.len(),
+                    modified: file.mtime() * 1_000 + file.mtime_nsec() / 1_000_000,
+                });
+            }
+        }
+        Ok(files)
+    }
+
+    fn open(&self, name: &str, _size: u64) -> Result<Box<dyn Seekable>> {
+        let path = self.path(name);
+        Ok(Box::new(File::open(&path).map_err(cannot("read", &path))?))
+    }
+
+    fn prepare(&self) -> Result<()> {
+        let root = absolute(&self.0);
+        if root.is_file() {
+            bail!(Invalid, "{} is a file, but a table is written as a folder of files", self.0.display())
+        }
+        let new_folders = root.ancestors().take_while(|folder| !folder.exists()).count();
+        fs::create_dir_all(&root).map_err(cannot("create", &self.0))?;
+        root.ancestors().skip(1).take(new_folders).try_for_each(sync)
+    }
+
+    fn put(&self, name: &str, content: Bytes) -> Result<()> {
+        let path = self.path(name);
+        let file = fs::create_dir_all(path.parent().unwrap_or(&self.0)).and_then(|()| File::create(&path));
+        file.and_then(|mut file| file.write_all(&content).and_then(|()| file.sync_all()))
+            .map_err(cannot("write", &path))?;
+        folders_of(name).try_for_each(|folder| self.sync(folder))
+    }
+
+    fn exists(&self, name: &str) -> Result<bool> {
+        let path = self.path(name);
+        path.try_exists().map_err(cannot("read", &path))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<bool> {
+        let from = self.path(from);
+        Ok(if_found(fs::rename(&from, self.path(to))).map_err(cannot("rename", &from))?.is_some())
+    }
+
+    fn remove(&self, name: &str) -> Result<()> {
+        let path = self.path(name);
+        if_found(fs::remove_file(&path)).map(drop).map_err(cannot("remove", &path))
+    }
+
+    fn sync(&self, name: &str) -> Result<()> {
+        sync(&self.path(name))
+    }
+}
+
+fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).map_err(cannot("flush", path))
+}
+
+/// One spelling of a path, whether or not it exists yet.
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).as_deref().unwrap_or(path).components().collect()
+}
+
+/// Makes "cannot {action} {path}: {cause}" of a failure.
+pub fn cannot<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
+    move |cause| Error::from(cause).at(format_args!("cannot {action} {}", path.display()))
+}
+
+/// `None` in place of the error that says that there is no such file.
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

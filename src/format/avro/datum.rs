@@ -1,0 +1,143 @@
+//! Single Avro records, with nothing around them.
+
+use std::fmt::Display;
+use std::mem;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow_avro::reader::{DecoderMode, ReaderBuilder};
+use arrow_avro::schema::{AvroSchema, SCHEMA_METADATA_KEY, SchemaStore};
+use arrow_avro::writer::WriterBuilder;
+use arrow_avro::writer::format::AvroBinaryFormat;
+
+use crate::data::{Batch, Rows};
+use crate::error::{Error, Result, error};
+use crate::format::conform::conform;
+use crate::format::{Decoder, Encoded, Encoder, Ignored};
+
+/// Reads records that were written with one schema. Their fields go to the columns by name.
+pub struct DatumDecoder {
+    schema: String,
+    columns: SchemaRef,
+    decoder: arrow_avro::reader::Decoder,
+    /// The records that the decoder holds. A bad one spoils its buffers, and then these are decoded again.
+    held: Rows,
+    done: Vec<Batch>,
+    rows: usize,
+}
+
+impl DatumDecoder {
+    pub fn new(schema: &str, columns: &SchemaRef) -> Result<Self> {
+        let decoder = decoder_for(schema)?;
+        conform(&RecordBatch::new_empty(decoder.schema()), columns)?;
+        Ok(Self {
+            schema: schema.into(),
+            columns: columns.clone(),
+            decoder,
+            held: Rows::default(),
+            done: Vec::new(),
+            rows: 0,
+        })
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.held = Rows::default();
+        let records = self.decoder.flush().map_err(misfit)?;
+        let records = records.unwrap_or_else(|| RecordBatch::new_empty(self.decoder.schema()));
+        self.done.push(conform(&records, &self.columns)?);
+        Ok(())
+    }
+
+    #[cold]
+    fn forget_bad_record(&mut self) -> Result<()> {
+        self.decoder = decoder_for(&self.schema)?;
+        for record in self.held.iter() {
+            self.decoder.decode(record).map_err(misfit)?;
+        }
+        self.flush()
+    }
+}
+
+impl Decoder for DatumDecoder {
+    fn decode(&mut self, message: &[u8]) -> Result<()> {
+        if self.decoder.batch_is_full() {
+            self.flush()?;
+        }
+        let error = match self.decoder.decode(message) {
+            Ok(length) if length == message.len() => {
+                self.held.push(&[message]);
+                self.rows += 1;
+                return Ok(());
+            }
+            Ok(length) => {
+                misfit(format_args!("{} of its {} bytes are left over", message.len() - length, message.len()))
+            }
+            Err(cause) => misfit(cause),
+        };
+        self.forget_bad_record().and(Err(error))
+    }
+
+    fn rows(&self) -> usize {
+        self.rows
+    }
+
+    fn finish(&mut self) -> Result<Batch> {
+        self.rows = 0;
+        self.flush()?;
+        Batch::concat(&mem::take(&mut self.done))
+    }
+
+    fn ignored(&self) -> Ignored {
+        Ignored::default()
+    }
+}
+
+/// Writes rows as records of a schema, whose fields take the columns by name.
+pub struct DatumEncoder {
+    encoder: arrow_avro::writer::Encoder,
+}
+
+impl DatumEncoder {
+    pub fn new(schema: &str) -> Result<Self> {
+        let builder = WriterBuilder::new(Arc::unwrap_or_clone(arrow_schema(schema)?));
+        Ok(Self { encoder: builder.build_encoder::<AvroBinaryFormat>().map_err(unusable)? })
+    }
+}
+
+impl Encoder for DatumEncoder {
+    fn encode(&mut self, batch: &Batch, out: &mut Encoded) -> Result<()> {
+        let conformed = conform(batch.records(), &self.encoder.schema())?;
+        self.encoder.encode(conformed.records()).map_err(unwritable)?;
+        let records = self.encoder.flush();
+        out.fill(batch.num_rows(), |row, out| {
+            out.extend_from_slice(&records.bytes()[records.offsets()[row]..records.offsets()[row + 1]]);
+            Ok(())
+        })
+    }
+}
+
+fn decoder_for(schema: &str) -> Result<arrow_avro::reader::Decoder> {
+    let mut store = SchemaStore::new();
+    store.register(AvroSchema::new(schema.into())).map_err(unusable)?;
+    let builder = ReaderBuilder::new().with_writer_schema_store(store).with_decoder_mode(DecoderMode::UnframedDatum);
+    builder.with_batch_size(1 << 16).build_decoder().map_err(unusable)
+}
+
+/// The Arrow types of an Avro schema, with that schema attached so that a writer keeps to it.
+pub(super) fn arrow_schema(schema: &str) -> Result<SchemaRef> {
+    let fields = decoder_for(schema)?.schema().fields().clone();
+    Ok(Arc::new(Schema::new(fields).with_metadata([(SCHEMA_METADATA_KEY.to_owned(), schema.to_owned())])))
+}
+
+fn misfit(cause: impl Display) -> Error {
+    error!(Data, "the record does not fit its Avro schema ({cause})")
+}
+
+fn unusable(cause: impl Display) -> Error {
+    error!(Invalid, "the Avro schema cannot be used ({cause})")
+}
+
+pub(super) fn unwritable(cause: impl Display) -> Error {
+    error!(Data, "cannot write Avro: {cause}")
+}

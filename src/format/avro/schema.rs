@@ -1,0 +1,65 @@
+//! The Avro schema that Flink derives from a table's columns.
+
+use arrow::datatypes::{DataType, Fields, SchemaRef, TimeUnit};
+use serde_json::{Value, json};
+
+use crate::data::types;
+use crate::error::{Result, bail};
+
+/// A field that is not nullable gets no union with `null`. With `legacy_timestamps` a TIMESTAMP is marked as an instant.
+pub fn schema_of(columns: &SchemaRef, legacy_timestamps: bool) -> Result<String> {
+    Ok(record("org.apache.flink.avro.generated.record", columns.fields(), legacy_timestamps)?.to_string())
+}
+
+fn record(name: &str, fields: &Fields, legacy: bool) -> Result<Value> {
+    let fields = fields.iter().map(|field| {
+        let own = field.name();
+        if own.starts_with(char::is_numeric) || !own.chars().all(|c| c.is_alphanumeric() || c == '_') {
+            bail!(Invalid, "`{own}` cannot name an Avro field, which has only letters, digits and `_`")
+        }
+        let value = value_type(&format!("{name}_{own}"), field.data_type(), legacy)?;
+        Ok(match field.is_nullable() {
+            true => json!({"name": own, "type": ["null", value], "default": null}),
+            false => json!({"name": own, "type": value}),
+        })
+    });
+    let (namespace, name) = name.rsplit_once('.').unwrap_or_default();
+    Ok(json!({"type": "record", "name": name, "namespace": namespace, "fields": fields.collect::<Result<Vec<_>>>()?}))
+}
+
+/// `name` is for the record within, if there is one.
+fn value_type(name: &str, data_type: &DataType, legacy: bool) -> Result<Value> {
+    let logical = |stored: &str, logical: &str| json!({"type": stored, "logicalType": logical});
+    Ok(match *data_type {
+        DataType::Boolean => json!("boolean"),
+        DataType::Int8 | DataType::Int16 | DataType::Int32 => json!("int"),
+        DataType::Int64 => json!("long"),
+        DataType::Float32 => json!("float"),
+        DataType::Float64 => json!("double"),
+        DataType::Utf8 => json!("string"),
+        DataType::Binary => json!("bytes"),
+        DataType::Decimal128(precision, scale) => {
+            json!({"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale})
+        }
+        DataType::Date32 => logical("int", "date"),
+        DataType::Time32(_) => logical("int", "time-millis"),
+        DataType::Timestamp(unit, ref zone) => {
+            let unit = match unit {
+                TimeUnit::Second | TimeUnit::Millisecond => "millis",
+                TimeUnit::Microsecond => "micros",
+                TimeUnit::Nanosecond => "nanos",
+            };
+            logical("long", &format!("{}timestamp-{unit}", if legacy || zone.is_some() { "" } else { "local-" }))
+        }
+        DataType::Struct(ref fields) => record(name, fields, legacy)?,
+        DataType::List(ref element) => {
+            json!({"type": "array", "items": ["null", value_type(name, element.data_type(), legacy)?]})
+        }
+        _ => match types::map_parts(data_type) {
+            Some((DataType::Utf8, value)) => {
+                json!({"type": "map", "values": ["null", value_type(name, value, legacy)?]})
+            }
+            _ => bail!(Unsupported, "Avro cannot hold {}", types::name(data_type)),
+        },
+    })
+}

@@ -1,0 +1,205 @@
+//! The `parquet` format, which is only for files.
+
+use std::fmt::{Debug, Display};
+use std::io::{self, SeekFrom};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
+use parquet::DecodeResult;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::arrow::{ArrowWriter, ProjectionMask};
+use parquet::basic::{Compression, Type};
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
+use parquet::file::properties::WriterProperties;
+
+use super::conform::{check_overlap, conform, position};
+use super::container::{Batches, Container, ContainerWriter, Output, Reading, Seekable};
+use super::{Decoder, Encoder, Format, Spec};
+use crate::data::{Batch, types};
+use crate::error::{Error, Result, bail, error};
+
+struct Parquet {
+    columns: SchemaRef,
+    /// The columns in types that Parquet has.
+    stored: SchemaRef,
+    properties: WriterProperties,
+}
+
+pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
+    let codecs = [
+        ("UNCOMPRESSED", Compression::UNCOMPRESSED),
+        ("SNAPPY", Compression::SNAPPY),
+        ("GZIP", Compression::GZIP(Default::default())),
+        ("LZ4_RAW", Compression::LZ4_RAW),
+        ("ZSTD", Compression::ZSTD(Default::default())),
+    ];
+    for always_so in ["utc-timezone", "write.int64.timestamp"] {
+        spec.options.choice(&spec.key(always_so), &[("true", ())])?;
+    }
+    let units = [("millis", TimeUnit::Millisecond), ("micros", TimeUnit::Microsecond), ("nanos", TimeUnit::Nanosecond)];
+    let unit = spec.options.choice(&spec.key("timestamp.time.unit"), &units)?;
+    let group_bytes = spec.options.size(&spec.key("block.size"))?.unwrap_or(128 << 20).max(1);
+    let properties = WriterProperties::builder()
+        .set_compression(spec.options.choice(&spec.key("compression"), &codecs)?.unwrap_or(Compression::SNAPPY))
+        .set_max_row_group_bytes(Some(group_bytes as usize))
+        .set_coerce_types(true);
+    let stored = spec.columns.fields().iter().map(|field| Ok((field.name(), stored_type(field.data_type(), unit)?)));
+    let stored = types::schema(stored.collect::<Result<Vec<_>>>()?);
+    Ok(Arc::new(Parquet { columns: spec.columns.clone(), stored, properties: properties.build() }))
+}
+
+fn stored_type(data_type: &DataType, unit: Option<TimeUnit>) -> Result<DataType> {
+    if let Some((key, value)) = types::map_parts(data_type) {
+        return Ok(types::map(stored_type(key, unit)?, stored_type(value, unit)?));
+    }
+    Ok(match data_type {
+        DataType::Struct(fields) => {
+            let fields = fields.iter().map(|field| Ok((field.name(), stored_type(field.data_type(), unit)?)));
+            types::row(fields.collect::<Result<Vec<_>>>()?)
+        }
+        DataType::List(element) => types::array(stored_type(element.data_type(), unit)?),
+        DataType::Time32(_) => types::time(3),
+        DataType::Timestamp(own, zone) => {
+            DataType::Timestamp(unit.unwrap_or(*own.max(&TimeUnit::Millisecond)), zone.clone())
+        }
+        DataType::Duration(_) | DataType::Interval(_) | DataType::Null => {
+            bail!(Unsupported, "the 'parquet' format cannot hold {}", types::name(data_type))
+        }
+        other => other.clone(),
+    })
+}
+
+impl Format for Parquet {
+    fn container(&self) -> Option<&dyn Container> {
+        Some(self)
+    }
+
+    fn decoder(&self, _columns: &SchemaRef, _metadata: &[String]) -> Result<Box<dyn Decoder>> {
+        bail!(Invalid, "the 'parquet' format is only for files")
+    }
+
+    fn encoder(&self) -> Result<Box<dyn Encoder>> {
+        bail!(Invalid, "the 'parquet' format is only for files")
+    }
+}
+
+impl Container for Parquet {
+    fn extension(&self) -> &'static str {
+        ".parquet"
+    }
+
+    /// Fetches the column chunks of one row group at a time, and only those that are read.
+    fn read(&self, mut file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches> {
+        let size = file.seek(SeekFrom::End(0))?;
+        let footer = ParquetMetaDataPushDecoder::try_new(size).map_err(damaged)?;
+        let mut footer = footer.with_page_index_policy(PageIndexPolicy::Skip);
+        let metadata = drive(&mut *file, size, |ranges, bytes| {
+            footer.push_ranges(ranges, bytes).and_then(|()| footer.try_decode())
+        })?;
+        let metadata = with_types(metadata.ok_or_else(|| damaged("it has no footer"))?, reading.columns.fields())?;
+        check_overlap(metadata.schema().fields(), self.columns.fields())?;
+        let leaves = metadata.parquet_schema().columns().iter().enumerate();
+        let read = leaves.filter(|(_, leaf)| is_read(leaf.path().parts(), reading.columns.fields()));
+        let mask = ProjectionMask::leaves(metadata.parquet_schema(), read.map(|(index, _)| index));
+        let builder = ParquetPushDecoderBuilder::new_with_metadata(metadata).with_projection(mask);
+        let builder = builder.with_offset(reading.skipped_rows).with_batch_size(reading.batch_rows);
+        let (mut decoder, columns) = (builder.build().map_err(damaged)?, reading.columns.clone());
+        Ok(Box::new(std::iter::from_fn(move || {
+            let records = drive(&mut *file, size, |ranges, bytes| {
+                if !ranges.is_empty() {
+                    decoder.push_ranges(ranges, bytes)?;
+                }
+                decoder.try_decode()
+            });
+            Some(records.transpose()?.and_then(|records| conform(&records, &columns)))
+        })))
+    }
+
+    fn writer(&self, output: Output) -> Result<Box<dyn ContainerWriter>> {
+        let options = ArrowWriterOptions::new().with_properties(self.properties.clone()).with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(output, self.stored.clone(), options).map_err(unwritable)?;
+        Ok(Box::new(ParquetWriter { writer, stored: self.stored.clone() }))
+    }
+}
+
+/// Gives a decoder the parts of the file that it asks for, until it has its next result.
+fn drive<T: Debug>(
+    file: &mut dyn Seekable,
+    size: u64,
+    mut step: impl FnMut(Vec<Range<u64>>, Vec<Bytes>) -> parquet::errors::Result<DecodeResult<T>>,
+) -> Result<Option<T>> {
+    let mut ranges = Vec::<Range<u64>>::new();
+    loop {
+        if ranges.iter().any(|range| range.start > range.end || range.end > size) {
+            return Err(damaged("it refers to bytes beyond its end"));
+        }
+        let fetched = ranges.iter().map(|range| {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            file.seek(SeekFrom::Start(range.start))?;
+            file.read_exact(&mut bytes).map(|()| Bytes::from(bytes))
+        });
+        let fetched = fetched.collect::<io::Result<_>>()?;
+        match step(ranges, fetched).map_err(damaged)? {
+            DecodeResult::NeedsData(needed) => ranges = needed,
+            DecodeResult::Data(data) => return Ok(Some(data)),
+            DecodeResult::Finished => return Ok(None),
+        }
+    }
+}
+
+/// Takes the types from Parquet's own schema. INT96 is read in the unit that the table wants, since the
+/// default of nanoseconds would wrap around for dates such as 9999-12-31.
+fn with_types(metadata: ParquetMetaData, wanted: &Fields) -> Result<ArrowReaderMetadata> {
+    let (metadata, options) = (Arc::new(metadata), ArrowReaderOptions::new().with_skip_arrow_metadata(true));
+    let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone()).map_err(damaged)?;
+    let fields = plain.schema().fields().iter().zip(plain.parquet_schema().root_schema().get_fields());
+    let fields = fields.map(|(field, stored)| match position(wanted, field.name()).map(|at| wanted[at].data_type()) {
+        Some(&DataType::Timestamp(unit, _)) if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
+            Arc::new(field.as_ref().clone().with_data_type(DataType::Timestamp(unit, None)))
+        }
+        _ => Arc::clone(field),
+    });
+    let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
+    ArrowReaderMetadata::try_new(metadata, options.with_schema(schema)).map_err(damaged)
+}
+
+/// Whether the leaf column at a path is needed. A ROW of which no field is read needs them to tell if it is NULL.
+fn is_read(path: &[String], wanted: &Fields) -> bool {
+    let Some((name, rest)) = path.split_first() else { return true };
+    let mut namesakes = wanted.iter().filter(|field| field.name().to_lowercase() == name.to_lowercase());
+    namesakes.any(|field| match field.data_type() {
+        DataType::Struct(fields) if !fields.is_empty() => is_read(rest, fields),
+        _ => true,
+    })
+}
+
+struct ParquetWriter {
+    writer: ArrowWriter<Output>,
+    stored: SchemaRef,
+}
+
+impl ContainerWriter for ParquetWriter {
+    fn write(&mut self, batch: &Batch) -> Result<()> {
+        self.writer.write(conform(batch.records(), &self.stored)?.records()).map_err(unwritable)
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.writer.in_progress_size()
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.writer.close().map(drop).map_err(unwritable)
+    }
+}
+
+fn damaged(cause: impl Display) -> Error {
+    error!(Data, "not a valid Parquet file ({cause})")
+}
+
+fn unwritable(cause: impl Display) -> Error {
+    error!(Data, "cannot write Parquet: {cause}")
+}

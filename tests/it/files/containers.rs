@@ -1,0 +1,74 @@
+//! Parquet and Avro files, against pyarrow and fastavro.
+
+use std::process::Command;
+
+use super::{files, table};
+use crate::support::Sandbox;
+
+const COLUMNS: &str = "id BIGINT, small SMALLINT, ok BOOLEAN, ratio DOUBLE, price DECIMAL(20, 2), name STRING, code BYTES, \
+    born DATE, wakes TIME(3), seen TIMESTAMP(6), paid TIMESTAMP_LTZ(3), tags ARRAY<STRING>, counts MAP<STRING, INT>, \
+    place ROW<x INT, city STRING>";
+
+const ROWS: [&str; 3] = [
+    "-1|0|FALSE|-2.5|0.05|||2026-03-01|00:00:00.0|9999-12-31 00:00:00.000000|1970-01-01 00:00:00.000|[]|{}|(NULL, NULL)",
+    "9223372036854775807|-32768|TRUE|1.0E-9|-123456789012345678.90|naïve ☕|ab|1969-12-31|23:59:59.25|\
+     1969-12-31 23:59:59.999999|2026-03-01 10:00:00.250|[a, NULL]|{k=1, n=NULL}|(1, Lima)",
+    r"\N|\N|\N|\N|\N|\N|\N|\N|\N|\N|\N|\N|\N|\N",
+];
+
+fn peer(sandbox: &Sandbox, verb: &str) {
+    let mut python = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/pyarrow.sh"));
+    python.args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/files/peer.py"), verb]).current_dir(sandbox.path(""));
+    let output = python.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// Declares the table `t` over a file whose extension is its format.
+fn over(file: &str, columns: &str) -> String {
+    table("t", columns, file.rsplit('.').next().unwrap(), "").replace("'t'", &format!("'{file}'"))
+}
+
+#[test]
+fn files_pass_both_ways_between_weir_and_other_implementations() {
+    let sandbox = Sandbox::new();
+    peer(&sandbox, "write");
+    let parquet = ["snappy", "zstd", "gzip", "lz4", "int96"].map(|name| format!("{name}.parquet"));
+    for file in parquet.into_iter().chain(["null", "deflate", "snappy"].map(|name| format!("{name}.avro"))) {
+        assert_eq!(sandbox.run(&(over(&file, COLUMNS) + "SELECT * FROM t")).table(), ROWS, "{file}");
+    }
+    for file in ["snappy.parquet", "null.avro"] {
+        let select = |columns, what| sandbox.run(&format!("{} SELECT {what} FROM t", over(file, columns)));
+        assert_eq!(select(COLUMNS, "COUNT(*)").table(), ["3"]);
+        assert_eq!(select(COLUMNS, "place.city, place IS NULL").table(), ["Lima|FALSE", r"\N|FALSE", r"\N|TRUE"]);
+        let evolved = select("SMALL BIGINT, added STRING, seen TIMESTAMP(0)", "*").table();
+        assert_eq!(evolved, [r"-32768|\N|1969-12-31 23:59:59", r"0|\N|9999-12-31 00:00:00", r"\N|\N|\N"]);
+        select("id INT", "*").fails_with(&[file, "column `id`", "9223372036854775807"]);
+        select("id TIMESTAMP(3)", "*").fails_with(&[file, "column `id`: BIGINT does not convert to TIMESTAMP(3)"]);
+        select("other INT", "*").fails_with(&[file, "none of the table's columns"]);
+    }
+    let outputs = table("out_parquet", COLUMNS, "parquet", "")
+        + &table("out_avro", COLUMNS, "avro", ", 'avro.timestamp_mapping.legacy' = 'false'");
+    let copy = "INSERT INTO out_parquet SELECT * FROM t; INSERT INTO out_avro SELECT * FROM t";
+    sandbox.run(&format!("SET 'parallelism.default' = '1'; {} {outputs} {copy}", over("zstd.parquet", COLUMNS))).ok();
+    peer(&sandbox, "check");
+}
+
+#[test]
+fn a_file_that_is_cut_off_is_named() {
+    for (format, options, cause) in [
+        ("parquet", "", "not a valid Parquet file"),
+        ("avro", "", "not a valid Avro file (it is cut off)"),
+        ("csv", ", 'sink.compression' = 'gzip'", "it does not decompress"),
+        ("json", ", 'sink.compression' = 'zstd'", "it does not decompress"),
+    ] {
+        let (sandbox, declared) = (Sandbox::new(), table("t", "n INT", format, options));
+        assert_eq!(
+            sandbox.run(&format!("{declared} INSERT INTO t VALUES (1), (2); SELECT * FROM t")).table(),
+            ["1", "2"]
+        );
+        let name = format!("t/{}", files(&sandbox, "t")[0]);
+        let content = std::fs::read(sandbox.path(&name)).unwrap();
+        sandbox.write(&name, &content[..content.len() - 5]);
+        sandbox.run(&format!("{declared} SELECT * FROM t")).fails_with(&[&name, cause]);
+    }
+}

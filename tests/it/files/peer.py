@@ -1,0 +1,63 @@
+"""Writes some rows as Parquet and Avro with pyarrow and fastavro, or checks that weir's files hold the same rows."""
+import sys
+from datetime import date, datetime, time, timezone
+from decimal import Decimal
+from pathlib import Path
+
+import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+def logical(stored, name, **more):
+    return {"type": stored, "logicalType": name, **more}
+
+
+# Each column's Arrow type, Avro type, and two values.
+COLUMNS = {
+    "id": (pa.int64(), "long", 2**63 - 1, -1),
+    "small": (pa.int16(), "int", -32768, 0),
+    "ok": (pa.bool_(), "boolean", True, False),
+    "ratio": (pa.float64(), "double", 1e-9, -2.5),
+    "price": (pa.decimal128(20, 2), logical("bytes", "decimal", precision=20, scale=2),
+              Decimal("-123456789012345678.90"), Decimal("0.05")),
+    "name": (pa.string(), "string", "naïve ☕", ""),
+    "code": (pa.binary(), "bytes", b"ab", b""),
+    "born": (pa.date32(), logical("int", "date"), date(1969, 12, 31), date(2026, 3, 1)),
+    "wakes": (pa.time32("ms"), logical("int", "time-millis"), time(23, 59, 59, 250000), time(0, 0)),
+    "seen": (pa.timestamp("us"), logical("long", "local-timestamp-micros"),
+             datetime(1969, 12, 31, 23, 59, 59, 999999), datetime(9999, 12, 31)),
+    "paid": (pa.timestamp("ms", "UTC"), logical("long", "timestamp-millis"),
+             datetime(2026, 3, 1, 10, 0, 0, 250000, timezone.utc), datetime(1970, 1, 1, tzinfo=timezone.utc)),
+    "tags": (pa.list_(pa.string()), {"type": "array", "items": ["null", "string"]}, ["a", None], []),
+    "counts": (pa.map_(pa.string(), pa.int32()), {"type": "map", "values": ["null", "int"]}, {"k": 1, "n": None}, {}),
+    "place": (pa.struct([("x", pa.int32()), ("city", pa.string())]),
+              {"type": "record", "name": "place",
+               "fields": [{"name": "x", "type": ["null", "int"]}, {"name": "city", "type": ["string", "null"]}]},
+              {"x": 1, "city": "Lima"}, {"x": None, "city": None}),
+}
+ROWS = [{name: column[2 + row] for name, column in COLUMNS.items()} for row in (0, 1)] + [dict.fromkeys(COLUMNS)]
+
+
+def write():
+    """The columns are in another order than the table's, and there is one more."""
+    names = [*reversed(COLUMNS)]
+    table = pa.Table.from_pylist(ROWS, pa.schema([(name, COLUMNS[name][0]) for name in names] + [("extra", pa.int8())]))
+    for codec in ["snappy", "zstd", "gzip", "lz4"]:
+        pq.write_table(table, f"{codec}.parquet", compression=codec, row_group_size=2)
+    pq.write_table(table, "int96.parquet", use_deprecated_int96_timestamps=True, use_compliant_nested_type=False)
+    fields = [{"name": name, "type": ["null", COLUMNS[name][1]]} for name in names]
+    schema = {"type": "record", "name": "row", "fields": fields + [{"name": "extra", "type": "int", "default": 0}]}
+    for codec in ["null", "deflate", "snappy"]:
+        with open(f"{codec}.avro", "wb") as file:
+            fastavro.writer(file, schema, ROWS, codec, sync_interval=1)
+
+
+def check():
+    [parquet], [avro] = Path("out_parquet").iterdir(), Path("out_avro").iterdir()
+    with avro.open("rb") as file:
+        for rows in [pq.read_table(parquet).to_pylist(maps_as_pydicts="strict"), list(fastavro.reader(file))]:
+            assert rows == ROWS, rows
+
+
+{"write": write, "check": check}[sys.argv[1]]()

@@ -1,0 +1,137 @@
+//! Files and checkpoints in MinIO, which `scripts/minio.sh` fetches and runs on a free loopback port.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use rand::prelude::*;
+
+use super::{partitioned, table};
+use crate::support::{Process, Sandbox, fold};
+
+const SECRET_KEY: &str = "hunter2hunter2";
+
+/// The script stops the server when its input closes, which it does when the tests end.
+static SERVER: LazyLock<(String, Child)> = LazyLock::new(|| {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/minio.sh");
+    assert!(Command::new(script).arg("fetch").status().unwrap().success(), "the tests need minio or micromamba");
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut shell = Command::new("sh");
+    shell.args([
+        "-c",
+        r#"data=$(mktemp -d); "$0" run "$data" "$1"; rm -r "$data""#,
+        script,
+        &address.port().to_string(),
+    ]);
+    let server = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let is_ready = || {
+        let (mut connection, mut answer) = (TcpStream::connect(address)?, String::new());
+        connection.write_all(b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n")?;
+        connection.read_to_string(&mut answer).map(|_| answer.contains(" 200 OK"))
+    };
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !is_ready().unwrap_or(false) {
+        assert!(Instant::now() < deadline, "MinIO did not start");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    (format!("http://{address}"), server)
+});
+
+/// Gives a command an environment that leads to the server, and to nothing else.
+fn with_access(command: &mut Command) -> &mut Command {
+    let access = [("AWS_ENDPOINT", &*SERVER.0), ("AWS_ACCESS_KEY_ID", "weir"), ("AWS_SECRET_ACCESS_KEY", SECRET_KEY)];
+    command.env_clear().envs(access)
+}
+
+fn start(sandbox: &Sandbox, sql: &str) -> Process {
+    sandbox.spawn(with_access(&mut sandbox.script(sql)))
+}
+
+/// Moves a declared table into the bucket.
+fn in_bucket(declared: &str) -> String {
+    declared.replace("'path' = '", "'path' = 's3://lake/")
+}
+
+#[test]
+fn each_format_reads_back_from_a_bucket() {
+    let sandbox = Sandbox::new();
+    for (format, options) in [("csv", ""), ("json", ", 'sink.compression' = 'gzip'"), ("avro", ""), ("parquet", "")] {
+        let name = format!("back_{format}");
+        let columns = "n INT, k STRING, file STRING METADATA FROM 'file.path' VIRTUAL";
+        let declared = in_bucket(&partitioned(&name, columns, "k", format, options));
+        let copy = format!("{declared} INSERT INTO {name} VALUES (1, 'a/b %é'), (2, ''); SELECT * FROM {name}");
+        let rows = start(&sandbox, &copy).wait().table();
+        let (values, url) = rows[0].rsplit_once('|').unwrap();
+        assert!(values == "1|a/b %é" && rows[1].starts_with(r"2|\N|") && rows.len() == 2, "{rows:?}");
+        for path in [url, &format!("s3://lake/{name}/k=a*/part-*")] {
+            let one_file = table("t", "n INT", format, "").replace("'t'", &format!("'{path}'"));
+            assert_eq!(start(&sandbox, &(one_file + "SELECT * FROM t")).wait().table(), ["1"]);
+        }
+    }
+}
+
+#[test]
+fn a_monitored_bucket_gives_new_files() {
+    let sandbox = Sandbox::new();
+    let declared = in_bucket(&table("watched", "n INT", "csv", ", 'source.monitor-interval' = '50 ms'"));
+    let mut reader = start(&sandbox, &format!("{declared} SELECT * FROM watched"));
+    for (n, rows) in [(1, &["1"][..]), (2, &["1", "2"])] {
+        start(&sandbox, &format!("{declared} INSERT INTO watched VALUES ({n})")).wait().ok();
+        reader.wait_until(|reader| fold(&reader.stdout()) == rows);
+    }
+}
+
+#[test]
+fn a_wrong_key_bucket_or_path_is_named_without_the_secret() {
+    let select = |path: &str, secret: &str| {
+        let access =
+            format!(", 's3.endpoint' = '{}', 's3.access-key' = 'weir', 's3.secret-key' = '{secret}'", SERVER.0);
+        let declared = table("t", "n INT", "csv", &access).replace("'t'", &format!("'{path}'"));
+        let sandbox = Sandbox::new();
+        let ended = sandbox.spawn(sandbox.script(&(declared + "SELECT * FROM t")).env_clear()).wait();
+        assert!(!ended.stderr.contains(secret), "{}", ended.stderr);
+        ended
+    };
+    select("s3://lake/t", "not-the-key").fails_with(&["s3://lake/t", "SignatureDoesNotMatch"]);
+    select("s3://pond/t", SECRET_KEY).fails_with(&["s3://pond/t", "NoSuchBucket"]);
+    select("s3://lake/nothing", SECRET_KEY).fails_with(&["there is no file at s3://lake/nothing"]);
+}
+
+#[test]
+fn parquet_and_checkpoints_in_a_bucket_lose_and_repeat_nothing_in_crashes() {
+    const ROWS: u32 = 30_000;
+    let sandbox = Sandbox::new();
+    let [input, output] =
+        ["crash_in", "crash_out"].map(|name| in_bucket(&partitioned(name, "n INT, k INT", "k", "parquet", "")));
+    let sequence = |rate: u32, first: u32| {
+        format!(
+            "CREATE TABLE g (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '{rate}',
+               'fields.n.kind' = 'sequence', 'fields.n.start' = '{first}', 'fields.n.end' = '{}');",
+            first + ROWS - 1
+        )
+    };
+    start(&sandbox, &format!("{input} {} INSERT INTO crash_in SELECT n, MOD(n, 3) FROM g", sequence(1_000_000, 1)))
+        .wait()
+        .ok();
+    let job = |parallelism: u32, rate| {
+        format!(
+            "SET 'parallelism.default' = '{parallelism}'; SET 'execution.checkpointing.interval' = '30 ms';
+             SET 'execution.checkpointing.dir' = 's3://lake/state'; SET 'weir.batch-rows' = '20'; {input} {output} {}
+             INSERT INTO crash_out SELECT n, MOD(n, 2) FROM (SELECT n FROM g UNION ALL SELECT n FROM crash_in)",
+            sequence(rate, ROWS + 1)
+        )
+    };
+    let mut random = SmallRng::seed_from_u64(1);
+    for point in ["before_manifest:3", "after_manifest:2", "after_commit:1", "after_recovery"] {
+        let mut command = sandbox.script(&job(random.random_range(1..4), 100));
+        assert_eq!(sandbox.spawn(with_access(&mut command).env("WEIR_CRASH_AT", point)).wait().code, None, "{point}");
+        let mut killed = start(&sandbox, &job(random.random_range(1..4), 100));
+        killed.wait_until(|killed| killed.stderr().contains("resumes from checkpoint"));
+        std::thread::sleep(Duration::from_millis(random.random_range(0..700)));
+    }
+    start(&sandbox, &job(2, 1_000_000)).wait().ok();
+    let totals = start(&sandbox, &format!("{output} SELECT COUNT(*), COUNT(DISTINCT n), MAX(n) FROM crash_out"));
+    assert_eq!(totals.wait().table(), [format!("{0}|{0}|{0}", 2 * ROWS)]);
+}
