@@ -40,7 +40,7 @@ pub struct Round {
 }
 
 enum Head {
-    Source { driver: SourceDriver, place: Place, targets: Vec<Target> },
+    Source { driver: Box<SourceDriver>, place: Place, targets: Vec<Target> },
     Exchange(Inbox),
 }
 
@@ -108,7 +108,7 @@ impl Chain {
                 Task::Source(source, event_time) => {
                     let driver =
                         SourceDriver::new(attempt, (node, subtask), &**source, event_time.clone(), waker.clone());
-                    head = Some(Head::Source { driver: driver.map_err(named)?, place, targets });
+                    head = Some(Head::Source { driver: Box::new(driver.map_err(named)?), place, targets });
                     continue;
                 }
                 Task::Operator(operator) => {

@@ -84,7 +84,7 @@ fn top_n_folds_to_the_best_rows_of_its_table() {
         let log = random_changelog(&mut rng, 50, spec.updating, random_row);
         let expected = naive(&spec, &log);
         assert_eq!(
-            fold(&run(Harness::keyed(&[spec.keys.clone()], move || spec.build()), &log, &mut rng)),
+            fold(&run(Harness::keyed(&[Vec::clone(&spec.keys)], move || spec.build()), &log, &mut rng)),
             expected,
             "round {round}"
         );
@@ -109,7 +109,7 @@ fn window_top_n_inserts_the_best_rows_of_each_window() {
         let spec = WindowTopN { top: random_top(&mut rng, false), window_end: TIME, zone: None };
         let log = random_changelog(&mut rng, 60, false, random_row);
         let expected = naive(&TopN { keys: [&spec.top.keys[..], &[TIME]].concat(), ..spec.top.clone() }, &log);
-        let output = run(Harness::keyed(&[spec.top.keys.clone()], move || spec.build()), &log, &mut rng);
+        let output = run(Harness::keyed(&[Vec::clone(&spec.top.keys)], move || spec.build()), &log, &mut rng);
         assert_inserts(&output);
         assert_eq!(fold(&output), expected);
     }

@@ -198,7 +198,7 @@ impl Binder<'_> {
         let (label, term) = match (name.as_str(), &args[..]) {
             ("FIRST" | "LAST", _) if navigation.is_some() => bail!(Invalid, "{name} cannot be inside FIRST or LAST"),
             ("FIRST" | "LAST", [value, distance @ ..]) if distance.len() < 2 => {
-                let distance = distance.first().map_or(Some(0), |distance| as_count(distance));
+                let distance = distance.first().map_or(Some(0), as_count);
                 let distance = distance
                     .ok_or_else(|| error!(Invalid, "{name}'s offset must be a whole number that is not negative"))?;
                 *expr = value.clone();
