@@ -198,6 +198,21 @@ fn a_bad_record_is_named_or_else_passed_over() {
 }
 
 #[test]
+fn bad_messages_go_to_a_dead_letter_topic_with_their_bytes() {
+    let (topic, letters, sandbox) = (Topic::new("mixed", 2), Topic::new("letters", 1), Sandbox::new());
+    topic.send(1, [r#"{"n":1}"#, r#"{"n":"many"}"#, r#"{"n":3}"#]);
+    topic.queue(topic.record(0).key("k").payload("{"));
+    topic.flush();
+    let tables = letters.bounded_table("letters (place STRING, record BYTES, record_key BYTES)", "")
+        + &topic.bounded_table("t (n INT)", "'scan.dead-letter-table' = 'letters'");
+    assert_eq!(sandbox.run(&(tables.clone() + SELECT)).table(), ["1", "3"]);
+    let kept =
+        sandbox.run(&(tables + "SELECT place, DECODE(record, 'UTF-8'), DECODE(record_key, 'UTF-8') FROM letters"));
+    let expected = ["topic 'mixed' partition 0 offset 0|{|k", r#"topic 'mixed' partition 1 offset 1|{"n":"many"}|\N"#];
+    assert_eq!(kept.table(), expected);
+}
+
+#[test]
 fn a_null_event_time_is_named() {
     let topic = Topic::new("timeless", 1);
     topic.send(0, [r#"{"ts":"2024-01-01 00:00:00"}"#, "{}"]);
