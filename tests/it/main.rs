@@ -5,4 +5,8 @@ mod cli;
 mod files;
 mod kafka;
 mod patterns;
+mod recovery;
+mod session;
+mod shell;
+mod statements;
 mod support;

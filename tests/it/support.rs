@@ -12,6 +12,10 @@ use tempfile::TempDir;
 /// Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// A table `counter` that in practice never ends.
+pub const COUNTER: &str = "CREATE TABLE counter (n BIGINT) WITH (
+    'connector' = 'datagen', 'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '1000000000000')";
+
 /// A working directory, which is removed afterwards.
 pub struct Sandbox {
     folder: TempDir,

@@ -12,6 +12,7 @@ mod pattern;
 mod statement;
 pub mod syntax;
 mod types;
+mod using;
 
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
@@ -35,7 +36,7 @@ pub struct Located {
 
 /// Parses statements that are separated by semicolons.
 pub fn parse_script(sql: &str) -> Result<Vec<Located>> {
-    let mut parser = parser_for(sql)?;
+    let mut parser = parser_for(sql.trim_start_matches('\u{feff}'))?;
     let mut statements = Vec::new();
     loop {
         while parser.consume_token(&Token::SemiColon) {}

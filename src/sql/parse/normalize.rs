@@ -52,7 +52,7 @@ impl VisitorMut for Normalizer {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        flow(after_select(select))
+        flow(after_select(select).and_then(|()| super::using::put_shared_columns_first(select)))
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {

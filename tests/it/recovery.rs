@@ -1,0 +1,225 @@
+//! Which job a start continues, and with which state.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+use crate::support::{COUNTER, Ended, Process, Sandbox};
+
+/// `words` grows as files are added. `counts` gets a changelog, of which each checkpoint shows more.
+const TABLES: &str = "SET 'execution.checkpointing.interval' = '100 ms';
+    CREATE TABLE words (word STRING, n INT) WITH (
+        'connector' = 'filesystem', 'path' = 'words', 'format' = 'csv', 'source.monitor-interval' = '20 ms');
+    CREATE TABLE counts (word STRING, n INT) WITH (
+        'connector' = 'filesystem', 'path' = 'counts', 'format' = 'debezium-json', 'sink.rolling-policy.rollover-interval' = '1 ms')";
+const SUMS: &str = "INSERT INTO counts SELECT word, SUM(n) FROM words GROUP BY word";
+const FINITE: &str = "CREATE TABLE once (n INT) WITH ('connector' = 'filesystem', 'path' = 'once', 'format' = 'csv');
+    INSERT INTO once VALUES (1)";
+
+struct Counting {
+    sandbox: Sandbox,
+    files: usize,
+}
+
+impl Counting {
+    /// A job that has summed two words, and has stopped.
+    fn stopped() -> Self {
+        let mut this = Self { sandbox: Sandbox::new(), files: 0 };
+        this.add("a,1\nb,2\n");
+        this.run_until(SUMS, &["a|1", "b|2"]);
+        this
+    }
+
+    fn add(&mut self, lines: &str) {
+        self.files += 1;
+        self.sandbox.write(&format!("words/{}.csv", self.files), lines);
+    }
+
+    fn start(&self, sql: &str) -> Process {
+        self.sandbox.start(&format!("{TABLES}; {sql}"))
+    }
+
+    /// Each word's rows in the sink, as its changes add up, whatever files they are in.
+    fn counts(&self) -> Vec<String> {
+        let mut weights = std::collections::BTreeMap::<String, i32>::new();
+        for file in std::fs::read_dir(self.sandbox.path("counts")).into_iter().flatten().flatten() {
+            let is_visible = !file.file_name().to_string_lossy().starts_with('.');
+            for line in is_visible.then(|| std::fs::read_to_string(file.path()).unwrap()).unwrap_or_default().lines() {
+                let change: serde_json::Value = serde_json::from_str(line).unwrap();
+                for (row, weight) in [(&change["before"], -1), (&change["after"], 1)].into_iter().filter(|(row, _)| row.is_object()) {
+                    *weights.entry(format!("{}|{}", row["word"].as_str().unwrap(), row["n"])).or_default() += weight;
+                }
+            }
+        }
+        weights.into_iter().flat_map(|(row, weight)| std::iter::repeat_n(row, weight.unsigned_abs() as usize)).collect()
+    }
+
+    #[track_caller]
+    fn run_until(&self, sql: &str, counts: &[&str]) -> Ended {
+        let mut process = self.start(sql);
+        process.wait_until(|_| self.counts() == counts);
+        let ended = process.stop().ok();
+        assert_eq!(self.counts(), counts);
+        ended
+    }
+
+    fn weir(&self, args: &[&str]) -> Ended {
+        self.sandbox.spawn(&mut self.sandbox.command(args)).wait()
+    }
+
+    fn job_id(&self) -> String {
+        self.weir(&["state", "--format", "tsv"]).table()[0].split('|').next().unwrap().to_owned()
+    }
+
+    fn checkpoint_files(&self, extension: &str) -> Vec<PathBuf> {
+        let files = std::fs::read_dir(self.sandbox.path(".weir").join(self.job_id()).join("checkpoints")).unwrap();
+        files.map(|file| file.unwrap().path()).filter(|path| path.extension().unwrap() == extension).collect()
+    }
+}
+
+#[test]
+fn a_job_is_known_by_its_places_and_keeps_its_state_through_edits() {
+    let mut job = Counting::stopped();
+    job.add("a,10\nb,-5\n");
+    let edited = "SET 'parallelism.default' = '3'; CREATE TABLE renamed LIKE words;
+        INSERT INTO counts SELECT w, total + 0 FROM (SELECT SUM(n) AS total, word AS w FROM renamed WHERE n > 0 GROUP BY word)";
+    assert!(job.run_until(edited, &["a|11", "b|2"]).stderr.contains("resumes from checkpoint"));
+    job.add("b,1\n");
+    let with_new_query = format!(
+        "CREATE TABLE nowhere (n INT) WITH ('connector' = 'blackhole');
+         EXECUTE STATEMENT SET BEGIN INSERT INTO nowhere SELECT MAX(n) FROM words GROUP BY word; {SUMS}; END"
+    );
+    assert!(job.run_until(&with_new_query, &["a|11", "b|3"]).stderr.contains("is new, and starts without state"));
+    assert_eq!(job.checkpoint_files("json").len(), 1);
+}
+
+#[test]
+fn state_that_no_longer_fits_is_named_and_dropped_only_on_request() {
+    let mut job = Counting::stopped();
+    job.add("c,7\n");
+    let maxima = SUMS.replace("SUM", "MAX");
+    job.start(&maxima).wait().fails_with(&["aggregate by word", "ignore-unclaimed-state"]);
+    job.run_until(&format!("SET 'execution.state-recovery.ignore-unclaimed-state' = 'true'; {maxima}"), &["a|1", "b|2", "c|7"]);
+}
+
+#[test]
+fn another_job_with_the_same_sink_is_refused_until_it_takes_over_or_is_named() {
+    let mut job = Counting::stopped();
+    let id = job.job_id();
+    let other = format!("EXECUTE STATEMENT SET BEGIN {SUMS}; INSERT INTO counts VALUES ('z', 0); END");
+    job.start(&other).wait().fails_with(&[&format!("SET 'pipeline.name' = '{id}'"), "also writes to"]);
+    job.add("a,1\n");
+    job.run_until(&format!("SET 'pipeline.name' = '{id}'; {other}"), &["a|2", "b|2", "z|0"]);
+    job.run_until("SET 'pipeline.name' = 'beside'; INSERT INTO counts SELECT 'y', n FROM words WHERE n = 2", &["a|2", "b|2", "y|2", "z|0"]);
+}
+
+#[test]
+fn fresh_discards_the_state() {
+    let job = Counting::stopped();
+    std::fs::remove_dir_all(job.sandbox.path("counts")).unwrap();
+    let mut process = job.sandbox.spawn(job.sandbox.script(&format!("{TABLES}; {SUMS}")).arg("--fresh"));
+    process.wait_until(|_| job.counts() == ["a|1", "b|2"]);
+}
+
+#[test]
+fn a_script_that_died_does_not_repeat_what_had_finished() {
+    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
+    job.add("a,1\n");
+    let script = format!("{FINITE}; {SUMS}; SELECT COUNT(*) FROM once");
+    job.start(&script).wait_until(|_| job.counts() == ["a|1"]);
+    let mut second = job.start(&script);
+    second.wait_until(|process| process.stdout().contains("+I"));
+    assert_eq!(second.stop().table(), ["1"]);
+}
+
+#[test]
+fn a_script_that_ended_runs_again_unless_it_is_to_run_once() {
+    let (sandbox, script) = (Sandbox::new(), format!("{FINITE}; SELECT COUNT(*) FROM once"));
+    assert_eq!(sandbox.run(&script).table(), ["1"]);
+    assert_eq!(sandbox.run(&script).table(), ["2"]);
+    assert_eq!(sandbox.spawn(sandbox.script(&script).arg("--once")).wait().table(), ["2"]);
+}
+
+#[test]
+fn of_two_processes_for_one_job_the_older_stops() {
+    let mut job = Counting::stopped();
+    job.add("a,1\n");
+    let mut older = job.start(SUMS);
+    older.wait_until(|_| job.counts() == ["a|2", "b|2"]);
+    let mut newer = job.start(SUMS);
+    older.wait().fails_with(&["process"]);
+    job.add("b,1\n");
+    newer.wait_until(|_| job.counts() == ["a|2", "b|3"]);
+}
+
+#[test]
+fn a_checkpoint_can_be_copied_out_moved_and_started_from() {
+    let mut job = Counting::stopped();
+    job.weir(&["state", &job.job_id(), "--savepoint", "copy"]).ok();
+    std::fs::rename(job.sandbox.path("copy"), job.sandbox.path("moved")).unwrap();
+    std::fs::remove_dir_all(job.sandbox.path(".weir")).unwrap();
+    let from_savepoint = format!("SET 'execution.state-recovery.path' = 'moved'; SET 'parallelism.default' = '5'; {SUMS}");
+    job.add("a,1\n");
+    job.run_until(&from_savepoint, &["a|2", "b|2"]);
+    // The same command goes on from its own checkpoint, and not from the savepoint again.
+    job.add("a,1\n");
+    job.run_until(&from_savepoint, &["a|3", "b|2"]);
+}
+
+#[test]
+fn stop_job_leaves_a_savepoint_and_drain_closes_all_windows() {
+    let sandbox = Sandbox::new();
+    let job = format!(
+        "SET 'pipeline.name' = 'days'; {COUNTER};
+         CREATE TABLE timed (ts AS TO_TIMESTAMP_LTZ(n, 3), WATERMARK FOR ts AS ts) LIKE counter;
+         CREATE TABLE days WITH ('connector' = 'filesystem', 'path' = 'days', 'format' = 'csv') AS
+         SELECT MIN(n) AS first_n, COUNT(*) = MAX(n) AS is_whole FROM TUMBLE(TABLE timed, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end;
+         SELECT 'waited' FROM counter WHERE n = 3000 LIMIT 1"
+    );
+    let printed = sandbox.run(&format!("{job}; STOP JOB 'days' WITH SAVEPOINT")).table();
+    let savepoint = printed.iter().find(|line| line.contains("savepoint-")).unwrap();
+    std::fs::rename(savepoint, sandbox.path("kept")).unwrap();
+    std::fs::remove_dir_all(sandbox.path(".weir")).unwrap();
+    let resumed = sandbox.run(&format!("SET 'execution.savepoint.path' = 'kept'; {job}; STOP JOB 'days' WITH DRAIN; TABLE days"));
+    assert!(resumed.stderr.contains("resumes from the savepoint"));
+    assert_eq!(resumed.table()[0].split('|').next(), Some("1"));
+}
+
+#[test]
+fn a_damaged_checkpoint_is_named_and_never_passed_over() {
+    for extension in ["data", "json"] {
+        let job = Counting::stopped();
+        for file in job.checkpoint_files(extension) {
+            let bytes: Vec<_> = std::fs::read(&file).unwrap().iter().map(|&byte| if byte == b'a' { b'b' } else { byte }).collect();
+            std::fs::write(file, bytes).unwrap();
+        }
+        job.start(SUMS).wait().fails_with(&[&format!(".{extension} is damaged")]);
+    }
+}
+
+#[test]
+fn a_job_that_a_bad_record_stopped_resumes_once_the_options_let_it_pass() {
+    let mut job = Counting::stopped();
+    job.add("a,5\nb,many\n");
+    job.start(SUMS).wait().fails_with(&["2.csv", "line 2", "many"]);
+    job.run_until(&SUMS.replace("words", "words /*+ OPTIONS('csv.ignore-parse-errors' = 'true') */"), &["a|6", "b|2"]);
+}
+
+#[test]
+fn a_checkpoint_that_cannot_be_written_restarts_the_job_and_harms_no_earlier_one() {
+    let mut job = Counting::stopped();
+    // The state grows, but no row reaches the sink.
+    let sums = format!("{SUMS} HAVING SUM(n) > 0");
+    let mut command = job.sandbox.script(&format!("{TABLES}; {sums}"));
+    // SAFETY: both calls are async-signal-safe. Writes past the limit then fail, as on a full disk.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur: 50_000, rlim_max: 50_000 });
+            Ok(())
+        });
+    }
+    job.add(&(0..20_000).map(|number| format!("word{number},0\n")).collect::<String>());
+    job.sandbox.spawn(&mut command).wait_until(|process| process.stderr().matches("restarting from the last checkpoint").count() >= 2);
+    job.add("a,1\n");
+    job.run_until(&sums, &["a|2", "b|2"]);
+}

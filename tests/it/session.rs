@@ -1,0 +1,63 @@
+//! The library's `Session`.
+
+use futures::executor::block_on;
+use futures::{StreamExt, TryStreamExt};
+use weir::arrow::array::AsArray;
+use weir::arrow::datatypes::{DataType, Int64Type};
+use weir::{ErrorKind, JobStatus, Outcome, RowKind, Session};
+
+use crate::support::{COUNTER, Sandbox};
+
+#[test]
+fn a_query_is_a_stream_of_batches_with_their_row_kinds() {
+    let mut session = Session::new();
+    session.set("weir.batch-rows", "1").unwrap();
+    session.set("parallelism.default", "1").unwrap();
+    let rows = block_on(session.query(&format!("{COUNTER}; SELECT COUNT(*) AS c FROM counter"))).unwrap();
+    assert!(rows.is_updating() && *rows.schema().field_with_name("c").unwrap().data_type() == DataType::Int64);
+    let batches: Vec<_> = block_on(rows.take(2).try_collect()).unwrap();
+    let changes = batches.iter().flat_map(|batch| {
+        (0..batch.num_rows()).map(|row| (batch.kind(row), batch.column(0).as_primitive::<Int64Type>().value(row)))
+    });
+    assert_eq!(changes.take(3).collect::<Vec<_>>(), [(RowKind::Insert, 1), (RowKind::UpdateBefore, 1), (RowKind::UpdateAfter, 2)]);
+}
+
+#[test]
+fn a_failure_is_the_last_item_and_leaves_the_session_usable() {
+    let mut session = Session::new();
+    let items: Vec<_> = block_on(block_on(session.query(&format!("{COUNTER}; SELECT 1 / (n - 9) FROM counter"))).unwrap().collect());
+    assert_eq!(items.last().unwrap().as_ref().unwrap_err().kind(), ErrorKind::Data);
+    assert_eq!(block_on(block_on(session.query("SELECT 1")).unwrap().count()), 1);
+}
+
+#[test]
+fn dropping_the_rows_ends_the_job() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "1\n".repeat(1_000_000));
+    let file = sandbox.path("in.csv").canonicalize().unwrap();
+    let is_open = || std::fs::read_dir("/proc/self/fd").unwrap().flatten().any(|entry| entry.path().read_link().is_ok_and(|target| target == file));
+    let mut session = Session::new();
+    let table = format!("CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv')", file.display());
+    let mut rows = block_on(session.query(&format!("SET 'weir.batch-rows' = '10'; {table}; TABLE t"))).unwrap();
+    block_on(rows.try_next()).unwrap();
+    assert!(is_open());
+    drop(rows);
+    let is_closed_soon = (0..6_000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        !is_open()
+    });
+    assert!(is_closed_soon);
+}
+
+#[tokio::test]
+async fn inserts_run_in_the_background_and_can_be_stopped_from_any_task() {
+    let sandbox = Sandbox::new();
+    let mut session = Session::new();
+    session.set("execution.checkpointing.dir", sandbox.path("state").to_str().unwrap()).unwrap();
+    let sink = format!("CREATE TABLE t (n BIGINT) WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv')", sandbox.path("t").display());
+    let Outcome::Job(job) = session.execute(&format!("{COUNTER}; {sink}; INSERT INTO t TABLE counter")).await.unwrap() else { panic!("no job") };
+    assert!(matches!(job.status(), JobStatus::Running));
+    let id = job.id().to_owned();
+    tokio::spawn(async move { session.execute(&format!("STOP JOB '{id}'")).await.map(drop) }).await.unwrap().unwrap();
+    assert!(matches!(job.status(), JobStatus::Stopped(None)));
+}

@@ -1,0 +1,141 @@
+//! Statements other than queries, and what is said when one is refused.
+
+use crate::support::{COUNTER, Sandbox};
+
+const ORDERS: &str = "CREATE TABLE orders (
+    id BIGINT, item VARCHAR(20) NOT NULL, ts TIMESTAMP(3), doubled AS id * 2, file STRING METADATA FROM 'file.name' VIRTUAL,
+    WATERMARK FOR ts AS ts - INTERVAL '5' SECOND, PRIMARY KEY (id) NOT ENFORCED
+) WITH ('connector' = 'filesystem', 'path' = 'orders', 'format' = 'csv')";
+
+#[test]
+fn a_refusal_names_its_cause() {
+    let sandbox = Sandbox::new();
+    for (sql, message) in [
+        ("SELECT itme FROM orders", "column 8: there is no column 'itme'; did you mean 'item'?"),
+        ("SELECT * FROM ordres", "there is no table 'ordres'; did you mean 'orders'?"),
+        ("SELECT UPER(item) FROM orders", "did you mean 'UPPER'?"),
+        ("SELECT item FROM orders GROUP BY id", "'orders.item' must appear in GROUP BY"),
+        ("SELECT id FROM orders a, orders b", "'id' is ambiguous"),
+        ("SELECT id FROM orders WHERE item", "the condition item is STRING, not BOOLEAN"),
+        ("SELECT id FROM orders UNION ALL SELECT ts FROM orders", "no common type: BIGINT, TIMESTAMP(3)"),
+        ("SELECT n FROM counter ORDER BY n", "could never emit a row"),
+        ("SELECT SUM(id) OVER (ORDER BY item) FROM orders", "must be ordered by one time attribute"),
+        ("SELECT LEAD(id) OVER (ORDER BY ts) FROM orders", "LEAD depends on later rows"),
+        ("SELECT * FROM orders TABLESAMPLE BERNOULLI (1)", "TABLESAMPLE is not supported"),
+        ("SELECT * FROM TUMBEL(TABLE orders, DESCRIPTOR(ts), INTERVAL '1' DAY)", "did you mean 'TUMBLE'?"),
+        ("SELECT * FROM TUMBLE(TABLE orders, DESCRIPTOR(ts), INTERVAL '1' MONTH)", "intervals of days or less"),
+        ("SELECT * FROM orders /*+ OPTIONS('fromat' = 'json') */", "did you mean 'format'?"),
+        ("SELECT /*+ STATE_TTL('order' = '1d') */ COUNT(*) FROM orders", "did you mean 'orders'?"),
+        ("SET 'parallelism.defualt' = '1'", "did you mean 'parallelism.default'?"),
+        ("SET 'table.exec.mini-batch.enabeld' = 'true'", "did you mean 'table.exec.mini-batch.enabled'?"),
+        ("SET 'table.local-time-zone' = 'Berlin'", "must be a zone such as"),
+        ("CREATE TABLE t (a INT) WITH ('connector' = 'kafak')", "did you mean 'kafka'?"),
+        ("CREATE TABLE t (a INT, a INT)", "two columns are called 'a'"),
+        ("CREATE TABLE t (id INT) LIKE orders", "'orders' already has the column 'id'"),
+        ("CREATE VIEW v AS SELECT 1 AS a; CREATE OR REPLACE VIEW v AS SELECT a FROM v; TABLE v", "reads itself"),
+        ("ALTER TABLE orders RENAME TO o", "ALTER is not supported"),
+        ("INSERT INTO orders SELECT id, item FROM orders", "it takes 3 columns (id, item, ts), but the query gives 2"),
+        ("INSERT INTO orders SELECT item, item, ts FROM orders", "column 'id' is BIGINT, but the query gives STRING"),
+        ("INSERT INTO orders (id) VALUES (1)", "column 'item' is NOT NULL, but is given no value"),
+        ("INSERT INTO orders (id, item) VALUES (1, CAST(NULL AS STRING))", "column 'item' is NOT NULL, but a row has NULL"),
+        ("INSERT INTO orders (id, item) SELECT COUNT(*), item FROM orders GROUP BY item", "but GROUP BY item updates its rows"),
+        ("INSERT INTO orders (id, item) SELECT n, item FROM counter LEFT JOIN orders ON n = id", "but the LEFT JOIN updates"),
+    ] {
+        sandbox.run(&format!("{ORDERS}; {COUNTER};\n{sql}")).fails_with(&[message]);
+    }
+}
+
+#[test]
+fn the_catalog_has_databases_and_can_be_listed() {
+    let run = |sql: &str| Sandbox::new().run(&format!("{ORDERS}; CREATE VIEW ids AS SELECT id FROM orders; {sql}")).table();
+    assert_eq!(run("CREATE TABLE IF NOT EXISTS orders (a INT); SHOW TABLES"), ["ids", "orders"]);
+    assert_eq!(run("SHOW TABLES NOT LIKE 'i%'"), ["orders"]);
+    assert_eq!(run("DROP VIEW ids; DROP VIEW IF EXISTS ids; SHOW VIEWS"), [""; 0]);
+    assert_eq!(run("CREATE DATABASE d; USE d; CREATE VIEW ids AS VALUES (1); SHOW TABLES"), ["ids"]);
+    assert_eq!(run("CREATE DATABASE d; USE d; DESCRIBE default_database.ids"), ["id|BIGINT|TRUE|\\N|\\N|\\N"]);
+    assert_eq!(
+        run("DESCRIBE orders"),
+        [
+            "doubled|BIGINT|TRUE|\\N|AS id * 2|\\N",
+            "file|STRING|TRUE|\\N|METADATA FROM 'file.name' VIRTUAL|\\N",
+            "id|BIGINT|FALSE|PRI(id)|\\N|\\N",
+            "item|VARCHAR(20)|FALSE|\\N|\\N|\\N",
+            "ts|TIMESTAMP(3)|TRUE|\\N|\\N|ts - INTERVAL '5' SECOND",
+        ]
+    );
+}
+
+#[test]
+fn show_create_table_gives_a_statement_that_makes_the_same_table() {
+    let show = |definition: &str| {
+        let shown = Sandbox::new().run(&format!("{definition}; SHOW CREATE TABLE orders")).ok().stdout;
+        shown.lines().filter_map(|line| line.strip_prefix("+I\t")).collect::<Vec<_>>().join("\n")
+    };
+    let first = show(ORDERS);
+    assert!(first.contains("`item` VARCHAR(20) NOT NULL") && first.contains("WATERMARK FOR `ts` AS ts - INTERVAL '5' SECOND"));
+    assert_eq!(show(&first), first);
+}
+
+#[test]
+fn a_statement_set_reads_a_shared_source_once() {
+    let sandbox = Sandbox::new();
+    sandbox.write("orders/a.csv", "1,pen,2026-01-01 00:00:00\n2,ink,2026-01-01 00:00:01\n");
+    let tables = format!(
+        "{ORDERS}; CREATE TABLE a (id BIGINT, item STRING, part STRING) PARTITIONED BY (part)
+         WITH ('connector' = 'filesystem', 'path' = 'a', 'format' = 'json'); CREATE TABLE b WITH ('path' = 'b') LIKE a"
+    );
+    let set = "EXECUTE STATEMENT SET BEGIN
+        INSERT INTO a PARTITION (part = 'x') SELECT doubled, file FROM orders;
+        INSERT INTO b (part, item) SELECT 'y', item FROM orders WHERE id > 1;
+    END";
+    let plan = sandbox.run(&format!("{tables}; EXPLAIN {set}")).ok().stdout;
+    assert_eq!(plan.matches("table 'orders'").count(), 1, "{plan}");
+    let rows = sandbox.run(&format!("{tables}; {set}; SELECT * FROM a UNION ALL SELECT * FROM b")).table();
+    assert_eq!(rows, ["2|a.csv|x", "4|a.csv|x", "\\N|ink|y"]);
+}
+
+#[test]
+fn each_query_gets_the_cheapest_operator_that_is_right() {
+    let windows = "TUMBLE(TABLE orders, DESCRIPTOR(ts), INTERVAL '1' DAY)";
+    let ranked = |order: &str| format!("SELECT id FROM orders QUALIFY ROW_NUMBER() OVER (PARTITION BY item ORDER BY {order}) = 1");
+    let pairs = "SELECT a.id FROM orders a, orders b WHERE a.item = b.item AND";
+    for (query, operator) in [
+        (format!("SELECT SUM(id * 2) FROM {windows} WHERE id > 1 GROUP BY window_start, window_end"), "TUMBLE aggregate"),
+        (ranked("ts"), "first row by item"),
+        (ranked("ts DESC"), "last row by item"),
+        (ranked("id"), "Top-N by item"),
+        (format!("{pairs} a.ts >= b.ts AND TIMESTAMPADD(HOUR, 1, b.ts) > a.ts"), "inner interval join on item = item"),
+        (format!("{pairs} CAST(a.ts AS TIMESTAMP(3)) = b.ts"), "inner join on"),
+        ("SELECT a.id FROM orders a LEFT JOIN orders b ON a.id = b.id WHERE b.item > 'a'".into(), "inner join on id = id"),
+    ] {
+        let plan = Sandbox::new().run(&format!("{ORDERS}; EXPLAIN {query}")).ok().stdout;
+        assert!(plan.contains(operator) && !plan.contains("TUMBLE windows"), "{query}\n{plan}");
+    }
+}
+
+#[test]
+fn settings_that_only_tune_flink_get_one_notice() {
+    let ended = Sandbox::new().run("SET 'table.exec.mini-batch.enabled' = 'true'; SET 'taskmanager.memory.process.size' = '4g'; SELECT 1");
+    assert_eq!(ended.stderr.lines().count(), 1, "{}", ended.stderr);
+    assert_eq!(ended.table(), ["1"]);
+}
+
+#[test]
+fn rows_with_null_in_a_required_column_can_be_dropped() {
+    let sql = "SET 'table.exec.sink.not-null-enforcer' = 'DROP';
+        INSERT INTO orders (id, item) VALUES (1, 'a'), (2, NULL), (NULL, 'c'); SELECT id, item FROM orders";
+    assert_eq!(Sandbox::new().run(&format!("{ORDERS}; {sql}")).table(), ["1|a"]);
+}
+
+#[test]
+fn state_expires_by_a_setting_or_a_hint() {
+    for (setting, hint) in [("200 ms", ""), ("1 d", "/*+ STATE_TTL('slow' = '200 ms') */")] {
+        let sandbox = Sandbox::new();
+        let mut process = sandbox.start(&format!(
+            "SET 'table.exec.state.ttl' = '{setting}';
+             CREATE TABLE slow (k INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1', 'fields.k.min' = '1', 'fields.k.max' = '1');
+             SELECT {hint} k, COUNT(*) FROM slow GROUP BY k"
+        ));
+        process.wait_until(|process| process.stdout().matches("+I\t1\t").count() >= 2);
+    }
+}
