@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::task::{Wake, Waker};
 use std::thread::{self, JoinHandle, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use timely::communication::allocator::{Allocator, AllocatorBuilder};
 use timely::dataflow::channels::pact::Exchange;
@@ -103,7 +103,8 @@ struct Local {
 
 fn run(attempt: &Arc<Attempt>, allocator: AllocatorBuilder, commands: &mpsc::Receiver<Command>) -> Result<()> {
     let AllocatorBuilder::Process(allocator) = allocator else { unreachable!("all workers are in this process") };
-    let mut worker = Worker::new(WorkerConfig::default(), Allocator::Process(allocator.build()), None);
+    // Without a timer, timely never parks the thread.
+    let mut worker = Worker::new(WorkerConfig::default(), Allocator::Process(allocator.build()), Some(Instant::now()));
     let pace = Pace::new(worker.index(), worker.peers(), attempt.graph.nodes.len());
     let shared = Shared { pace, barrier: None, draining: false, now: time::now(), round: Round::default() };
     let local = Rc::new(RefCell::new(Local { shared, failure: None }));
