@@ -77,7 +77,8 @@ fn windows_in_processing_time_close_while_the_input_goes_on() {
 }
 
 const EVENTS: &str = "CREATE TABLE events (ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv'";
-const PER_MINUTE: &str = "SELECT COUNT(*) FROM TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '1' MINUTE) GROUP BY window_start, window_end";
+const PER_MINUTE: &str =
+    "SELECT COUNT(*) FROM TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '1' MINUTE) GROUP BY window_start, window_end";
 
 #[test]
 fn late_rows_are_counted_and_reported() {

@@ -45,7 +45,9 @@ impl Counting {
             let is_visible = !file.file_name().to_string_lossy().starts_with('.');
             for line in is_visible.then(|| std::fs::read_to_string(file.path()).unwrap()).unwrap_or_default().lines() {
                 let change: serde_json::Value = serde_json::from_str(line).unwrap();
-                for (row, weight) in [(&change["before"], -1), (&change["after"], 1)].into_iter().filter(|(row, _)| row.is_object()) {
+                for (row, weight) in
+                    [(&change["before"], -1), (&change["after"], 1)].into_iter().filter(|(row, _)| row.is_object())
+                {
                     *weights.entry(format!("{}|{}", row["word"].as_str().unwrap(), row["n"])).or_default() += weight;
                 }
             }
@@ -98,7 +100,10 @@ fn state_that_no_longer_fits_is_named_and_dropped_only_on_request() {
     job.add("c,7\n");
     let maxima = SUMS.replace("SUM", "MAX");
     job.start(&maxima).wait().fails_with(&["aggregate by word", "ignore-unclaimed-state"]);
-    job.run_until(&format!("SET 'execution.state-recovery.ignore-unclaimed-state' = 'true'; {maxima}"), &["a|1", "b|2", "c|7"]);
+    job.run_until(
+        &format!("SET 'execution.state-recovery.ignore-unclaimed-state' = 'true'; {maxima}"),
+        &["a|1", "b|2", "c|7"],
+    );
 }
 
 #[test]
@@ -109,7 +114,10 @@ fn another_job_with_the_same_sink_is_refused_until_it_takes_over_or_is_named() {
     job.start(&other).wait().fails_with(&[&format!("SET 'pipeline.name' = '{id}'"), "also writes to"]);
     job.add("a,1\n");
     job.run_until(&format!("SET 'pipeline.name' = '{id}'; {other}"), &["a|2", "b|2", "z|0"]);
-    job.run_until("SET 'pipeline.name' = 'beside'; INSERT INTO counts SELECT 'y', n FROM words WHERE n = 2", &["a|2", "b|2", "y|2", "z|0"]);
+    job.run_until(
+        "SET 'pipeline.name' = 'beside'; INSERT INTO counts SELECT 'y', n FROM words WHERE n = 2",
+        &["a|2", "b|2", "y|2", "z|0"],
+    );
 }
 
 #[test]
@@ -157,7 +165,8 @@ fn a_checkpoint_can_be_copied_out_moved_and_started_from() {
     job.weir(&["state", &job.job_id(), "--savepoint", "copy"]).ok();
     std::fs::rename(job.sandbox.path("copy"), job.sandbox.path("moved")).unwrap();
     std::fs::remove_dir_all(job.sandbox.path(".weir")).unwrap();
-    let from_savepoint = format!("SET 'execution.state-recovery.path' = 'moved'; SET 'parallelism.default' = '5'; {SUMS}");
+    let from_savepoint =
+        format!("SET 'execution.state-recovery.path' = 'moved'; SET 'parallelism.default' = '5'; {SUMS}");
     job.add("a,1\n");
     job.run_until(&from_savepoint, &["a|2", "b|2"]);
     // The same command goes on from its own checkpoint, and not from the savepoint again.
@@ -179,7 +188,8 @@ fn stop_job_leaves_a_savepoint_and_drain_closes_all_windows() {
     let savepoint = printed.iter().find(|line| line.contains("savepoint-")).unwrap();
     std::fs::rename(savepoint, sandbox.path("kept")).unwrap();
     std::fs::remove_dir_all(sandbox.path(".weir")).unwrap();
-    let resumed = sandbox.run(&format!("SET 'execution.savepoint.path' = 'kept'; {job}; STOP JOB 'days' WITH DRAIN; TABLE days"));
+    let resumed =
+        sandbox.run(&format!("SET 'execution.savepoint.path' = 'kept'; {job}; STOP JOB 'days' WITH DRAIN; TABLE days"));
     assert!(resumed.stderr.contains("resumes from the savepoint"));
     assert_eq!(resumed.table()[0].split('|').next(), Some("1"));
 }
@@ -189,7 +199,8 @@ fn a_damaged_checkpoint_is_named_and_never_passed_over() {
     for extension in ["data", "json"] {
         let job = Counting::stopped();
         for file in job.checkpoint_files(extension) {
-            let bytes: Vec<_> = std::fs::read(&file).unwrap().iter().map(|&byte| if byte == b'a' { b'b' } else { byte }).collect();
+            let bytes: Vec<_> =
+                std::fs::read(&file).unwrap().iter().map(|&byte| if byte == b'a' { b'b' } else { byte }).collect();
             std::fs::write(file, bytes).unwrap();
         }
         job.start(SUMS).wait().fails_with(&[&format!(".{extension} is damaged")]);
@@ -219,7 +230,9 @@ fn a_checkpoint_that_cannot_be_written_restarts_the_job_and_harms_no_earlier_one
         });
     }
     job.add(&(0..20_000).map(|number| format!("word{number},0\n")).collect::<String>());
-    job.sandbox.spawn(&mut command).wait_until(|process| process.stderr().matches("restarting from the last checkpoint").count() >= 2);
+    job.sandbox
+        .spawn(&mut command)
+        .wait_until(|process| process.stderr().matches("restarting from the last checkpoint").count() >= 2);
     job.add("a,1\n");
     job.run_until(&sums, &["a|2", "b|2"]);
 }

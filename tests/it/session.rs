@@ -19,13 +19,17 @@ fn a_query_is_a_stream_of_batches_with_their_row_kinds() {
     let changes = batches.iter().flat_map(|batch| {
         (0..batch.num_rows()).map(|row| (batch.kind(row), batch.column(0).as_primitive::<Int64Type>().value(row)))
     });
-    assert_eq!(changes.take(3).collect::<Vec<_>>(), [(RowKind::Insert, 1), (RowKind::UpdateBefore, 1), (RowKind::UpdateAfter, 2)]);
+    assert_eq!(
+        changes.take(3).collect::<Vec<_>>(),
+        [(RowKind::Insert, 1), (RowKind::UpdateBefore, 1), (RowKind::UpdateAfter, 2)]
+    );
 }
 
 #[test]
 fn a_failure_is_the_last_item_and_leaves_the_session_usable() {
     let mut session = Session::new();
-    let items: Vec<_> = block_on(block_on(session.query(&format!("{COUNTER}; SELECT 1 / (n - 9) FROM counter"))).unwrap().collect());
+    let items: Vec<_> =
+        block_on(block_on(session.query(&format!("{COUNTER}; SELECT 1 / (n - 9) FROM counter"))).unwrap().collect());
     assert_eq!(items.last().unwrap().as_ref().unwrap_err().kind(), ErrorKind::Data);
     assert_eq!(block_on(block_on(session.query("SELECT 1")).unwrap().count()), 1);
 }
@@ -35,9 +39,17 @@ fn dropping_the_rows_ends_the_job() {
     let sandbox = Sandbox::new();
     sandbox.write("in.csv", "1\n".repeat(1_000_000));
     let file = sandbox.path("in.csv").canonicalize().unwrap();
-    let is_open = || std::fs::read_dir("/proc/self/fd").unwrap().flatten().any(|entry| entry.path().read_link().is_ok_and(|target| target == file));
+    let is_open = || {
+        std::fs::read_dir("/proc/self/fd")
+            .unwrap()
+            .flatten()
+            .any(|entry| entry.path().read_link().is_ok_and(|target| target == file))
+    };
     let mut session = Session::new();
-    let table = format!("CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv')", file.display());
+    let table = format!(
+        "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv')",
+        file.display()
+    );
     let mut rows = block_on(session.query(&format!("SET 'weir.batch-rows' = '10'; {table}; TABLE t"))).unwrap();
     block_on(rows.try_next()).unwrap();
     assert!(is_open());
@@ -54,8 +66,14 @@ async fn inserts_run_in_the_background_and_can_be_stopped_from_any_task() {
     let sandbox = Sandbox::new();
     let mut session = Session::new();
     session.set("execution.checkpointing.dir", sandbox.path("state").to_str().unwrap()).unwrap();
-    let sink = format!("CREATE TABLE t (n BIGINT) WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv')", sandbox.path("t").display());
-    let Outcome::Job(job) = session.execute(&format!("{COUNTER}; {sink}; INSERT INTO t TABLE counter")).await.unwrap() else { panic!("no job") };
+    let sink = format!(
+        "CREATE TABLE t (n BIGINT) WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv')",
+        sandbox.path("t").display()
+    );
+    let Outcome::Job(job) = session.execute(&format!("{COUNTER}; {sink}; INSERT INTO t TABLE counter")).await.unwrap()
+    else {
+        panic!("no job")
+    };
     assert!(matches!(job.status(), JobStatus::Running));
     let id = job.id().to_owned();
     tokio::spawn(async move { session.execute(&format!("STOP JOB '{id}'")).await.map(drop) }).await.unwrap().unwrap();

@@ -39,7 +39,10 @@ impl Terminal {
         let ((sender, screen), mut output) = (channel(), keyboard.try_clone().unwrap());
         std::thread::spawn(move || {
             let mut buffer = [0; 4096];
-            while output.read(&mut buffer).is_ok_and(|length| length > 0 && sender.send(buffer[..length].to_vec()).is_ok()) {}
+            while output
+                .read(&mut buffer)
+                .is_ok_and(|length| length > 0 && sender.send(buffer[..length].to_vec()).is_ok())
+            {}
         });
         let mut terminal = Self { child: command.spawn().unwrap(), keyboard, screen, unread: String::new() };
         terminal.expect("weir> ");
@@ -54,7 +57,9 @@ impl Terminal {
                 self.unread = after.to_owned();
                 return before.to_owned();
             }
-            let Ok(more) = self.screen.recv_timeout(Duration::from_secs(60)) else { panic!("no {text:?} in {:?}", self.unread) };
+            let Ok(more) = self.screen.recv_timeout(Duration::from_secs(60)) else {
+                panic!("no {text:?} in {:?}", self.unread)
+            };
             self.unread += &String::from_utf8_lossy(&more);
         }
     }
@@ -103,7 +108,9 @@ fn statements_span_lines_and_neither_an_error_nor_ctrl_c_ends_the_shell() {
 #[test]
 fn an_insert_runs_in_the_background_and_leaving_stops_it_at_a_checkpoint() {
     let sandbox = Sandbox::new();
-    let job = format!("{COUNTER}; CREATE TABLE t WITH ('connector' = 'filesystem', 'path' = 't', 'format' = 'csv') AS SELECT n FROM counter;");
+    let job = format!(
+        "{COUNTER}; CREATE TABLE t WITH ('connector' = 'filesystem', 'path' = 't', 'format' = 'csv') AS SELECT n FROM counter;"
+    );
     let mut terminal = Terminal::open(&sandbox);
     terminal.enter(&job, "has started");
     terminal.enter("SHOW JOBS;", "RUNNING");

@@ -37,9 +37,18 @@ fn a_refusal_names_its_cause() {
         ("INSERT INTO orders SELECT id, item FROM orders", "it takes 3 columns (id, item, ts), but the query gives 2"),
         ("INSERT INTO orders SELECT item, item, ts FROM orders", "column 'id' is BIGINT, but the query gives STRING"),
         ("INSERT INTO orders (id) VALUES (1)", "column 'item' is NOT NULL, but is given no value"),
-        ("INSERT INTO orders (id, item) VALUES (1, CAST(NULL AS STRING))", "column 'item' is NOT NULL, but a row has NULL"),
-        ("INSERT INTO orders (id, item) SELECT COUNT(*), item FROM orders GROUP BY item", "but GROUP BY item updates its rows"),
-        ("INSERT INTO orders (id, item) SELECT n, item FROM counter LEFT JOIN orders ON n = id", "but the LEFT JOIN updates"),
+        (
+            "INSERT INTO orders (id, item) VALUES (1, CAST(NULL AS STRING))",
+            "column 'item' is NOT NULL, but a row has NULL",
+        ),
+        (
+            "INSERT INTO orders (id, item) SELECT COUNT(*), item FROM orders GROUP BY item",
+            "but GROUP BY item updates its rows",
+        ),
+        (
+            "INSERT INTO orders (id, item) SELECT n, item FROM counter LEFT JOIN orders ON n = id",
+            "but the LEFT JOIN updates",
+        ),
     ] {
         sandbox.run(&format!("{ORDERS}; {COUNTER};\n{sql}")).fails_with(&[message]);
     }
@@ -47,7 +56,8 @@ fn a_refusal_names_its_cause() {
 
 #[test]
 fn the_catalog_has_databases_and_can_be_listed() {
-    let run = |sql: &str| Sandbox::new().run(&format!("{ORDERS}; CREATE VIEW ids AS SELECT id FROM orders; {sql}")).table();
+    let run =
+        |sql: &str| Sandbox::new().run(&format!("{ORDERS}; CREATE VIEW ids AS SELECT id FROM orders; {sql}")).table();
     assert_eq!(run("CREATE TABLE IF NOT EXISTS orders (a INT); SHOW TABLES"), ["ids", "orders"]);
     assert_eq!(run("SHOW TABLES NOT LIKE 'i%'"), ["orders"]);
     assert_eq!(run("DROP VIEW ids; DROP VIEW IF EXISTS ids; SHOW VIEWS"), [""; 0]);
@@ -72,7 +82,10 @@ fn show_create_table_gives_a_statement_that_makes_the_same_table() {
         shown.lines().filter_map(|line| line.strip_prefix("+I\t")).collect::<Vec<_>>().join("\n")
     };
     let first = show(ORDERS);
-    assert!(first.contains("`item` VARCHAR(20) NOT NULL") && first.contains("WATERMARK FOR `ts` AS ts - INTERVAL '5' SECOND"));
+    assert!(
+        first.contains("`item` VARCHAR(20) NOT NULL")
+            && first.contains("WATERMARK FOR `ts` AS ts - INTERVAL '5' SECOND")
+    );
     assert_eq!(show(&first), first);
 }
 
@@ -97,16 +110,24 @@ fn a_statement_set_reads_a_shared_source_once() {
 #[test]
 fn each_query_gets_the_cheapest_operator_that_is_right() {
     let windows = "TUMBLE(TABLE orders, DESCRIPTOR(ts), INTERVAL '1' DAY)";
-    let ranked = |order: &str| format!("SELECT id FROM orders QUALIFY ROW_NUMBER() OVER (PARTITION BY item ORDER BY {order}) = 1");
+    let ranked = |order: &str| {
+        format!("SELECT id FROM orders QUALIFY ROW_NUMBER() OVER (PARTITION BY item ORDER BY {order}) = 1")
+    };
     let pairs = "SELECT a.id FROM orders a, orders b WHERE a.item = b.item AND";
     for (query, operator) in [
-        (format!("SELECT SUM(id * 2) FROM {windows} WHERE id > 1 GROUP BY window_start, window_end"), "TUMBLE aggregate"),
+        (
+            format!("SELECT SUM(id * 2) FROM {windows} WHERE id > 1 GROUP BY window_start, window_end"),
+            "TUMBLE aggregate",
+        ),
         (ranked("ts"), "first row by item"),
         (ranked("ts DESC"), "last row by item"),
         (ranked("id"), "Top-N by item"),
         (format!("{pairs} a.ts >= b.ts AND TIMESTAMPADD(HOUR, 1, b.ts) > a.ts"), "inner interval join on item = item"),
         (format!("{pairs} CAST(a.ts AS TIMESTAMP(3)) = b.ts"), "inner join on"),
-        ("SELECT a.id FROM orders a LEFT JOIN orders b ON a.id = b.id WHERE b.item > 'a'".into(), "inner join on id = id"),
+        (
+            "SELECT a.id FROM orders a LEFT JOIN orders b ON a.id = b.id WHERE b.item > 'a'".into(),
+            "inner join on id = id",
+        ),
     ] {
         let plan = Sandbox::new().run(&format!("{ORDERS}; EXPLAIN {query}")).ok().stdout;
         assert!(plan.contains(operator) && !plan.contains("TUMBLE windows"), "{query}\n{plan}");
@@ -115,7 +136,8 @@ fn each_query_gets_the_cheapest_operator_that_is_right() {
 
 #[test]
 fn settings_that_only_tune_flink_get_one_notice() {
-    let ended = Sandbox::new().run("SET 'table.exec.mini-batch.enabled' = 'true'; SET 'taskmanager.memory.process.size' = '4g'; SELECT 1");
+    let ended = Sandbox::new()
+        .run("SET 'table.exec.mini-batch.enabled' = 'true'; SET 'taskmanager.memory.process.size' = '4g'; SELECT 1");
     assert_eq!(ended.stderr.lines().count(), 1, "{}", ended.stderr);
     assert_eq!(ended.table(), ["1"]);
 }
