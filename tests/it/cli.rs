@@ -40,7 +40,7 @@ fn a_syntax_error_anywhere_keeps_the_whole_script_from_running() {
 }
 
 #[test]
-fn a_failure_on_one_worker_ends_an_endless_job_and_the_script_with_one_error() {
+fn a_failure_on_one_worker_ends_the_job_and_the_script_with_one_error() {
     let ended = Sandbox::new().run(&format!(
         "SET 'parallelism.default' = '3'; {COUNTER};
          CREATE TABLE sink WITH ('connector' = 'blackhole') AS SELECT n % 7 AS k, SUM(1 / (n - 500)) AS s FROM counter GROUP BY n % 7;

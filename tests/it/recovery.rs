@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
-use crate::support::{COUNTER, Ended, Process, Sandbox};
+use crate::support::{Ended, Process, Sandbox};
 
 /// `words` grows as files are added. `counts` gets a changelog, of which each checkpoint shows more.
 const TABLES: &str = "SET 'execution.checkpointing.interval' = '100 ms';
@@ -177,21 +177,23 @@ fn a_checkpoint_can_be_copied_out_moved_and_started_from() {
 #[test]
 fn stop_job_leaves_a_savepoint_and_drain_closes_all_windows() {
     let sandbox = Sandbox::new();
-    let job = format!(
-        "SET 'pipeline.name' = 'days'; {COUNTER};
-         CREATE TABLE timed (ts AS TO_TIMESTAMP_LTZ(n, 3), WATERMARK FOR ts AS ts) LIKE counter;
-         CREATE TABLE days WITH ('connector' = 'filesystem', 'path' = 'days', 'format' = 'csv') AS
-         SELECT MIN(n) AS first_n, COUNT(*) = MAX(n) AS is_whole FROM TUMBLE(TABLE timed, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end;
-         SELECT 'waited' FROM counter WHERE n = 3000 LIMIT 1"
-    );
-    let printed = sandbox.run(&format!("{job}; STOP JOB 'days' WITH SAVEPOINT")).table();
-    let savepoint = printed.iter().find(|line| line.contains("savepoint-")).unwrap();
-    std::fs::rename(savepoint, sandbox.path("kept")).unwrap();
+    sandbox.write("in/a.csv", "2026-01-01 10:00:00\n2026-01-01 11:00:00\n");
+    std::fs::create_dir(sandbox.path("copy")).unwrap();
+    let job = "SET 'pipeline.name' = 'days'; SET 'execution.checkpointing.interval' = '100 ms';
+        CREATE TABLE events (ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('connector' = 'filesystem', 'path' = 'in',
+            'format' = 'csv', 'source.monitor-interval' = '20 ms', 'sink.rolling-policy.rollover-interval' = '1 ms');
+        CREATE TABLE copy WITH ('path' = 'copy') LIKE events;
+        CREATE TABLE days (n BIGINT) WITH ('connector' = 'filesystem', 'path' = 'days', 'format' = 'csv');
+        EXECUTE STATEMENT SET BEGIN
+            INSERT INTO copy TABLE events;
+            INSERT INTO days SELECT COUNT(*) FROM events GROUP BY TUMBLE(ts, INTERVAL '1' DAY);
+        END";
+    let printed = sandbox.run(&format!("{job}; SELECT ts FROM copy LIMIT 2; STOP JOB 'days' WITH SAVEPOINT")).table();
+    std::fs::rename(printed.iter().find(|line| line.contains("savepoint-")).unwrap(), sandbox.path("kept")).unwrap();
     std::fs::remove_dir_all(sandbox.path(".weir")).unwrap();
-    let resumed =
-        sandbox.run(&format!("SET 'execution.savepoint.path' = 'kept'; {job}; STOP JOB 'days' WITH DRAIN; TABLE days"));
-    assert!(resumed.stderr.contains("resumes from the savepoint"));
-    assert_eq!(resumed.table()[0].split('|').next(), Some("1"));
+    std::fs::remove_file(sandbox.path("in/a.csv")).unwrap();
+    let script = format!("SET 'execution.savepoint.path' = 'kept'; {job}; STOP JOB 'days' WITH DRAIN; TABLE days");
+    assert_eq!(sandbox.run(&script).table(), ["2"]);
 }
 
 #[test]

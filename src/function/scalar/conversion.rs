@@ -40,7 +40,8 @@ pub const FUNCTIONS: &[Function] = &[
             call.returns(data_type, move |args| {
                 let Readings { ticks, unit } = Readings::of(&args.arrays[0], Tz::UTC)?;
                 let step = 10_i64.pow(i64::from(types::precision(unit)).saturating_sub(digits).clamp(0, 9) as u32);
-                let ticks = ticks.unary(|ticks| ticks.saturating_sub(ticks.rem_euclid(step)));
+                let ticks =
+                    if step == 1 { ticks } else { ticks.unary(|ticks| ticks.saturating_sub(ticks.rem_euclid(step))) };
                 Readings { ticks, unit }.into_values(args.data_type, Tz::UTC)
             })
         },

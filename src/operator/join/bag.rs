@@ -79,6 +79,20 @@ impl Bag {
         std::iter::successors(at(offset), move |entry| at(entry.end()))
     }
 
+    /// The room that a row takes.
+    #[inline]
+    pub fn size_of(row: &[u8]) -> usize {
+        HEADER + row.len()
+    }
+
+    /// Makes room for a batch's rows. Doubling would leave a third of a large state unused.
+    #[inline]
+    pub fn reserve(&mut self, more: usize) {
+        if more > self.bytes.capacity() - self.bytes.len() {
+            self.bytes.reserve_exact(more.max(self.bytes.len() / 2));
+        }
+    }
+
     /// Adds a row without looking for an equal one, and returns its offset.
     #[inline]
     pub fn push(&mut self, row: &[u8]) -> usize {

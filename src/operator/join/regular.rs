@@ -1,12 +1,13 @@
 //! The join that keeps both sides whole and revises its result as they change.
 
 use arrow::datatypes::SchemaRef;
+use hashbrown::HashMap;
 
-use super::bag::Bags;
+use super::bag::{Bag, Bags};
 use super::pairing::Pairing;
 use super::probe::{Probe, Prober};
 use super::{Join, RIGHT};
-use crate::data::{Batch, Keys};
+use crate::data::{Batch, Keys, Rows};
 use crate::error::Result;
 use crate::operator::{Context, Operator};
 use crate::state::{Slot, Store};
@@ -55,6 +56,7 @@ impl Joiner {
         let [own, other] = self.sides.get_disjoint_mut([side, 1 - side]).expect("the sides differ");
         // To a semi or anti join only the first copy of a right row matters.
         let is_set = side == RIGHT && !join.kind.shows_pairs();
+        let made_room = (!self.updating[side] && !is_set).then(|| make_room(own, &keys, &rows, &can_match));
         let mut probers = Vec::with_capacity(batch.num_rows());
         let (mut counted, mut shrunk) = (Vec::new(), Vec::new());
         for (row, (key, bytes)) in keys.iter().zip(rows.iter()).enumerate() {
@@ -72,7 +74,7 @@ impl Joiner {
                     continue;
                 }
             } else if can_match(row) || self.updating[side] {
-                let slot = own.entry(key);
+                let slot = made_room.as_ref().map_or_else(|| own.entry(key), |slots| slots[row]);
                 let bag = &mut own.values_mut()[slot as usize];
                 let offset = if self.updating[side] || is_set {
                     let entry = bag.add(bytes);
@@ -109,6 +111,18 @@ impl Joiner {
             }
         }
     }
+}
+
+/// Finds the bag of each row that can match, and grows each bag once. In loops this short, cache misses overlap.
+fn make_room(bags: &mut Bags, keys: &Keys, rows: &Rows, can_match: impl Fn(usize) -> bool) -> Vec<Slot> {
+    let slots: Vec<_> =
+        keys.iter().enumerate().map(|(row, key)| if can_match(row) { bags.entry(key) } else { 0 }).collect();
+    let mut sizes = HashMap::<Slot, usize>::with_capacity(slots.len());
+    for (row, bytes) in rows.iter().enumerate().filter(|(row, _)| can_match(*row)) {
+        *sizes.entry(slots[row]).or_default() += Bag::size_of(bytes);
+    }
+    sizes.into_iter().for_each(|(slot, bytes)| bags.values_mut()[slot as usize].reserve(bytes));
+    slots
 }
 
 impl Operator for Joiner {

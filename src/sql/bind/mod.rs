@@ -4,6 +4,7 @@
 //! [`placeholder`], and everything in FROM is a table that stands for a [`Leaf`].
 
 mod error;
+mod expand;
 mod pattern;
 mod placeholder;
 mod relation;

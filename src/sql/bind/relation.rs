@@ -15,7 +15,7 @@ use crate::data::types;
 use crate::error::{Result, bail};
 use crate::options::Options;
 use crate::sql::catalog::{Catalog, Entry};
-use crate::sql::parse::Name;
+use crate::sql::parse::{Name, syntax};
 
 pub struct Leaf {
     pub kind: LeafKind,
@@ -30,6 +30,8 @@ pub enum LeafKind {
     /// A table or view, with the options of its hint.
     Entry(Arc<Entry>, Vec<(String, String)>),
     Query(LogicalPlan),
+    /// A query that stands for itself, and so keeps its order.
+    Expanded(LogicalPlan),
     /// `UNION ALL` or the like, and its operands.
     SetOperation(String, Vec<LogicalPlan>),
     Values(Vec<Vec<Expr>>),
@@ -79,6 +81,11 @@ impl RelationPlanner for Relations {
     ) -> datafusion_common::Result<RelationPlanning> {
         let ((kind, columns), alias) = match relation {
             TableFactor::Table { name, alias: Some(alias), .. } => (self.named(&name, context)?, alias),
+            TableFactor::Derived { subquery, alias: Some(alias), .. } if alias.name.value == syntax::TO_EXPAND => {
+                let plan = plan_query(super::expand::expand(*subquery, context)?, context)?;
+                let columns = columns_of(plan.schema().as_arrow());
+                ((LeafKind::Expanded(plan), columns), alias)
+            }
             TableFactor::Derived { subquery, alias: Some(alias), .. } => {
                 (of_query(plan_query(*subquery, context)?), alias)
             }

@@ -6,7 +6,7 @@ use sqlparser::ast::{
 };
 
 use super::syntax::{self, as_call, as_text, call, not_if, text};
-use super::unsupported;
+use super::{quantified, unsupported};
 use crate::error::{Result, bail};
 
 /// The functions that are written without brackets.
@@ -17,7 +17,22 @@ pub fn rewrite(expr: Expr) -> Result<Expr> {
     let unary = |name: &str, operand: Box<Expr>| call(name, [*operand]);
     Ok(match expr {
         Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Subquery(_) | Expr::Exists { .. } => expr,
-        Expr::GroupingSets(_) | Expr::Cube(_) | Expr::Rollup(_) | Expr::InSubquery { .. } => expr,
+        Expr::GroupingSets(_) => expr,
+        Expr::Rollup(groups) => {
+            Expr::GroupingSets((0..=groups.len()).map(|length| groups[..length].concat()).collect())
+        }
+        Expr::Cube(groups) if groups.len() > 12 => bail!(Invalid, "CUBE takes at most 12 columns"),
+        Expr::Cube(groups) => {
+            let subset = |bits: usize| groups.iter().enumerate().filter(move |(bit, _)| bits >> bit & 1 == 1);
+            Expr::GroupingSets(
+                (0..1 << groups.len())
+                    .map(|bits| subset(bits).flat_map(|(_, group)| group.clone()).collect())
+                    .collect(),
+            )
+        }
+        Expr::InSubquery { expr, subquery, negated } => quantified::in_subquery(expr, subquery, negated),
+        Expr::AnyOp { left, compare_op, right, .. } => quantified::comparison(*left, &compare_op, false, *right)?,
+        Expr::AllOp { left, compare_op, right } => quantified::comparison(*left, &compare_op, true, *right)?,
         Expr::Value(literal) => match literal.value {
             Value::Number(digits, _) => number(&digits)?,
             Value::UnicodeStringLiteral(value) | Value::NationalStringLiteral(value) => text(value),
@@ -75,7 +90,6 @@ fn describe(expr: &Expr) -> String {
     match expr {
         Expr::ILike { .. } => "ILIKE".into(),
         Expr::RLike { .. } => "REGEXP as an operator".into(),
-        Expr::AnyOp { .. } | Expr::AllOp { .. } => "a comparison with ANY, SOME or ALL".into(),
         Expr::Cast { .. } => "a cast with '::'".into(),
         Expr::AtTimeZone { .. } => "AT TIME ZONE".into(),
         Expr::Collate { .. } => "COLLATE".into(),

@@ -9,10 +9,10 @@ mod hint;
 mod interval;
 mod normalize;
 mod pattern;
+mod quantified;
 mod statement;
 pub mod syntax;
 mod types;
-mod using;
 
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};

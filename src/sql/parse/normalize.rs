@@ -5,24 +5,27 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Distinct, Expr, GroupByExpr, Ident, Join, JoinConstraint, JoinOperator, LimitClause, NamedWindowExpr, OrderByKind,
-    Query, Select, SelectItem, SetExpr, SetQuantifier, TableAlias, TableFactor, TableVersion, UnaryOperator, Value,
-    VisitMut, VisitorMut, WildcardAdditionalOptions,
+    Distinct, Expr, GroupByExpr, Ident, Join, JoinConstraint, LimitClause, NamedWindowExpr, OrderByKind, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, TableAlias, TableFactor, TableVersion,
+    TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut, WildcardAdditionalOptions,
 };
 
-use super::syntax::{self, call, text};
+use super::syntax::{self, alias_of, call, text};
 use super::{Name, expression, hint, unsupported};
 use crate::error::{Error, Result, bail, suggestion};
 
 pub fn normalize<T: VisitMut>(mut syntax: T) -> Result<T> {
-    match syntax.visit(&mut Normalizer { unnamed_tables: 0 }) {
+    match syntax.visit(&mut Normalizer::default()) {
         ControlFlow::Continue(()) => Ok(syntax),
         ControlFlow::Break(error) => Err(error),
     }
 }
 
+#[derive(Default)]
 struct Normalizer {
     unnamed_tables: usize,
+    /// What the tables so far are called.
+    table_names: Vec<String>,
 }
 
 fn flow(result: Result<()>) -> ControlFlow<Error> {
@@ -44,15 +47,26 @@ impl VisitorMut for Normalizer {
                 }
             }
         }
+        if needs_expanding(query) {
+            let inner = Box::new(std::mem::replace(query, *syntax::select_all(None)));
+            *query = *syntax::select_all(Some(syntax::derived(inner, syntax::TO_EXPAND, &[])));
+        }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        for table in tables_of(select) {
+            let name = match table {
+                TableFactor::Table { name, alias: None, .. } => Name::with_hint(name).ok().map(|(name, _)| name.object),
+                other => alias_of(other).and_then(|alias| Some(alias.as_ref()?.name.value.clone())),
+            };
+            self.table_names.extend(name);
+        }
         flow(before_select(select))
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        flow(after_select(select).and_then(|()| super::using::put_shared_columns_first(select)))
+        flow(after_select(select))
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
@@ -72,7 +86,7 @@ impl VisitorMut for Normalizer {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let rewritten = expression::rewrite(std::mem::replace(expr, syntax::null()));
-        flow(rewritten.map(|rewritten| *expr = rewritten))
+        flow(rewritten.map(|rewritten| *expr = self.with_fields_apart(rewritten)))
     }
 }
 
@@ -191,22 +205,7 @@ fn own_name(expr: &Expr) -> Option<String> {
 }
 
 fn before_join(join: &mut Join) -> Result<()> {
-    use JoinOperator::{CrossJoin, FullOuter, Inner, Left, LeftOuter, Right, RightOuter};
-    let constraint = match &mut join.join_operator {
-        CrossJoin(constraint @ JoinConstraint::None) => constraint,
-        JoinOperator::Join(constraint) | Inner(constraint) | Left(constraint) | LeftOuter(constraint) => constraint,
-        // DataFusion would take the shared column from one side, and so give NULL for some rows.
-        Right(JoinConstraint::Using(_) | JoinConstraint::Natural)
-        | RightOuter(JoinConstraint::Using(_) | JoinConstraint::Natural)
-        | FullOuter(JoinConstraint::Using(_) | JoinConstraint::Natural) => {
-            bail!(
-                Unsupported,
-                "USING and NATURAL are not supported in a RIGHT or FULL join; write the condition with ON"
-            )
-        }
-        Right(constraint) | RightOuter(constraint) | FullOuter(constraint) => constraint,
-        _ => return Err(unsupported("this kind of join")),
-    };
+    let constraint = syntax::constraint_of(&mut join.join_operator)?;
     if let TableFactor::Table { version, .. } = &mut join.relation
         && let JoinConstraint::On(condition) = constraint
         && let Some(TableVersion::ForSystemTimeAsOf(time)) =
@@ -215,6 +214,12 @@ fn before_join(join: &mut Join) -> Result<()> {
         *condition = call("AND", [call(syntax::AS_OF, [time]), condition.clone()]);
     }
     Ok(())
+}
+
+fn tables_of(select: &mut Select) -> impl Iterator<Item = &mut TableFactor> {
+    select.from.iter_mut().flat_map(|from| {
+        std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation))
+    })
 }
 
 fn after_select(select: &mut Select) -> Result<()> {
@@ -231,11 +236,9 @@ fn after_select(select: &mut Select) -> Result<()> {
         };
         *items = items.iter().flat_map(spread).collect();
     }
-    let tables = select.from.iter_mut().flat_map(|from| {
-        std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation))
-    });
-    let mut aliases: Vec<_> = tables.filter_map(|table| alias_of(table)?.as_mut()).collect();
-    for (table, duration) in hint::state_time_to_live(&std::mem::take(&mut select.optimizer_hints))? {
+    let hinted = hint::state_time_to_live(&std::mem::take(&mut select.optimizer_hints))?;
+    let mut aliases: Vec<_> = tables_of(select).filter_map(|table| alias_of(table)?.as_mut()).collect();
+    for (table, duration) in hinted {
         let Some(position) = aliases.iter().position(|alias| alias.name.value == table) else {
             let hint = suggestion(&table, aliases.iter().map(|alias| &alias.name.value));
             bail!(Invalid, "STATE_TTL names '{table}', which is not in this SELECT's FROM{hint}");
@@ -246,18 +249,44 @@ fn after_select(select: &mut Select) -> Result<()> {
     Ok(())
 }
 
-fn alias_of(table: &mut TableFactor) -> Option<&mut Option<TableAlias>> {
-    match table {
-        TableFactor::Table { alias, .. }
-        | TableFactor::Derived { alias, .. }
-        | TableFactor::TableFunction { alias, .. }
-        | TableFactor::UNNEST { alias, .. }
-        | TableFactor::MatchRecognize { alias, .. } => Some(alias),
-        _ => None,
+/// Whether the binder must write the query's `*` or USING out.
+fn needs_expanding(query: &Query) -> bool {
+    fn shares_columns(from: &TableWithJoins) -> bool {
+        let is_nested = |table: &TableFactor| matches!(table, TableFactor::NestedJoin { table_with_joins, .. } if shares_columns(table_with_joins));
+        let is_using = |join: &Join| {
+            matches!(
+                syntax::constraint_of(&mut join.join_operator.clone()),
+                Ok(JoinConstraint::Using(_) | JoinConstraint::Natural)
+            )
+        };
+        is_nested(&from.relation) || from.joins.iter().any(|join| is_using(join) || is_nested(&join.relation))
     }
+    let SetExpr::Select(select) = &*query.body else { return false };
+    let stars = select.projection.iter().filter(|item| !matches!(item, SelectItem::ExprWithAlias { .. })).count();
+    let may_repeat = |item: &SelectItem| match item {
+        SelectItem::ExprWithAlias { expr, .. } => !matches!(expr, Expr::Function(function) if function.over.is_some()),
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+            name.0.len() > 1 || stars > 1
+        }
+        _ => stars > 1,
+    };
+    select.from.iter().any(shares_columns) || (stars > 0 && select.projection.iter().any(may_repeat))
 }
 
 impl Normalizer {
+    /// DataFusion takes no field of an outer query's column, so `table.column.field` has its field taken by a call.
+    fn with_fields_apart(&self, expr: Expr) -> Expr {
+        match expr {
+            Expr::CompoundIdentifier(mut path) if path.len() > 2 && self.table_names.contains(&path[0].value) => {
+                let fields = path.split_off(2);
+                fields
+                    .into_iter()
+                    .fold(Expr::CompoundIdentifier(path), |row, name| call(syntax::FIELD, [row, text(name.value)]))
+            }
+            other => other,
+        }
+    }
+
     /// Gives every table an alias, and window functions one form.
     fn before_table(&mut self, table: &mut TableFactor) -> Result<()> {
         let mut own_name = None;

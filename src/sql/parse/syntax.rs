@@ -4,10 +4,13 @@
 //! keywords as text arguments. The names here have no function behind them: the binder reads them.
 
 use sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, Query,
-    SelectItem, SetExpr, TableFactor, TableWithJoins, Value, WildcardAdditionalOptions,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, JoinConstraint,
+    JoinOperator, ObjectName, Query, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins,
+    Value, WildcardAdditionalOptions,
 };
 use sqlparser::parser::Parser;
+
+use crate::error::Result;
 
 /// `(value, 'type')`. Number and time literals are casts of their text.
 pub const CAST: &str = "$CAST";
@@ -31,6 +34,8 @@ pub const VALUES: &str = "$VALUES";
 /// Entries of MATCH_RECOGNIZE's DEFINE: its input as a subquery, and the length of WITHIN.
 pub const PATTERN_INPUT: &str = "$INPUT";
 pub const PATTERN_WITHIN: &str = "$WITHIN";
+/// The alias of a query in FROM whose `*` and USING are still to be written out.
+pub const TO_EXPAND: &str = "$TO_EXPAND";
 
 pub fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
     let args = args.into_iter().map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).collect();
@@ -123,5 +128,36 @@ pub fn table(name: ObjectName) -> TableFactor {
         json_path: None,
         sample: None,
         index_hints: Vec::new(),
+    }
+}
+
+/// `(query) AS name (columns)`.
+pub fn derived(subquery: Box<Query>, name: &str, columns: &[Ident]) -> TableFactor {
+    let columns = columns.iter().map(|name| TableAliasColumnDef { name: name.clone(), data_type: None }).collect();
+    let alias = Some(TableAlias { explicit: true, name: Ident::new(name), columns, at: None });
+    TableFactor::Derived { lateral: false, subquery, alias, sample: None }
+}
+
+pub fn alias_of(table: &mut TableFactor) -> Option<&mut Option<TableAlias>> {
+    match table {
+        TableFactor::Table { alias, .. }
+        | TableFactor::Derived { alias, .. }
+        | TableFactor::TableFunction { alias, .. }
+        | TableFactor::UNNEST { alias, .. }
+        | TableFactor::MatchRecognize { alias, .. } => Some(alias),
+        _ => None,
+    }
+}
+
+pub fn constraint_of(join: &mut JoinOperator) -> Result<&mut JoinConstraint> {
+    use JoinOperator::{CrossJoin, FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+    match join {
+        CrossJoin(constraint @ JoinConstraint::None) | Join(constraint) | Inner(constraint) => Ok(constraint),
+        Left(constraint)
+        | LeftOuter(constraint)
+        | Right(constraint)
+        | RightOuter(constraint)
+        | FullOuter(constraint) => Ok(constraint),
+        _ => Err(super::unsupported("this kind of join")),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use arrow::array::Array;
-use datafusion_expr::utils::{grouping_set_to_exprlist, powerset};
+use datafusion_expr::utils::grouping_set_to_exprlist;
 use datafusion_expr::{Expr as Logical, GroupingSet};
 
 use super::expr::{as_call, bigint};
@@ -57,7 +57,7 @@ impl Translator {
         let groups = grouping_set_to_exprlist(&aggregate.group_expr)?;
         let mut shared = self.correlation_keys(&mut input)?;
         let keys = self.group_keys(&groups, &mut input, &mut shared)?;
-        let Some(sets) = grouping_sets(&aggregate.group_expr)? else {
+        let [Logical::GroupingSet(GroupingSet::GroupingSets(sets))] = &aggregate.group_expr[..] else {
             let (plan, results) =
                 self.group(input.plan, [&keys[..], &shared].concat(), &calls, 0, input.time_to_live)?;
             return Ok(Relation { plan, visible: [keys, results].concat(), time_to_live: None, ..input });
@@ -186,14 +186,4 @@ impl Translator {
 
 fn is_constant_argument(function: &str, arg: &Expr) -> bool {
     matches!(arg, Expr::Literal(_)) && !GROUPING_FUNCTIONS.contains(&function)
-}
-
-fn grouping_sets(groups: &[Logical]) -> Result<Option<Vec<Vec<&Logical>>>> {
-    let [Logical::GroupingSet(sets)] = groups else { return Ok(None) };
-    Ok(Some(match sets {
-        GroupingSet::Rollup(groups) => (0..=groups.len()).map(|length| groups[..length].iter().collect()).collect(),
-        GroupingSet::Cube(groups) if groups.len() > 12 => bail!(Invalid, "CUBE takes at most 12 columns"),
-        GroupingSet::Cube(groups) => powerset(groups)?,
-        GroupingSet::GroupingSets(sets) => sets.iter().map(|set| set.iter().collect()).collect(),
-    }))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, DurationMillisecondArray, Int32Array, Int64Array, IntervalYearMonthArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::ScalarValue;
 use datafusion_expr::Expr as Logical;
 use datafusion_expr::expr::ScalarFunction;
@@ -13,7 +13,7 @@ use crate::data::types;
 use crate::error::{Result, bail, error};
 use crate::function::{self, Expr};
 use crate::sql::parse::{SqlType, parse_type, syntax};
-use crate::sql::plan::expr::{as_column, conjuncts};
+use crate::sql::plan::expr::conjuncts;
 
 pub fn boolean(value: bool) -> Expr {
     Expr::Literal(Arc::new(BooleanArray::from(vec![value])))
@@ -110,7 +110,7 @@ impl Translator {
         match (name, args) {
             (syntax::CAST | syntax::TRY_CAST, [value, target]) => {
                 let value = self.expr(value, input)?;
-                self.written_cast(value, &parse_type(as_text(target))?, name == syntax::TRY_CAST, input)
+                self.written_cast(value, &parse_type(as_text(target))?, name == syntax::TRY_CAST)
             }
             (syntax::DAY_TIME_INTERVAL, [length]) => literal(Arc::new(DurationMillisecondArray::from(vec![
                 as_text(length).parse::<i64>().map_err(too_long)?,
@@ -131,14 +131,14 @@ impl Translator {
         }
     }
 
-    fn written_cast(&self, value: Expr, target: &SqlType, or_null: bool, input: &Relation) -> Result<Expr> {
+    fn written_cast(&self, value: Expr, target: &SqlType, or_null: bool) -> Result<Expr> {
         let convert = if or_null { function::try_cast } else { function::cast };
         let mut value = convert(value, &target.data_type, &self.env)?;
         if let Some((length, padded)) = target.length {
             value = self.call("CAST LENGTH", [value, int(length as i32), boolean(padded)])?;
         }
         // A cast is how a query says that a time attribute is to be a plain timestamp.
-        let is_attribute = as_column(&value).and_then(|id| input.plan.find(id)?.clock()).is_some();
+        let is_attribute = matches!(value, Expr::Column { data_type: DataType::Timestamp(unit, _), .. } if unit <= TimeUnit::Millisecond);
         match target.precision.or(is_attribute.then_some(3)) {
             Some(digits) => self.call("CAST PRECISION", [value, int(digits.into())]),
             None => Ok(value),

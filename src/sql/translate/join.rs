@@ -69,7 +69,7 @@ impl Translator {
         Ok(joined)
     }
 
-    /// The column after FOR SYSTEM_TIME AS OF, and the conditions of ON or USING.
+    /// The column after FOR SYSTEM_TIME AS OF, and the conditions of ON.
     fn join_conditions(
         &mut self,
         join: &datafusion_expr::Join,
@@ -78,11 +78,7 @@ impl Translator {
     ) -> Result<(Option<ColumnId>, Vec<crate::function::Expr>)> {
         let is_marker = |term: &&Logical| as_call(term).is_some_and(|(name, _)| name == syntax::AS_OF);
         let (markers, written): (Vec<_>, Vec<_>) = join.filter.iter().flat_map(terms).partition(is_marker);
-        let mut conditions = self.conditions(written, joined)?;
-        for (a, b) in &join.on {
-            let sides = self.exprs([a, b], joined)?;
-            conditions.push(self.call("=", sides)?);
-        }
+        let conditions = self.conditions(written, joined)?;
         let Some((_, [time])) = markers.first().and_then(|marker| as_call(marker)) else {
             return Ok((None, conditions));
         };

@@ -171,6 +171,7 @@ impl Translator {
                 }
                 Definition::View(query, database) => self.view(entry, query, database)?,
             },
+            LeafKind::Expanded(query) => self.relation(query)?,
             LeafKind::Query(query) => self.nested(query)?,
             LeafKind::SetOperation(name, operands) => self.set_operation(name, operands)?,
             LeafKind::Match(clause) => self.match_recognize(clause)?,

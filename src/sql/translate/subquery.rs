@@ -13,7 +13,7 @@ use super::{Relation, Translator};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::join::JoinKind;
-use crate::sql::plan::expr::{comparisons, reads_only};
+use crate::sql::plan::expr::{comparisons, reads_only, substitute};
 use crate::sql::plan::{Aggregation, ColumnId, Joining};
 
 /// `[NOT] EXISTS (query)` or `value [NOT] IN (query)`.
@@ -85,10 +85,36 @@ impl Translator {
                     keys.push(key);
                 }
                 None if is_outer(&condition) => input.correlated.push(condition),
-                None => bail!(Unsupported, "this subquery can be compared with its outer query only by equality"),
+                None => keys.extend(self.join_outer_values(input, &condition)?),
             }
         }
         Ok(keys)
+    }
+
+    /// Applies a condition on the outer query within the subquery, once for each of the outer values that it reads.
+    /// Returns the columns that hold those values.
+    fn join_outer_values(&mut self, input: &mut Relation, condition: &Expr) -> Result<Vec<ColumnId>> {
+        let read = super::distinct_ids(condition.columns().into_iter().filter(|&id| input.plan.find(id).is_none()));
+        let Some(outer) = self
+            .outer
+            .last()
+            .map(|outer| outer.plan.clone())
+            .filter(|outer| read.iter().all(|&id| outer.find(id).is_some()))
+        else {
+            bail!(Unsupported, "a subquery can refer only to the query directly around it");
+        };
+        let values = self.distinct(Relation::new(outer.clone(), read.clone()))?;
+        // A union of one input gives the values ids of their own.
+        let values = self.union(vec![values], "a subquery")?;
+        let own = |id| Some(values.column(read.iter().position(|&known| known == id)?).expr());
+        input.plan = input
+            .plan
+            .clone()
+            .join(values.plan.clone(), Joining::new(JoinKind::Inner, vec![substitute(condition, &own)]));
+        for (value, &id) in values.columns().zip(&read) {
+            input.correlated.push(self.call("IS NOT DISTINCT FROM", [value.expr(), outer.column(id).expr()])?);
+        }
+        Ok(values.visible)
     }
 
     fn join_subquery(&self, input: &mut Relation, subquery: Relation, kind: JoinKind) -> Result<()> {
@@ -103,8 +129,15 @@ impl Translator {
     /// The rows of a test's query that make it true.
     fn matches(&mut self, test: Test<'_>, value: Option<&Expr>, input: &Relation) -> Result<Relation> {
         let mut rows = self.within(input, |this| this.nested(test.query))?;
-        if let Some(value) = value {
-            rows.correlated.push(self.call("=", [rows.column(0).expr(), value.clone()])?);
+        match (value, rows.column(0).data_type.clone()) {
+            (Some(Expr::Call(row)), DataType::Struct(fields)) if row.name == "ROW" => {
+                for (field, value) in fields.iter().zip(&row.args) {
+                    rows.correlated
+                        .push(self.call("=", [Expr::field(rows.column(0).expr(), field.name())?, value.clone()])?);
+                }
+            }
+            (Some(value), _) => rows.correlated.push(self.call("=", [rows.column(0).expr(), value.clone()])?),
+            (None, _) => {}
         }
         Ok(rows)
     }
@@ -112,6 +145,9 @@ impl Translator {
     /// An IN's query, with one column that says whether its value is NULL.
     fn null_flags(&mut self, test: Test<'_>, input: &Relation) -> Result<Relation> {
         let mut rows = self.matches(test, None, input)?;
+        if matches!(rows.column(0).data_type, DataType::Struct(_)) {
+            bail!(Unsupported, "IN with several columns is supported only as a condition of WHERE, without NOT");
+        }
         let is_null = self.call("IS NULL", [rows.column(0).expr()])?;
         rows.visible = self.columns(&mut rows.plan, [is_null])?;
         Ok(rows)
@@ -123,8 +159,10 @@ impl Translator {
         self.join_subquery(input, matches, if test.negated { JoinKind::Anti } else { JoinKind::Semi })?;
         let Some(value) = value.filter(|_| test.negated) else { return Ok(()) };
         // NOT IN is also not true where a comparison is unknown. Apart from the first join, this one needs no key.
-        let flags = self.null_flags(test, input)?;
-        let mut flags = self.distinct(flags.clone()).unwrap_or(flags);
+        let mut flags = self.null_flags(test, input)?;
+        if flags.correlated.is_empty() {
+            flags = self.distinct(flags)?;
+        }
         flags.correlated.push(self.call("OR", [flags.column(0).expr(), self.call("IS NULL", [value])?])?);
         self.join_subquery(input, flags, JoinKind::Anti)
     }
@@ -134,7 +172,7 @@ impl Translator {
         let value = test.value.map(|value| self.expr(value, input)).transpose()?;
         let mut matches = self.matches(test, value.as_ref(), input)?;
         matches.visible = self.columns(&mut matches.plan, [boolean(true)])?;
-        let (matches, unknown) = (self.distinct(matches)?, Expr::null(&DataType::Boolean));
+        let (matches, unknown) = (self.within(input, |this| this.distinct(matches))?, Expr::null(&DataType::Boolean));
         let mut result = self.call("IS NOT NULL", [matches.column(0).expr()])?;
         self.join_subquery(input, matches, JoinKind::Left)?;
         if let Some(value) = value {
@@ -150,7 +188,7 @@ impl Translator {
 
     /// Joins each row with an aggregate of its rows in a subquery, which is NULL where it has none.
     fn join_reduced(&mut self, input: &mut Relation, mut rows: Relation, function: &str) -> Result<Expr> {
-        let keys = self.correlation_keys(&mut rows)?;
+        let keys = self.within(input, |this| this.correlation_keys(&mut rows))?;
         (rows.plan, rows.visible) =
             self.group(rows.plan.clone(), keys, &[aggregation(function, rows.column(0).expr())], 0, None)?;
         let value = rows.column(0).expr();
