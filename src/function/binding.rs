@@ -46,6 +46,19 @@ pub enum Param {
 }
 
 impl Param {
+    fn description(self) -> &'static str {
+        match self {
+            Self::Any | Self::Optional | Self::More => "a value",
+            Self::Bool => "a boolean",
+            Self::Int => "an integer",
+            Self::Double | Self::Number => "a number",
+            Self::Text | Self::Bytes => "a string",
+            Self::Time => "a date, time or timestamp",
+            Self::List => "an array",
+            Self::Map => "a map",
+        }
+    }
+
     /// The type that an argument is cast to, if it fits.
     pub fn accept(self, given: &DataType) -> Option<DataType> {
         let null = given.is_null();
@@ -151,7 +164,10 @@ impl Binding<'_> {
 
     /// Checks and casts an argument as if it had this parameter.
     pub fn expect(&mut self, index: usize, param: Param) -> Result<()> {
-        let wanted = param.accept(&self.type_of(index)).ok_or_else(|| self.mismatch())?;
+        let given = self.type_of(index);
+        let wanted = param.accept(&given).ok_or_else(|| {
+            error!(Invalid, "{}, and {} is not {}", self.mismatch(), types::name(&given), param.description())
+        })?;
         self.coerce(index, &wanted)
     }
 

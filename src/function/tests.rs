@@ -14,7 +14,7 @@ use super::binding::{Function, Param};
 use super::cast::convert_or_null;
 use super::expr::display_value;
 use super::registry::functions;
-use super::{Env, Expr, call};
+use super::{Env, Expr, call, cast, try_cast};
 use crate::data::{Batch, types};
 use crate::error::{ErrorKind, Result};
 
@@ -179,5 +179,20 @@ fn a_batch_gives_what_its_rows_give_alone() {
             }
         }
         assert!(answered > 0, "{} never gave an answer", function.name);
+    }
+}
+
+#[test]
+fn try_cast_gives_null_where_cast_fails() {
+    let pools = pools();
+    for (from, to) in pools.iter().flat_map(|from| pools.iter().map(move |to| (from, to.data_type()))) {
+        let column = Expr::column(0, from.data_type().clone());
+        let (Ok(strict), Ok(lenient)) = (cast(column.clone(), to, &ENV), try_cast(column, to, &ENV)) else { continue };
+        let all = lenient.evaluate(&batch(&[Arc::clone(from)], from.len())).unwrap();
+        for row in 0..from.len() {
+            let alone = strict.evaluate(&batch(&[from.slice(row, 1)], 1));
+            let expected = alone.map_or("NULL".into(), |value| display_value(&value, 0));
+            assert_eq!(display_value(&all, row), expected, "{strict:?} of {}", display_value(from, row));
+        }
     }
 }

@@ -7,6 +7,9 @@ use super::{Json, write_object};
 use crate::data::text::{write_integer, write_joined};
 use crate::error::{Result, error};
 
+/// Filters are read by recursion, and a path may come from a column.
+const MAX_NESTING: usize = 100;
+
 pub struct Path {
     /// What is not there is empty, and not an error.
     pub is_lax: bool,
@@ -44,7 +47,8 @@ impl Path {
         let body = body.strip_prefix(['$', '@']).map_or_else(|| format!(".{body}"), str::to_owned);
         let uncounted = body.strip_suffix(".length()").or(body.strip_suffix(".size()"));
         let mut rest = uncounted.unwrap_or(&body);
-        let steps = take_steps(&mut rest, "(").filter(|_| rest.is_empty());
+        let is_shallow = rest.matches(['(', '!', '?']).count() <= MAX_NESTING;
+        let steps = is_shallow.then(|| take_steps(&mut rest, "(")).flatten().filter(|_| rest.is_empty());
         let steps = steps.ok_or_else(|| error!(Data, "the JSON path '{text}' is not valid, or not supported"))?;
         Ok(Self { is_lax, steps, counts: uncounted.is_some() })
     }

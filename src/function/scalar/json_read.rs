@@ -47,8 +47,10 @@ pub const FUNCTIONS: &[Function] = &[
     }),
 ];
 
+type Test = fn(Json<'_>) -> bool;
+
 fn is_json(call: Binding<'_>) -> Result<Expr> {
-    let kinds: [(&str, fn(Json<'_>) -> bool); 4] = [
+    let kinds: [(&str, Test); 4] = [
         ("VALUE", |_| true),
         ("SCALAR", |json| json.is_scalar()),
         ("ARRAY", |json| json.is_array()),
@@ -151,7 +153,7 @@ fn value(mut call: Binding<'_>) -> Result<Expr> {
 fn query(call: Binding<'_>) -> Result<Expr> {
     let data_type = call.type_of(2);
     call.require(data_type == Utf8 || data_type == types::array(Utf8))?;
-    let wrappers: [(&str, fn(Json<'_>) -> bool); 3] =
+    let wrappers: [(&str, Test); 3] =
         [("WITHOUT", |_| false), ("CONDITIONAL", |json| !json.is_array()), ("UNCONDITIONAL", |_| true)];
     let answers = [("NULL", Some("")), ("EMPTY ARRAY", Some("[]")), ("EMPTY OBJECT", Some("{}")), ("ERROR", None)];
     let (wraps, on_miss) = (call.keyword(3, &wrappers)?, [call.keyword(4, &answers)?, call.keyword(5, &answers)?]);

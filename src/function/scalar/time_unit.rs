@@ -125,6 +125,9 @@ const PARTS_OF_MILLIS: &[OfInterval] = &[
 ];
 
 fn part(mut call: Binding<'_>, name: &str) -> Result<Expr> {
+    if !is_interval(&call.given[0]) {
+        call.expect(0, Time)?;
+    }
     call.args.insert(0, Expr::text(name));
     registry::call("EXTRACT", call.args, call.env)
 }
