@@ -76,7 +76,7 @@ pub fn wait<T>(request: impl Future<Output = T>) -> T {
 
 /// The error of a request about `place`. Only a refusal is taken to last.
 pub fn failure(place: impl Display, cause: &object_store::Error) -> Error {
-    use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+    use object_store::Error::{NotFound, PermissionDenied, Precondition, Unauthenticated};
     // The body of a refusal repeats the access key, so only its code is shown.
     let text = cause.to_string();
     let code = text.split_once("<Code>").and_then(|(_, rest)| Some(rest.split_once("</Code>")?.0));
@@ -84,6 +84,7 @@ pub fn failure(place: impl Display, cause: &object_store::Error) -> Error {
     match (cause, code) {
         (_, Some(code)) if is_refusal && code != "RequestTimeout" => error!(External, "S3 refuses {place}: {code}"),
         (NotFound { .. }, _) => error!(External, "{place} does not exist"),
+        (Precondition { .. }, _) => error!(External, "{place} was replaced while it was read"),
         (PermissionDenied { .. } | Unauthenticated { .. }, _) => error!(External, "S3 refuses access to {place}"),
         _ => error!(Transient, "cannot use {place}: {text}"),
     }

@@ -62,7 +62,7 @@ impl Settings {
         let either = |new: &'static str, old: &'static str| {
             if options.text(old).is_some() && options.text(new).is_none() { old } else { new }
         };
-        let path = |key| options.text(key).map(|path| local_path(key, path)).transpose();
+        let path = |key| options.text(key).map(|path| folder_path(key, path)).transpose();
         let count = |key| {
             let in_range = |text: &str| text.parse().ok().filter(|count| (1..=MAX_PARALLELISM).contains(count));
             options.parsed(key, &format!("from 1 to {MAX_PARALLELISM}"), in_range)
@@ -133,11 +133,13 @@ impl Settings {
     }
 }
 
-fn local_path(key: &str, text: &str) -> Result<PathBuf> {
+fn folder_path(key: &str, text: &str) -> Result<PathBuf> {
     match text.split_once("://") {
-        None => Ok(text.into()),
+        None | Some(("s3" | "s3a" | "s3p", _)) => Ok(text.into()),
         Some(("file", path)) => Ok(path.into()),
-        Some((scheme, _)) => bail!(Unsupported, "'{key}' must be a local path; {scheme}:// is not supported"),
+        Some((scheme, _)) => {
+            bail!(Unsupported, "'{key}' must be a local path or an s3:// URL; {scheme}:// is not supported")
+        }
     }
 }
 

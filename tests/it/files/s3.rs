@@ -95,7 +95,7 @@ fn a_wrong_key_bucket_or_path_is_named_without_the_secret() {
         ended
     };
     select("s3://lake/t", "not-the-key").fails_with(&["s3://lake/t", "SignatureDoesNotMatch"]);
-    select("s3://pond/t", SECRET_KEY).fails_with(&["s3://pond/t", "NoSuchBucket"]);
+    select("s3://pond/t", SECRET_KEY).fails_with(&["the bucket of s3://pond/t does not exist"]);
     select("s3://lake/nothing", SECRET_KEY).fails_with(&["there is no file at s3://lake/nothing"]);
 }
 

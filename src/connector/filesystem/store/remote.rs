@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::{Filter, Listed, Store, folders_of};
 use crate::error::{Result, error};
@@ -90,7 +90,7 @@ impl Store for Remote {
     }
 
     fn open(&self, name: &str, size: u64) -> Result<Box<dyn Seekable>> {
-        Ok(Box::new(Object { client: self.client()?, key: self.key(name)?, size, offset: 0 }))
+        Ok(Box::new(Object { client: self.client()?, key: self.key(name)?, size, offset: 0, version: None }))
     }
 
     fn prepare(&self) -> Result<()> {
@@ -125,6 +125,8 @@ struct Object {
     key: Path,
     size: u64,
     offset: u64,
+    /// The tag of what was read first, so that a file which is replaced is not read in two halves.
+    version: Option<String>,
 }
 
 impl Read for Object {
@@ -133,7 +135,12 @@ impl Read for Object {
         if range.is_empty() {
             return Ok(0);
         }
-        let fetched = s3::wait(self.client.get_range(&self.key, range));
+        let options = GetOptions { range: Some(range.into()), if_match: self.version.clone(), ..GetOptions::default() };
+        let fetched = s3::wait(async {
+            let found = self.client.get_opts(&self.key, options).await?;
+            self.version.clone_from(&found.meta.e_tag);
+            found.bytes().await
+        });
         let length = (&*fetched.map_err(|cause| io::Error::other(s3::failure("the file", &cause)))?).read(buffer)?;
         self.offset += length as u64;
         Ok(length)
