@@ -5,8 +5,8 @@ use std::path::{Path as LocalPath, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::TryStreamExt;
 use futures::executor::block_on;
-use futures::{FutureExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
@@ -93,8 +93,7 @@ impl Folder {
 
     pub fn read(&self, name: &str) -> Result<Bytes> {
         let path = self.path(name);
-        self.wait(self.store.get(&path).then(async |found| found?.bytes().await))
-            .map_err(|cause| self.failure(name, &cause))
+        self.wait(async { self.store.get(&path).await?.bytes().await }).map_err(|cause| self.failure(name, &cause))
     }
 
     /// Reads a part of a file, and checks it.
