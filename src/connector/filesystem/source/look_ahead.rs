@@ -45,7 +45,7 @@ pub struct Chunks {
 
 /// How a reader gets the rows at its position.
 pub enum Next {
-    Take(Piece),
+    Take(Box<Piece>),
     Wait,
     /// It decodes them itself, no further than this offset.
     DecodeUpTo(u64),
@@ -55,7 +55,7 @@ impl Chunks {
     pub fn next(&mut self, at: &Position) -> Next {
         loop {
             if let Some(piece) = self.ready.pop_front() {
-                return Next::Take(piece);
+                return Next::Take(piece.into());
             }
             let Some(Chunk { from, pieces, .. }) = self.queue.front() else { return Next::DecodeUpTo(at.end) };
             if from.offset > at.offset {

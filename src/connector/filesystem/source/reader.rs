@@ -202,7 +202,7 @@ impl FileReader {
             look_ahead.extend(&mut split.chunks, &split.position, cursor, path);
         }
         let piece = match split.chunks.next(&split.position) {
-            Next::Take(piece) => piece,
+            Next::Take(piece) => *piece,
             Next::Wait => return Ok(None),
             Next::DecodeUpTo(stop) => {
                 let decoded = cursor.decode(&split.position, stop, self.batch_rows);
