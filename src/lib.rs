@@ -12,6 +12,7 @@ mod operator;
 mod options;
 mod runtime;
 mod s3;
+mod secret;
 mod session;
 #[doc(hidden)]
 pub mod shell;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use regex::Regex;
 
 use crate::error::{Error, Result, bail, error, suggestion};
+use crate::secret;
 
 /// Remembers which keys were asked for. [`Options::finish`] refuses all others.
 #[derive(Debug, Default)]
@@ -34,7 +35,9 @@ impl Options {
     /// An option that `parse` reads. `expected` completes "it must be …".
     pub fn parsed<T>(&self, key: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
         let read = |text: &str| {
-            parse(text.trim()).ok_or_else(|| error!(Invalid, "option '{key}' is '{text}', but it must be {expected}"))
+            parse(text.trim()).ok_or_else(|| {
+                error!(Invalid, "option '{key}' is '{}', but it must be {expected}", secret::shown(key, text))
+            })
         };
         self.text(key).map(read).transpose()
     }
@@ -86,7 +89,7 @@ impl Options {
             return Ok(Some(value.clone()));
         }
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-        let hint = suggestion(text, &names);
+        let (hint, text) = (suggestion(text, &names), secret::shown(key, text));
         bail!(Invalid, "option '{key}' is '{text}', but it must be one of '{}'{hint}", names.join("', '"))
     }
 
@@ -128,14 +131,6 @@ impl Options {
             None => Ok(()),
         }
     }
-}
-
-/// Whether an option's key, or a statement with options, speaks of a secret.
-pub fn holds_secret(text: &str) -> bool {
-    let text = text.to_lowercase();
-    ["password", "secret", "jaas", "token", "credential", "key.pem", "keystore.key"]
-        .iter()
-        .any(|word| text.contains(word))
 }
 
 type Units = &'static [(&'static [&'static str], u64)];

@@ -18,6 +18,7 @@ pub use self::rows::Rows;
 use self::settings::Settings;
 use crate::error::{Error, Result, bail};
 use crate::runtime::{Job, JobStatus, Stop};
+use crate::secret;
 use crate::sql::catalog::{Catalog, check_catalog};
 use crate::sql::parse::{Located, Statement, parse_script};
 use crate::sql::translate::Translator;
@@ -137,6 +138,13 @@ impl Session {
         Ok(())
     }
 
+    /// From now on, `${NAME}` in a table's options stands for that environment variable, and `$${` for `${`.
+    ///
+    /// It is off by default, because whoever writes the SQL can then read the whole environment.
+    pub fn read_environment(&mut self) {
+        self.catalog_mut().reads_environment = true;
+    }
+
     /// Waits until all INSERT jobs are over, or one has failed.
     pub async fn wait(&self) -> Result<()> {
         self.jobs.wait().await.map(drop)
@@ -162,6 +170,7 @@ impl Session {
     /// An error names the statement's line, unless it has a better place.
     pub(crate) async fn run(&mut self, Located { line, statement }: Located) -> Result<Outcome> {
         let place = |error: Error| {
+            let error = Error::new(error.kind(), secret::redact(&error.to_string()));
             if error.to_string().starts_with("line ") { error } else { error.at(format_args!("line {line}")) }
         };
         self.run_statement(statement).await.map_err(place)

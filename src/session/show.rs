@@ -10,14 +10,10 @@ use crate::data::types;
 use crate::error::Result;
 use crate::function::{self, Expr};
 use crate::operator::over::OverCall;
-use crate::options::holds_secret;
 use crate::runtime::{Job, JobStatus};
+use crate::secret;
 use crate::sql::catalog::CATALOG_NAME;
 use crate::sql::parse::{ColumnDefinition, ColumnKind, Listing, Name, ObjectKind};
-
-fn shown_value<'a>(key: &str, value: &'a str) -> &'a str {
-    if holds_secret(key) { "******" } else { value }
-}
 
 fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -92,7 +88,7 @@ impl Session {
     }
 
     pub(super) fn show_settings(&self) -> Result<Rows> {
-        let row = |(key, value): (&String, &String)| [Some(key.clone()), Some(shown_value(key, value).to_owned())];
+        let row = |(key, value): (&String, &String)| [Some(key.clone()), Some(secret::shown(key, value))];
         Rows::of_text(["key", "value"], self.values.iter().map(row).collect())
     }
 
@@ -148,10 +144,11 @@ impl Session {
             .then(|| format!("PARTITIONED BY ({})", identifiers(&table.partition_keys)));
         let clauses: String =
             comment(&table.comment).into_iter().chain(partitions).map(|clause| clause + " ").collect();
+        let shown = if self.catalog.reads_environment { secret::shown_with_references } else { secret::shown };
         let options: Vec<_> = table
             .options
             .iter()
-            .map(|(key, value)| format!("{} = {}", quoted(key), quoted(shown_value(key, value))))
+            .map(|(key, value)| format!("{} = {}", quoted(key), quoted(&shown(key, value))))
             .collect();
         let text = format!(
             "CREATE TABLE {} (\n  {}\n) {clauses}WITH (\n  {}\n)",

@@ -10,7 +10,7 @@ use tokio::signal::unix::SignalKind;
 use super::on_signal;
 use super::output::{self, Format};
 use crate::error::{Result, error};
-use crate::options::holds_secret;
+use crate::secret::holds_secret;
 use crate::session::{Jobs, Outcome, Session};
 use crate::sql::parse::{is_complete, parse_script};
 

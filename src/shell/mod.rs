@@ -84,6 +84,7 @@ pub fn main() -> ExitCode {
 
 fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Result<()> {
     let mut session = Session::new();
+    session.read_environment();
     session.start =
         StartOptions { state_dir: common.state_dir.clone(), fresh: common.fresh, ..StartOptions::default() };
     match command {

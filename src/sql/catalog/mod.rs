@@ -18,6 +18,8 @@ const DEFAULT_DATABASE: &str = "default_database";
 pub struct Catalog {
     databases: BTreeMap<String, BTreeMap<String, Arc<Entry>>>,
     current: String,
+    /// Whether `${NAME}` in a table's options is an environment variable. The tables keep the reference.
+    pub reads_environment: bool,
 }
 
 #[derive(Debug)]
@@ -57,6 +59,7 @@ impl Default for Catalog {
         Self {
             databases: BTreeMap::from([(DEFAULT_DATABASE.into(), BTreeMap::new())]),
             current: DEFAULT_DATABASE.into(),
+            reads_environment: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use sqlparser::ast::{ObjectName, OptimizerHint};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
-use super::{Name, Words, parse_options, parser_for, unsupported};
+use super::{Name, Words, discreet, parse_options, parser_for, unsupported};
 use crate::error::{Result, bail};
 
 const MARK: &str = "/*+";
@@ -59,6 +59,9 @@ pub fn state_time_to_live(hints: &[OptimizerHint]) -> Result<Vec<(String, String
             match parser.require_any(&[&["STATE_TTL", "OPTIONS"], TUNING].concat())? {
                 "STATE_TTL" => tables.extend(parse_options(parser)?),
                 "OPTIONS" => return Err(unsupported("OPTIONS anywhere but after a table's name")),
+                "LOOKUP" if hint.text.contains("retry-predicate") => {
+                    return Err(unsupported("the LOOKUP hint's 'retry-predicate'"));
+                }
                 tuning => {
                     while !matches!(parser.next_token().token, Token::RParen | Token::EOF) {}
                     tracing::info!("the hint {tuning} only tunes Flink's runtime, and has no effect");
@@ -73,7 +76,7 @@ pub fn state_time_to_live(hints: &[OptimizerHint]) -> Result<Vec<(String, String
 fn for_each_hint(text: &str, mut parse: impl FnMut(&mut sqlparser::parser::Parser<'_>) -> Result<()>) -> Result<()> {
     let mut parser = parser_for(text)?;
     while parser.peek_token_ref().token != Token::EOF {
-        parse(&mut parser).map_err(|error| error.at("in a hint"))?;
+        parse(&mut parser).map_err(|error| discreet(error, &parser, 0).at("in a hint"))?;
         let _optional = parser.consume_token(&Token::Comma);
     }
     Ok(())

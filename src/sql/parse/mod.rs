@@ -23,6 +23,7 @@ use self::dialect::FlinkDialect;
 pub use self::statement::{Insert, Listing, Name, ObjectKind, Statement};
 pub use self::types::{SqlType, parse_type};
 use crate::error::{Error, ErrorKind, Result, error, suggestion};
+use crate::secret;
 
 /// How deep brackets and subqueries may nest.
 const MAX_NESTING: usize = 100;
@@ -44,10 +45,23 @@ pub fn parse_script(sql: &str) -> Result<Vec<Located>> {
             return Ok(statements);
         }
         let line = parser.peek_token_ref().span.start.line;
-        statements.push(Located { line, statement: statement::parse(&mut parser)? });
-        if !matches!(parser.peek_token_ref().token, Token::SemiColon | Token::EOF) {
-            return Err(unexpected(&parser, &["the end of the statement"]));
-        }
+        let first_token = parser.index();
+        let statement = statement::parse(&mut parser).and_then(|statement| match parser.peek_token_ref().token {
+            Token::SemiColon | Token::EOF => Ok(statement),
+            _ => Err(unexpected(&parser, &["the end of the statement"])),
+        });
+        statements.push(Located { line, statement: statement.map_err(|error| discreet(error, &parser, first_token))? });
+    }
+}
+
+/// A syntax error does not show the token that it found if there is a sign of a secret up to there, or just after.
+/// A stray quote can turn any part of a password into that token.
+fn discreet(error: Error, parser: &Parser<'_>, first_token: usize) -> Error {
+    const LOOK_AHEAD: usize = 32;
+    let text: String = (first_token..parser.index() + LOOK_AHEAD).map(|at| parser.token_at(at).to_string()).collect();
+    match error.to_string().split_once(", found ") {
+        Some((expected, _)) if secret::holds_secret(&text) => Error::new(error.kind(), expected),
+        _ => Error::new(error.kind(), secret::redact(&error.to_string())),
     }
 }
 

@@ -14,6 +14,7 @@ use crate::data::types;
 use crate::error::{Result, bail, error, suggestion};
 use crate::function::Expr;
 use crate::options::Options;
+use crate::secret;
 use crate::sql::bind;
 use crate::sql::catalog::Entry;
 use crate::sql::parse::{ColumnKind, CreateTable, SqlType};
@@ -78,7 +79,15 @@ impl Translator {
 
     /// The table's connector, with the options of a hint in place of its own.
     pub(super) fn connector(&self, table: &CreateTable, hint: &[(String, String)]) -> Result<Box<dyn Connector>> {
-        connector::create(&self.table_spec(table)?, &Options::from_iter(table.options.iter().chain(hint).cloned()))
+        connector::create(&self.table_spec(table)?, &self.options(table, hint)?)
+    }
+
+    fn options(&self, table: &CreateTable, hint: &[(String, String)]) -> Result<Options> {
+        let expanded = |(key, value): &(String, String)| {
+            let value = if self.catalog.reads_environment { secret::expand(value) } else { Ok(value.clone()) };
+            Ok((key.clone(), value.map_err(|error| error.at(format_args!("option '{key}'")))?))
+        };
+        table.options.iter().chain(hint).map(expanded).collect()
     }
 
     /// Checks a definition, and returns its columns. Options that a hint or LIKE can add may be missing.
@@ -88,7 +97,7 @@ impl Translator {
                 bail!(Invalid, "two columns are called '{}'", column.name);
             }
         }
-        let options = Options::from_iter(table.options.iter().cloned());
+        let options = self.options(table, &[])?;
         let connector = match connector::create(&self.table_spec(table)?, &options) {
             Err(_) if options.is_incomplete() => None,
             made => Some(made?),
@@ -105,7 +114,11 @@ impl Translator {
         let metadata: Vec<_> = metadata.iter().map(|column| column.name.clone()).collect();
         let whole = connector.source(&Scan { columns: Arc::clone(&spec.columns), metadata: metadata.clone() })?;
         let scan = TableScan {
-            identity: format!("{:?} {:?}", entry.path, BTreeMap::from_iter(hint.iter().cloned())),
+            identity: format!(
+                "{:?} {:?}",
+                entry.path,
+                BTreeMap::from_iter(hint.iter().map(|(key, value)| (key, secret::shown(key, value))))
+            ),
             primary_key: spec.primary_key.iter().map(|&position| source[position].id).collect(),
             updating: whole.is_updating() || connector.is_upsert(),
             bounded: whole.is_bounded(),

@@ -1,0 +1,138 @@
+//! Keeps passwords out of all that is shown, and lets options take them from the environment.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use crate::error::{Result, bail, error};
+
+const MASK: &str = "******";
+const WORDS: &str = r"password|secret|jaas|token|credential|key\.pem|keystore\.key|user-info";
+
+/// Captures the password in `scheme://user:password@host`, which may hold `@` and `/` that nobody escaped.
+fn in_login(character: &str) -> String {
+    format!(r"://[^:/\s']*:({character}+)@")
+}
+
+/// Captures the password in `?password=…`.
+fn in_parameter(character: &str) -> String {
+    format!(r"[?&;][\w.]*(?:{WORDS})\w*=({character}*)")
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(&format!("(?i){text}")).expect("the pattern is valid")
+}
+
+/// Whether an option's key, or a statement with options, speaks of a secret.
+pub fn holds_secret(text: &str) -> bool {
+    static SIGNS: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("{WORDS}|{}", in_login("."))));
+    SIGNS.is_match(text)
+}
+
+/// An option's value without its secrets.
+pub fn shown(key: &str, value: &str) -> String {
+    mask_value(key, value, &|_| MASK.to_owned())
+}
+
+/// Like [`shown`], but what refers to the environment is no secret, and stays.
+pub fn shown_with_references(key: &str, value: &str) -> String {
+    mask_value(key, value, &|secret| {
+        let show = |piece| if let Piece::Reference(name) = piece { format!("${{{name}}}") } else { MASK.to_owned() };
+        let mut parts: Vec<_> = pieces(secret).map(show).collect();
+        parts.dedup_by(|next, last| next == MASK && last == MASK);
+        parts.concat()
+    })
+}
+
+fn mask_value(key: &str, value: &str, mask: &dyn Fn(&str) -> String) -> String {
+    static IN_URL: LazyLock<[Regex; 2]> =
+        LazyLock::new(|| [in_parameter("[^&]"), in_login(".")].map(|text| pattern(&text)));
+    if holds_secret(key) { mask(value) } else { mask_groups(&*IN_URL, value, mask) }
+}
+
+/// A message without the secrets in the URLs and options that it quotes.
+pub fn redact(message: &str) -> String {
+    static QUOTED: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        let in_option = format!(r"'[\w.-]*(?:{WORDS})[\w.-]*'\s*=\s*'((?:[^']|'')*)'");
+        [in_option, in_parameter(r"[^&'\s]"), in_login(r"[^'\s]")].map(|text| pattern(&text))
+    });
+    mask_groups(&*QUOTED, message, &|_| MASK.to_owned())
+}
+
+/// Masks the group that each pattern captures.
+fn mask_groups(patterns: &[Regex], text: &str, mask: &dyn Fn(&str) -> String) -> String {
+    patterns.iter().fold(text.to_owned(), |text, pattern| {
+        let masked = |found: &Captures<'_>| {
+            let (whole, secret) = (found.get_match(), found.get(1).expect("the pattern has a group"));
+            [&text[whole.start()..secret.start()], &mask(secret.as_str()), &text[secret.end()..whole.end()]].concat()
+        };
+        pattern.replace_all(&text, masked).into_owned()
+    })
+}
+
+enum Piece<'a> {
+    Text(&'a str),
+    Reference(&'a str),
+    /// A `${` that no name and `}` follow.
+    Broken,
+}
+
+fn pieces(value: &str) -> impl Iterator<Item = Piece<'_>> {
+    static PIECE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$?\$\{(?:[a-z_][a-z0-9_]*\})?|[^$]+|\$"));
+    PIECE.find_iter(value).map(|found| match found.as_str() {
+        "${" => Piece::Broken,
+        escaped if escaped.starts_with("$${") => Piece::Text(&escaped[1..]),
+        reference if reference.starts_with("${") => Piece::Reference(&reference[2..reference.len() - 1]),
+        text => Piece::Text(text),
+    })
+}
+
+/// An option's value with each `${NAME}` replaced by that environment variable, and each `$${` by `${`.
+pub fn expand(value: &str) -> Result<String> {
+    let expand = |piece| match piece {
+        Piece::Text(text) => Ok(text.to_owned()),
+        Piece::Reference(name) => std::env::var_os(name)
+            .ok_or_else(|| error!(Invalid, "the environment variable {name} is not set"))?
+            .into_string()
+            .map_err(|_| error!(Invalid, "the environment variable {name} is not UTF-8")),
+        Piece::Broken => {
+            bail!(Invalid, "'${{' must be followed by a variable's name and '}}'; '$${{' stands for itself")
+        }
+    };
+    pieces(value).map(expand).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passwords_in_urls_are_masked() {
+        assert_eq!(shown("url", "jdbc:mysql://ada:p@s/s'@db:1/x"), "jdbc:mysql://ada:******@db:1/x");
+        assert_eq!(shown("url", "x://db:1/x?user=a&sslPassword=p'q&b=1"), "x://db:1/x?user=a&sslPassword=******&b=1");
+        assert_eq!(shown("url", "x://db:1/x?password=p@ss"), "x://db:1/x?password=******");
+        assert_eq!(shown("url", "jdbc:mysql://db:3306/x"), "jdbc:mysql://db:3306/x");
+        assert_eq!(
+            redact("no table 't./*+ OPTIONS('password' = 'a''b') */'"),
+            "no table 't./*+ OPTIONS('password' = '******') */'"
+        );
+    }
+
+    #[test]
+    fn references_are_shown_and_the_text_around_them_is_not() {
+        assert_eq!(shown_with_references("password", "${A}"), "${A}");
+        assert_eq!(shown_with_references("password", "a$b${A}$${B}c"), "******${A}******");
+        assert_eq!(shown_with_references("url", "x://${U}:${P}@db/x?password=p"), "x://${U}:${P}@db/x?password=******");
+        assert_eq!(shown("password", "${A}"), "******");
+    }
+
+    #[test]
+    fn references_are_expanded_unless_escaped() {
+        assert_eq!(
+            expand("$5 ${CARGO_PKG_NAME} $${CARGO_PKG_NAME} $${ $$").unwrap(),
+            "$5 weir ${CARGO_PKG_NAME} ${ $$"
+        );
+        assert!(expand("${WEIR_NEVER_SET}").unwrap_err().to_string().contains("WEIR_NEVER_SET is not set"));
+        assert!(expand("${a b}").is_err());
+    }
+}
