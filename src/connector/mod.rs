@@ -5,12 +5,17 @@ mod channel;
 mod constant;
 mod datagen;
 mod dead_letter;
+mod delivery;
+mod feed;
 mod filesystem;
 mod java_text;
+mod jdbc;
 mod kafka;
+mod lookup;
 mod print;
 mod roll_call;
 mod sink;
+mod socket;
 mod source;
 #[cfg(test)]
 mod testing;
@@ -22,6 +27,7 @@ pub use channel::Channel;
 use chrono_tz::Tz;
 pub use constant::Constant;
 pub use dead_letter::DeadLetter;
+pub use lookup::{Caching, LookupClient, LookupTable};
 pub use roll_call::{Attendee, RollCall};
 pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{Bookmark, Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};
@@ -106,6 +112,12 @@ pub trait Connector: Send + Sync {
         self.source(scan)
     }
 
+    /// `columns` are physical ones, by name, and start with those that are searched. One may come twice, and with a
+    /// wider type than the table declares.
+    fn lookup(&self, _columns: &SchemaRef) -> Result<Arc<dyn LookupTable>> {
+        bail!(Unsupported, "its connector cannot look rows up, which FOR SYSTEM_TIME AS OF a processing time needs")
+    }
+
     fn sink(&self, _insert: &Insert) -> Result<Arc<dyn Sink>> {
         bail!(Invalid, "its connector only reads")
     }
@@ -119,8 +131,10 @@ const CONNECTORS: &[(&str, Factory)] = &[
     ("blackhole", blackhole::create),
     ("datagen", datagen::create),
     ("filesystem", filesystem::create),
+    ("jdbc", jdbc::create),
     ("kafka", kafka::plain),
     ("print", print::create),
+    ("socket", socket::create),
     ("upsert-kafka", kafka::upsert),
 ];
 

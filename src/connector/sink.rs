@@ -24,6 +24,11 @@ pub trait Sink: Send + Sync {
     /// Whether the sink takes retractions.
     fn accepts_updates(&self) -> bool;
 
+    /// Whether an insert, too, replaces the row with its primary key, so that a key's rows must meet in one subtask.
+    fn replaces_by_key(&self) -> bool {
+        false
+    }
+
     /// Checks that the output can be written. It runs once for each start of the job, before any
     /// writer, and may block. A sink with two phases returns its committer.
     fn start(&self, _job: &JobIdentity) -> Result<Option<Box<dyn Committer>>> {

@@ -151,6 +151,17 @@ impl Column {
         converted
     }
 
+    /// Sets a row of a STRING or BYTES column to these very bytes. Any other column refuses them.
+    #[inline]
+    pub fn set_bytes(&mut self, row: usize, value: &[u8]) -> bool {
+        self.seek(row);
+        let Values::Bytes { offsets, bytes, .. } = &mut self.values else { return false };
+        bytes.extend_from_slice(value);
+        offsets.push(bytes.len() as i32);
+        self.len += 1;
+        true
+    }
+
     /// Sets a ROW, and returns its fields.
     #[inline]
     pub fn set_row(&mut self, row: usize) -> &mut [Self] {

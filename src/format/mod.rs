@@ -20,7 +20,7 @@ use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-use self::column::{Column, TimeRules};
+pub use self::column::{Column, TimeRules};
 use self::container::Container;
 use crate::data::{Batch, types};
 use crate::error::{Result, bail, suggestion};
@@ -232,7 +232,7 @@ fn line_length(text: &[u8], reaches_end: bool) -> usize {
 }
 
 /// The start of some input, as messages show it.
-fn excerpt(text: &[u8]) -> String {
+pub fn excerpt(text: &[u8]) -> String {
     const SHOWN: usize = 80;
     let start = String::from_utf8_lossy(&text[..text.len().min(SHOWN)]);
     let printable: String = start.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();

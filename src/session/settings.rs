@@ -8,6 +8,7 @@ use std::time::Duration;
 use chrono_tz::Tz;
 
 use crate::data::KeyGroups;
+use crate::data::time::parse_zone;
 use crate::error::{Result, bail};
 use crate::function::Env;
 use crate::options::Options;
@@ -141,15 +142,4 @@ fn folder_path(key: &str, text: &str) -> Result<PathBuf> {
             bail!(Unsupported, "'{key}' must be a local path or an s3:// URL; {scheme}:// is not supported")
         }
     }
-}
-
-fn parse_zone(name: &str) -> Option<Tz> {
-    let Some((sign, offset)) =
-        name.strip_prefix("GMT").and_then(|offset| offset.split_at_checked(1)).filter(|(sign, _)| "+-".contains(sign))
-    else {
-        return name.parse().ok();
-    };
-    let hours: u8 = offset.strip_suffix(":00").unwrap_or(offset).parse().ok()?;
-    // The zone database counts westwards.
-    format!("Etc/GMT{}{hours}", if sign == "+" { '-' } else { '+' }).parse().ok()
 }

@@ -3,10 +3,13 @@
 mod bad_rows;
 mod cli;
 mod files;
+mod jdbc;
 mod kafka;
 mod patterns;
 mod recovery;
+mod secrets;
 mod session;
 mod shell;
+mod socket;
 mod statements;
 mod support;

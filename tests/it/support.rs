@@ -172,3 +172,16 @@ pub fn fold(tsv: &str) -> Vec<String> {
     }
     counts.into_iter().flat_map(|(row, count)| std::iter::repeat_n(row, count)).collect()
 }
+
+/// Whether a condition comes to hold.
+#[must_use]
+pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        if condition() {
+            return true;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    false
+}

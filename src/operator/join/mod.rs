@@ -2,6 +2,7 @@
 
 mod bag;
 mod interval;
+mod lookup;
 mod pairing;
 mod probe;
 mod regular;
@@ -17,6 +18,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 
 pub use interval::IntervalJoin;
+pub use lookup::LookupJoin;
 pub use regular::RegularJoin;
 pub use temporal::TemporalJoin;
 pub use window::WindowJoin;

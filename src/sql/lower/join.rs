@@ -15,6 +15,9 @@ use crate::stream::{Distribution, Step, step};
 impl Lowering {
     pub(super) fn join(&mut self, plan: &Plan, joining: &Joining, needs: &Needs) -> Result<Flow> {
         let (mut chosen, kind) = (JoinPlan::choose(joining, &plan.inputs), joining.kind);
+        if let JoinStrategy::Lookup = chosen.strategy {
+            return self.lookup_join(plan, joining, needs);
+        }
         let is_temporal = joining.as_of.is_some();
         if is_temporal {
             check_temporal(plan, joining, &chosen)?;
@@ -82,9 +85,11 @@ impl Lowering {
                 };
                 Step { time_use: TimeUse::Emits, ..step!(identity("window join", "window".into()), spec) }
             }
+            JoinStrategy::Lookup => unreachable!("it has been lowered above"),
             JoinStrategy::Temporal => {
-                let times =
-                    positions([joining.as_of, chosen.version_time].map(|time| time.expect("it has been checked")));
+                let times = positions(
+                    [joining.event_time(), chosen.version_time].map(|time| time.expect("it has been checked")),
+                );
                 Step {
                     time_use: TimeUse::Emits,
                     ..step!(identity("temporal join", format!("temporal {times:?}")), TemporalJoin { join, times })
@@ -107,7 +112,7 @@ impl Lowering {
     }
 
     /// A side's stream, and the positions of its keys.
-    fn join_side<'a>(
+    pub(super) fn join_side<'a>(
         &mut self,
         mut side: Flow,
         keys: impl Iterator<Item = &'a Expr>,
@@ -159,7 +164,7 @@ fn check_temporal(plan: &Plan, joining: &Joining, chosen: &JoinPlan) -> Result<(
             Some(arrow::datatypes::DataType::Timestamp(_, Some(_)))
         )
     };
-    if joining.as_of.is_some_and(|time| is_instant(time) != is_instant(version_time)) {
+    if joining.event_time().is_some_and(|time| is_instant(time) != is_instant(version_time)) {
         bail!(Invalid, "a temporal join cannot compare a TIMESTAMP with a TIMESTAMP_LTZ");
     }
     while let Op::Compute(_) | Op::Filter(_) = &versions.op {

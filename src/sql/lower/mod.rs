@@ -3,6 +3,7 @@
 mod aggregate;
 mod flow;
 mod join;
+mod lookup;
 mod order;
 mod pattern;
 mod sink;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use self::flow::{Flow, digest, identity, origin};
 use self::source::SharedScan;
-use super::plan::{Column, ColumnId, Needs, Op, Plan};
+use super::plan::{AsOf, Column, ColumnId, Needs, Op, Plan};
 use super::translate::Selection;
 use crate::data::types;
 use crate::error::Result;
@@ -68,7 +69,10 @@ impl Lowering {
         }
         let input_needs = plan.input_needs(needs);
         let conditions = if let Op::Filter(own) = &plan.op { &own[..] } else { &[] };
-        plan.inputs.iter().for_each(|input| self.survey_filtered(input, &input_needs, conditions));
+        // The table of a lookup join is not read as a stream.
+        let is_lookup = matches!(&plan.op, Op::Join(joining) if joining.as_of == Some(AsOf::Now));
+        let streams = &plan.inputs[..plan.inputs.len() - usize::from(is_lookup)];
+        streams.iter().for_each(|input| self.survey_filtered(input, &input_needs, conditions));
     }
 
     /// A query's rows, with exactly its columns.

@@ -47,7 +47,8 @@ impl Lowering {
             );
             flow.stream = self.environment.apply(step, &[(&flow.stream, Distribution::Any)]);
         }
-        let by_key = !primary_key.is_empty() && (rows.plan.is_updating() || write.connector.is_upsert());
+        let by_key = !primary_key.is_empty()
+            && (rows.plan.is_updating() || write.connector.is_upsert() || sink.replaces_by_key());
         let is_in_key = |id: &usize| primary_key.iter().any(|&column| rows.columns[column].id == *id);
         if by_key
             && rows.plan.is_updating()

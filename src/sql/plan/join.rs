@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 
 use super::expr::{as_call, as_column, as_millis, comparisons, is_constant, take_range};
-use super::{Clock, Column, ColumnId, Joining, Node, Plan, Role, Windowing};
+use super::{AsOf, Clock, Column, ColumnId, Joining, Node, Plan, Role, Windowing};
 use crate::data::time::Millis;
 use crate::function::Expr;
 use crate::operator::join::JoinKind;
@@ -23,6 +23,8 @@ pub enum JoinStrategy {
         windowing: Windowing,
     },
     Temporal,
+    /// Its keys depend on the table, so all conditions are left for [`JoinPlan::lookup_keys`].
+    Lookup,
 }
 
 /// An equality between a left and a right expression.
@@ -45,6 +47,9 @@ impl JoinPlan {
     pub fn choose(joining: &Joining, inputs: &[Plan]) -> Self {
         let (left, right) = (&*inputs[0], &*inputs[1]);
         let mut rest = joining.conditions.clone();
+        if joining.as_of == Some(AsOf::Now) {
+            return Self { strategy: JoinStrategy::Lookup, keys: Vec::new(), rest, version_time: None };
+        }
         if joining.as_of.is_some() {
             let is_primary = |id| right.unique_key.as_ref().is_some_and(|key| key.contains(&id));
             let keys = take_keys(&mut rest, left, right, |key| key.right_column().is_some_and(is_primary));
@@ -59,6 +64,23 @@ impl JoinPlan {
                 found.or_else(|| shows_pairs.then(|| take_interval(&mut rest, left, right))?).unwrap_or(strategy);
         }
         Self { strategy, keys: take_keys(&mut rest, left, right, |_| true), rest, version_time: None }
+    }
+
+    /// The left values or constants that must equal a column which `searched` finds, and the other conditions.
+    pub fn lookup_keys<'a>(
+        joining: &Joining,
+        inputs: &[Plan],
+        searched: impl Fn(&Expr) -> Option<&'a Column>,
+    ) -> (Vec<(Expr, &'a Column)>, Vec<Expr>) {
+        let as_key = |(left, operator, right): (&Expr, &str, &Expr)| {
+            let is_key = operator == "=" && left.data_type() == right.data_type() && left.is_deterministic();
+            Some((left.clone(), searched(right).filter(|_| is_key && inputs[0].provides(left))?))
+        };
+        let (mut keys, mut rest) = (Vec::new(), joining.conditions.clone());
+        rest.retain(|condition| {
+            comparisons(condition).into_iter().find_map(as_key).map(|key| keys.push(key)).is_none()
+        });
+        (keys, rest)
     }
 }
 

@@ -184,12 +184,24 @@ pub struct Ranking {
 pub struct Joining {
     pub kind: JoinKind,
     pub conditions: Vec<Expr>,
-    /// The left column in `FOR SYSTEM_TIME AS OF`.
-    pub as_of: Option<ColumnId>,
+    pub as_of: Option<AsOf>,
     pub time_to_live: [Option<Duration>; 2],
 }
 
+/// The time in `FOR SYSTEM_TIME AS OF`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AsOf {
+    /// A column of the left side.
+    EventTime(ColumnId),
+    /// Any processing time.
+    Now,
+}
+
 impl Joining {
+    pub fn event_time(&self) -> Option<ColumnId> {
+        if let Some(AsOf::EventTime(column)) = self.as_of { Some(column) } else { None }
+    }
+
     pub fn new(kind: JoinKind, conditions: Vec<Expr>) -> Self {
         Self { kind, conditions, as_of: None, time_to_live: [None; 2] }
     }

@@ -131,7 +131,7 @@ impl Node {
             Op::Join(joining) => {
                 let plan = JoinPlan::choose(joining, &self.inputs);
                 own.add_exprs(plan.keys.iter().flat_map(|key| &key.sides).chain(&plan.rest));
-                own.add_columns(joining.as_of.into_iter().chain(plan.version_time));
+                own.add_columns(joining.event_time().into_iter().chain(plan.version_time));
                 if let JoinStrategy::Interval { times, clock: Clock::Event, .. } = plan.strategy {
                     own.add_columns(times);
                 }

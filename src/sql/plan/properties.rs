@@ -123,7 +123,7 @@ fn derive_join(node: &mut Node, kind: JoinKind, plan: &JoinPlan, inputs: &[Plan]
         JoinStrategy::Regular => node.updates(format!("the {} JOIN", format!("{kind:?}").to_uppercase())),
         JoinStrategy::Interval { .. } => node.keep_roles(|column| column.clock().is_some()),
         JoinStrategy::Window { .. } => node.keep_window_roles(),
-        JoinStrategy::Temporal => {
+        JoinStrategy::Temporal | JoinStrategy::Lookup => {
             node.keep_roles(is_left);
             node.updated_by = inputs[0].updated_by.clone();
         }

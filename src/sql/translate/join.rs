@@ -9,12 +9,13 @@ use super::expr::{as_call, terms};
 use super::{Relation, Translator};
 use crate::data::types;
 use crate::error::{Result, bail};
+use crate::function::Expr;
 use crate::operator::join::JoinKind;
 use crate::operator::unnest::Unnest;
 use crate::sql::bind::{Leaf, LeafKind};
 use crate::sql::parse::syntax;
 use crate::sql::plan::expr::as_column;
-use crate::sql::plan::{Clock, ColumnId, Joining, Op, Plan};
+use crate::sql::plan::{AsOf, Clock, Joining, Op, Plan};
 
 impl Translator {
     pub(super) fn join(&mut self, join: &datafusion_expr::Join) -> Result<Relation> {
@@ -69,13 +70,13 @@ impl Translator {
         Ok(joined)
     }
 
-    /// The column after FOR SYSTEM_TIME AS OF, and the conditions of ON.
+    /// The time after FOR SYSTEM_TIME AS OF, and the conditions of ON.
     fn join_conditions(
         &mut self,
         join: &datafusion_expr::Join,
         left: &Plan,
         joined: &mut Relation,
-    ) -> Result<(Option<ColumnId>, Vec<crate::function::Expr>)> {
+    ) -> Result<(Option<AsOf>, Vec<Expr>)> {
         let is_marker = |term: &&Logical| as_call(term).is_some_and(|(name, _)| name == syntax::AS_OF);
         let (markers, written): (Vec<_>, Vec<_>) = join.filter.iter().flat_map(terms).partition(is_marker);
         let conditions = self.conditions(written, joined)?;
@@ -85,11 +86,10 @@ impl Translator {
         let time = self.expr(time, joined)?;
         let column = as_column(&time).and_then(|id| left.find(id));
         match column.and_then(|column| column.clock()) {
-            Some(Clock::Event) => Ok((as_column(&time), conditions)),
-            None if time.is_deterministic() => {
-                bail!(Invalid, "FOR SYSTEM_TIME AS OF takes a time attribute of the left table")
-            }
-            _ => bail!(Unsupported, "a lookup join, FOR SYSTEM_TIME AS OF a processing time, is not supported"),
+            Some(Clock::Event) => Ok((as_column(&time).map(AsOf::EventTime), conditions)),
+            Some(Clock::Processing) => Ok((Some(AsOf::Now), conditions)),
+            None if matches!(&time, Expr::Call(call) if call.name == "PROCTIME") => Ok((Some(AsOf::Now), conditions)),
+            None => bail!(Invalid, "FOR SYSTEM_TIME AS OF takes a time attribute of the left table"),
         }
     }
 

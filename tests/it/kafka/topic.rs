@@ -11,8 +11,9 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::broker::{Broker, eventually};
+use super::broker::Broker;
 use crate::support::PATIENCE;
+use crate::support::eventually;
 
 pub type Record<'a> = BaseRecord<'a, str, str>;
 

@@ -10,11 +10,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::message::{Blob, Message};
 use super::producer::Producer;
-use super::progress::{Progress, ProgressTopic};
+use super::progress::ProgressTopic;
 use super::rules::Rules;
+use crate::connector::delivery::{Progress, is_sent};
 use crate::connector::kafka::Table;
 use crate::connector::{Committer, JobIdentity};
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::fault::crash_point;
 
 pub struct KafkaCommitter {
@@ -83,32 +84,6 @@ impl KafkaCommitter {
     }
 }
 
-/// Whether the restored checkpoint's output is in Kafka already. Fails where going on could repeat output.
-fn is_sent(found: Option<&Progress>, job: &JobIdentity, restored: u64, has_output: bool) -> Result<bool> {
-    let Some(Progress { run, checkpoint }) = found else {
-        if has_output {
-            bail!(
-                State,
-                "it is missing, so there is no telling whether the output of checkpoint {restored} was committed"
-            );
-        }
-        return Ok(false);
-    };
-    if job.expects_no_progress && *checkpoint > 0 {
-        bail!(State, "this job has run before: it committed the output of checkpoint {checkpoint}");
-    }
-    if *run != job.run && restored > 0 {
-        bail!(State, "the job has been started anew from another state, so this one is out of date");
-    }
-    if *run == job.run && *checkpoint > restored {
-        bail!(
-            State,
-            "the output of checkpoint {checkpoint} is committed, and going on from checkpoint {restored} would repeat it"
-        );
-    }
-    Ok(*run == job.run && *checkpoint == restored)
-}
-
 impl Committer for KafkaCommitter {
     fn recover(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
         self.take_over(checkpoint, parts).map_err(|error| self.with_needed_rights(error))
@@ -116,25 +91,5 @@ impl Committer for KafkaCommitter {
 
     fn commit(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
         if parts.is_empty() { Ok(()) } else { self.send(checkpoint, parts) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn output_is_sent_again_only_if_the_record_shows_it_missing() {
-        let job = JobIdentity { run: "ours".into(), ..JobIdentity::default() };
-        let verdict = |run: &str, checkpoint, restored| {
-            is_sent(Some(&Progress { run: run.into(), checkpoint }), &job, restored, restored > 0).ok()
-        };
-        assert_eq!(
-            [verdict("ours", 3, 5), verdict("ours", 5, 5), verdict("ours", 6, 5)],
-            [Some(false), Some(true), None]
-        );
-        assert_eq!([verdict("other", 9, 0), verdict("other", 0, 5)], [Some(false), None]);
-        assert!(is_sent(None, &job, 5, true).is_err());
-        assert!(!is_sent(None, &job, 5, false).unwrap());
     }
 }

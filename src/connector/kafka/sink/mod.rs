@@ -16,7 +16,6 @@ use std::sync::{Arc, Mutex};
 use self::committer::KafkaCommitter;
 use self::courier::Courier;
 use self::encoder::{AttributeColumns, MessageEncoder};
-use self::options::Guarantee;
 pub use self::options::SinkOptions;
 use self::producer::Producer;
 use self::rules::Rules;
@@ -24,6 +23,7 @@ use self::upserts::Upserts;
 use self::writer::KafkaWriter;
 use super::Table;
 use super::client::lock;
+use crate::connector::delivery::Guarantee;
 use crate::connector::{Committer, Insert, JobIdentity, Sink, SinkWriter, WriterContext};
 use crate::error::{Result, bail, error};
 
@@ -37,14 +37,7 @@ pub struct KafkaSink {
 
 impl KafkaSink {
     pub fn new(table: Arc<Table>, insert: &Insert) -> Result<Self> {
-        let guarantee = match (table.sink.guarantee, insert.checkpointed) {
-            (Some(Guarantee::ExactlyOnce), false) => {
-                bail!(Invalid, "'exactly-once' needs checkpoints, and they are off")
-            }
-            (Some(guarantee), _) => guarantee,
-            (None, true) => Guarantee::ExactlyOnce,
-            (None, false) => Guarantee::AtLeastOnce,
-        };
+        let guarantee = Guarantee::settle(table.sink.guarantee, insert.checkpointed)?;
         if guarantee != Guarantee::None && table.properties.get("acks") == Some("0") {
             bail!(Invalid, "'properties.acks' = '0' can lose messages, so it needs 'sink.delivery-guarantee' = 'none'");
         }

@@ -3,16 +3,10 @@
 use std::num::NonZero;
 use std::time::Duration;
 
+use crate::connector::delivery::Guarantee;
 use crate::connector::kafka::topics::is_topic_name;
 use crate::error::{Result, bail};
 use crate::options::Options;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Guarantee {
-    None,
-    AtLeastOnce,
-    ExactlyOnce,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Partitioner {
@@ -41,14 +35,9 @@ pub struct SinkOptions {
 
 impl SinkOptions {
     pub fn parse(options: &Options, upsert: bool) -> Result<Self> {
-        let guarantees = [
-            ("none", Guarantee::None),
-            ("at-least-once", Guarantee::AtLeastOnce),
-            ("exactly-once", Guarantee::ExactlyOnce),
-        ];
         let guarantee = match (
-            options.choice("sink.delivery-guarantee", &guarantees)?,
-            options.choice("sink.semantic", &guarantees)?,
+            options.choice("sink.delivery-guarantee", Guarantee::NAMES)?,
+            options.choice("sink.semantic", Guarantee::NAMES)?,
         ) {
             (Some(_), Some(_)) => bail!(Invalid, "option 'sink.semantic' is an old name of 'sink.delivery-guarantee'"),
             (new, old) => new.or(old),

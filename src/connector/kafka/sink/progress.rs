@@ -11,9 +11,9 @@ use rdkafka::Offset;
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use serde::{Deserialize, Serialize};
 
 use super::rules::Rules;
+use crate::connector::delivery::Progress;
 use crate::connector::kafka::client::{self, Cluster, Consumer, PATIENCE, offsets_at};
 use crate::connector::kafka::properties::Properties;
 use crate::connector::kafka::queue::{self, Fetched, Queue};
@@ -23,13 +23,6 @@ use crate::error::{Result, bail, error};
 /// Another job's open transaction hides what follows it. By default, a broker lets one last 15 minutes.
 const LONGEST_WAIT: Duration = Duration::from_secs(16 * 60);
 const COMMITTED: &str = "read_committed";
-
-/// A record's value, as JSON.
-#[derive(Serialize, Deserialize)]
-pub struct Progress {
-    pub run: String,
-    pub checkpoint: u64,
-}
 
 pub struct ProgressTopic<'a> {
     pub properties: &'a Properties,

@@ -1,0 +1,131 @@
+//! A connection that is made again when it is lost.
+
+use std::sync::{Arc, mpsc};
+use std::task::{Poll, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::address::Dialect;
+use super::connection::Connection;
+use super::{Table, mysql, postgres};
+use crate::connector::feed::Feed;
+use crate::error::{ErrorKind, Result, bail, error};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct Link {
+    table: Arc<Table>,
+    connection: Option<Box<dyn Connection>>,
+    /// A database that has never answered more likely has another address, so it is not waited for.
+    has_answered: bool,
+    retries: u32,
+    /// Whether the job has ended or restarted, after which nothing more may be done.
+    is_abandoned: Box<dyn Fn() -> bool + Send>,
+}
+
+/// One try at a piece of work.
+pub struct Attempt<'a> {
+    pub connection: &'a mut dyn Connection,
+    is_abandoned: &'a dyn Fn() -> bool,
+}
+
+impl Attempt<'_> {
+    pub fn commit(&mut self) -> Result<()> {
+        if (self.is_abandoned)() {
+            bail!(Internal, "the job has ended");
+        }
+        self.connection.execute("COMMIT")
+    }
+}
+
+impl Link {
+    pub fn new(table: &Arc<Table>, retries: u32) -> Self {
+        Self {
+            table: Arc::clone(table),
+            connection: None,
+            has_answered: false,
+            retries,
+            is_abandoned: Box::new(|| false),
+        }
+    }
+
+    /// For a database that another link has just reached.
+    pub fn known_to_answer(self) -> Self {
+        Self { has_answered: true, ..self }
+    }
+
+    /// Does some work, and does it again after a passing fault. A failure closes the connection, which rolls back.
+    pub fn run<T>(&mut self, mut work: impl FnMut(&mut Attempt<'_>) -> Result<T>) -> Result<T> {
+        let (mut retries, location) = (0, self.table.location());
+        loop {
+            let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
+            match work(&mut Attempt { connection: &mut *connection, is_abandoned: &self.is_abandoned }) {
+                Ok(done) => {
+                    self.connection = Some(connection);
+                    return Ok(done);
+                }
+                Err(fault)
+                    if fault.kind() == ErrorKind::Transient && retries < self.retries && !(self.is_abandoned)() =>
+                {
+                    tracing::warn!("{location}: {fault}; trying again");
+                }
+                Err(error) => return Err(error.at(location)),
+            }
+            drop(connection);
+            thread::sleep(pause(retries));
+            retries += 1;
+        }
+    }
+
+    fn connect(&mut self) -> Result<Box<dyn Connection>> {
+        let (address, began, mut failures) = (&self.table.address, Instant::now(), 0);
+        loop {
+            let connected = match address.dialect {
+                Dialect::Postgres => postgres::connect(address),
+                Dialect::MySql => mysql::connect(address),
+            };
+            self.has_answered |= connected.is_ok();
+            let gives_up =
+                !self.has_answered || began.elapsed() >= self.table.reconnect_timeout || (self.is_abandoned)();
+            if connected.is_ok() || gives_up {
+                return connected.map_err(|error| error.at(format_args!("cannot connect to {address}")));
+            }
+            thread::sleep(pause(failures));
+            failures += 1;
+        }
+    }
+}
+
+fn pause(failures: u32) -> Duration {
+    FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_PAUSE)
+}
+
+/// A thread that serves a worker's requests over a link, one at a time.
+pub struct Agent<Request, Answer> {
+    requests: mpsc::Sender<Request>,
+    answers: Feed<Answer>,
+}
+
+impl<Request: Send + 'static, Answer: Send + 'static> Agent<Request, Answer> {
+    pub fn start(
+        mut link: Link,
+        mut serve: impl FnMut(&mut Attempt<'_>, &Request) -> Result<Answer> + Send + 'static,
+    ) -> Self {
+        let (requests, inbox) = mpsc::channel();
+        let answers = Feed::start(move |supply| {
+            link.is_abandoned = Box::new(supply.abandonment());
+            inbox.iter().try_for_each(|request| supply.send(link.run(|attempt| serve(attempt, &request))?))
+        });
+        Self { requests, answers }
+    }
+
+    pub fn request(&self, request: Request) {
+        // A thread that has gone has left its failure.
+        self.requests.send(request).ok();
+    }
+
+    pub fn poll(&mut self, waker: &Waker) -> Poll<Result<Answer>> {
+        self.answers.poll(waker).map(|answer| answer?.ok_or_else(|| error!(Internal, "a client's thread has ended")))
+    }
+}

@@ -1,0 +1,51 @@
+//! Fetches rows by key, for lookup joins.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use arrow::datatypes::SchemaRef;
+
+use super::Table;
+use super::link::{Agent, Link};
+use crate::connector::{Caching, LookupClient, LookupTable};
+use crate::data::Batch;
+use crate::error::Result;
+
+pub struct JdbcLookup {
+    pub table: Arc<Table>,
+    pub columns: SchemaRef,
+}
+
+impl fmt::Debug for JdbcLookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.location(), &self.table.address.user, &self.columns, self.caching()).fmt(f)
+    }
+}
+
+impl LookupTable for JdbcLookup {
+    fn location(&self) -> String {
+        self.table.location()
+    }
+
+    fn caching(&self) -> Option<Caching> {
+        self.table.caching
+    }
+
+    fn client(&self) -> Box<dyn LookupClient> {
+        let (table, columns) = (Arc::clone(&self.table), Arc::clone(&self.columns));
+        Box::new(Agent::start(Link::new(&self.table, table.lookup_retries), move |attempt, keys| {
+            attempt.connection.find(&table.name, keys, &columns)
+        }))
+    }
+}
+
+impl LookupClient for Agent<Batch, Batch> {
+    fn request(&mut self, keys: Batch) {
+        Agent::request(self, keys);
+    }
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<Batch>> {
+        Agent::poll(self, waker)
+    }
+}

@@ -1,0 +1,93 @@
+//! Tables in PostgreSQL, MySQL and MariaDB. The connector has Flink's name and options, but speaks the servers' own protocols.
+
+mod address;
+mod connection;
+mod link;
+mod lookup;
+mod mysql;
+mod name;
+mod postgres;
+mod scan;
+mod sink;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::{DataType, SchemaRef};
+
+use self::address::{Address, Dialect};
+use self::lookup::JdbcLookup;
+use self::name::TableName;
+use self::scan::{JdbcSource, ScanOptions};
+use self::sink::{JdbcSink, SinkOptions};
+use super::{Caching, Connector, Insert, LookupTable, Scan, Sink, Source, TableSpec};
+use crate::data::types;
+use crate::error::{Result, bail};
+use crate::options::Options;
+
+const DEFAULT_RETRIES: u32 = 3;
+
+struct Table {
+    address: Address,
+    name: TableName,
+    columns: SchemaRef,
+    primary_key: Vec<usize>,
+    /// How long a lost connection is tried again.
+    reconnect_timeout: Duration,
+    scan: ScanOptions,
+    sink: SinkOptions,
+    caching: Option<Caching>,
+    lookup_retries: u32,
+}
+
+impl Table {
+    fn location(&self) -> String {
+        format!("{}/{}", self.address, self.name)
+    }
+}
+
+pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
+    options.refuse(&["compatible-mode", "scan.parallelism", "sink.parallelism"])?;
+    let address = Address::parse(options)?;
+    if let Some(field) = spec.columns.fields().iter().find(|field| !can_hold(address.dialect, field.data_type())) {
+        let (name, data_type) = (field.name(), types::name(field.data_type()));
+        bail!(Unsupported, "column '{name}' is {data_type}, which the connector cannot keep in this database");
+    }
+    if !spec.partition_keys.is_empty() {
+        bail!(Invalid, "its connector takes no PARTITIONED BY; see option 'scan.partition.column'");
+    }
+    let name =
+        TableName::parse(options, "table-name", address.dialect)?.ok_or_else(|| options.missing("table-name"))?;
+    Ok(Box::new(Arc::new(Table {
+        columns: Arc::clone(&spec.columns),
+        primary_key: spec.primary_key.clone(),
+        reconnect_timeout: options.duration("connection.max-retry-timeout")?.unwrap_or(Duration::from_secs(60)),
+        scan: ScanOptions::parse(options, &spec.columns)?,
+        sink: SinkOptions::parse(options, address.dialect)?,
+        caching: Caching::parse(options)?,
+        lookup_retries: options.number("lookup.max-retries")?.unwrap_or(DEFAULT_RETRIES),
+        address,
+        name,
+    })))
+}
+
+fn can_hold(dialect: Dialect, data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(element) => dialect == Dialect::Postgres && can_hold(dialect, element.data_type()),
+        other => !other.is_nested() && !matches!(other, DataType::Duration(_) | DataType::Interval(_) | DataType::Null),
+    }
+}
+
+impl Connector for Arc<Table> {
+    fn source(&self, scan: &Scan) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(JdbcSource::new(self, scan)))
+    }
+
+    fn lookup(&self, columns: &SchemaRef) -> Result<Arc<dyn LookupTable>> {
+        Ok(Arc::new(JdbcLookup { table: Arc::clone(self), columns: Arc::clone(columns) }))
+    }
+
+    fn sink(&self, insert: &Insert) -> Result<Arc<dyn Sink>> {
+        Ok(Arc::new(JdbcSink::new(self, insert)?))
+    }
+}

@@ -1,0 +1,106 @@
+//! Writes changes within a transaction, and finds the rows that the database refuses.
+
+use arrow::array::StructArray;
+use chrono_tz::Tz;
+
+use super::changes::Changes;
+use crate::connector::jdbc::Table;
+use crate::connector::jdbc::connection::Connection;
+use crate::data::text::cast_to_text;
+use crate::data::{Batch, RowKind};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::format::excerpt;
+
+pub const IGNORE_OPTION: &str = "sink.ignore-refused-rows";
+const STATEMENT_ROWS: usize = 8_192;
+/// Further refusals in one transaction are only counted.
+const REPORTED_ROWS: u64 = 10;
+
+/// The work of one statement.
+#[derive(Clone)]
+struct Write<'a> {
+    rows: Batch,
+    /// `None` if the rows are keys to delete.
+    key: Option<&'a [usize]>,
+}
+
+pub fn apply(connection: &mut dyn Connection, table: &Table, all: &[Changes]) -> Result<()> {
+    // Deletes go first: to the database, a new key may equal an old one, as under a collation that ignores case.
+    let (mut deletes, mut inserts) = (Vec::new(), Vec::new());
+    for changes in all {
+        let keys = changes.of_kind(RowKind::is_retraction)?.records().project(&changes.key)?;
+        deletes.extend(in_statements(keys.into(), None));
+        inserts.extend(in_statements(changes.of_kind(|kind| !kind.is_retraction())?, Some(&changes.key)));
+    }
+    let (writes, mut applier) = ([deletes, inserts].concat(), Applier { connection, table, refused: 0 });
+    let all_at_once = |applier: &mut Applier<'_>| {
+        writes.iter().try_for_each(|write| applier.write(write))?;
+        applier.connection.check_constraints()
+    };
+    if applier.try_out(all_at_once)?.is_some() {
+        applier.connection.check_constraints()?;
+        writes.iter().try_for_each(|write| applier.sift(write))?;
+    }
+    if applier.refused > REPORTED_ROWS {
+        tracing::warn!("{}: {} more refused rows are skipped", table.location(), applier.refused - REPORTED_ROWS);
+    }
+    Ok(())
+}
+
+fn in_statements(rows: Batch, key: Option<&[usize]>) -> impl Iterator<Item = Write<'_>> {
+    let starts = (0..rows.num_rows()).step_by(STATEMENT_ROWS);
+    starts.map(move |start| Write { rows: rows.slice(start, STATEMENT_ROWS.min(rows.num_rows() - start)), key })
+}
+
+struct Applier<'a> {
+    connection: &'a mut dyn Connection,
+    table: &'a Table,
+    refused: u64,
+}
+
+impl Applier<'_> {
+    fn write(&mut self, Write { rows, key }: &Write<'_>) -> Result<()> {
+        match key {
+            Some(key) => self.connection.insert(&self.table.name, rows, key),
+            None => self.connection.delete(&self.table.name, rows),
+        }
+    }
+
+    /// If the database refuses a row, it undoes the work and returns why.
+    fn try_out(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<Option<Error>> {
+        self.connection.execute("SAVEPOINT weir")?;
+        let refusal = match work(self) {
+            Ok(()) => None,
+            Err(refusal) if refusal.kind() == ErrorKind::Data => {
+                self.connection.execute("ROLLBACK TO SAVEPOINT weir")?;
+                Some(refusal)
+            }
+            Err(error) => return Err(error),
+        };
+        self.connection.execute("RELEASE SAVEPOINT weir").map(|()| refusal)
+    }
+
+    /// Halves what is refused, until it is written or is one row.
+    fn sift(&mut self, write: &Write<'_>) -> Result<()> {
+        let Some(cause) = self.try_out(|applier| applier.write(write))? else { return Ok(()) };
+        let (count, half) = (write.rows.num_rows(), write.rows.num_rows() / 2);
+        if count > 1 {
+            self.sift(&Write { rows: write.rows.slice(0, half), ..*write })?;
+            return self.sift(&Write { rows: write.rows.slice(half, count - half), ..*write });
+        }
+        let values = cast_to_text(&StructArray::from(write.rows.records().clone()), Tz::UTC)?;
+        let what = if write.key.is_some() { "the row" } else { "the delete of" };
+        let refusal = format!("{what} {} is refused: {cause}", excerpt(values.value(0).as_bytes()));
+        if !self.table.sink.ignores_refused_rows {
+            bail!(
+                Data,
+                "{refusal}. Make the database accept it, or skip such rows with '{IGNORE_OPTION}' = 'true', and run the job again"
+            );
+        }
+        self.refused += 1;
+        if self.refused <= REPORTED_ROWS {
+            tracing::warn!("{}: {refusal}; it is skipped", self.table.location());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,211 @@
+//! Joins each row with what an outside table holds when the row comes.
+//!
+//! One request fetches all of a batch's keys that are not in the cache. Until the answer comes the operator takes
+//! nothing, so rows and watermarks keep their order, no checkpoint holds a request, and the worker does other work.
+
+mod cache;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use arrow::datatypes::SchemaRef;
+use hashbrown::HashMap;
+
+use self::cache::{Cache, Found};
+use super::pairing::{Pairing, Pairs};
+use super::{Join, JoinKind, LEFT, RIGHT};
+use crate::connector::{LookupClient, LookupTable};
+use crate::data::time::Millis;
+use crate::data::{Batch, Keys, Row, Rows};
+use crate::error::Result;
+use crate::function::Expr;
+use crate::operator::{Context, InFlight, Operator, Subtask};
+use crate::state::{KeyedStore, Store};
+
+#[derive(Clone, Debug)]
+pub struct LookupJoin {
+    /// An inner or left join. The right side is no input: its rows are fetched.
+    pub join: Join,
+    pub table: Arc<dyn LookupTable>,
+    /// The right side's columns, over the fetched ones.
+    pub right: Vec<Expr>,
+    /// Whether rows can be taken back. The input must then be partitioned by all its columns.
+    pub updating: bool,
+}
+
+impl LookupJoin {
+    pub fn schema(&self) -> SchemaRef {
+        self.join.schema()
+    }
+
+    pub fn build(&self) -> Box<dyn Operator> {
+        Box::new(Joiner {
+            spec: self.clone(),
+            pairing: Pairing::new(&self.join),
+            client: self.table.client(),
+            waker: Waker::noop().clone(),
+            cache: self.table.caching().map(Cache::new),
+            joined: KeyedStore::default(),
+            work: None,
+        })
+    }
+}
+
+struct Joiner {
+    spec: LookupJoin,
+    pairing: Pairing,
+    client: Box<dyn LookupClient>,
+    waker: Waker,
+    cache: Option<Cache>,
+    /// With an updating input, what each copy of a row was joined with. The table may change before it is taken back.
+    joined: KeyedStore<Vec<Vec<Vec<Row>>>>,
+    work: Option<Work>,
+}
+
+/// The batch in hand.
+struct Work {
+    batch: Batch,
+    /// Each row's place in `found`, where the first is for NULL keys.
+    places: Vec<usize>,
+    found: Vec<Found>,
+    /// The keys whose answer has not come, with their places.
+    asked: HashMap<Row, usize>,
+    next_row: usize,
+}
+
+impl Joiner {
+    fn take_answer(&mut self, work: &mut Work, fetched: &Batch, now: Millis) -> Result<()> {
+        let columns = self.spec.right.iter().map(|column| column.evaluate(fetched)).collect::<Result<_>>()?;
+        let right = fetched.with_columns(&self.spec.join.inputs[RIGHT], columns)?;
+        let keys = Rows::encode(&right.select(&self.spec.join.keys[RIGHT]), right.num_rows());
+        for (key, row) in keys.iter().zip(self.pairing.encode(RIGHT, &right).iter()) {
+            if let Some(&place) = work.asked.get(key) {
+                Rc::make_mut(&mut work.found[place]).push(row.into());
+            }
+        }
+        for (key, place) in work.asked.drain() {
+            self.cache.iter_mut().for_each(|cache| cache.put(&key, &work.found[place], now));
+        }
+        Ok(())
+    }
+
+    /// Joins the next rows, until they have about a batch's worth of partners.
+    fn emit_some(&mut self, work: &mut Work, context: &mut Context<'_>) -> Result<()> {
+        let (first, mut candidates) = (work.next_row, Pairs::default());
+        while work.next_row < work.batch.num_rows() && candidates.len() < context.batch_rows {
+            work.found[work.places[work.next_row]].iter().for_each(|row| candidates.push(work.next_row as u32, row));
+            work.next_row += 1;
+        }
+        let passes = self.pairing.test(LEFT, &work.batch, &candidates)?;
+        let mut passing = passes.set_indices().map(|pair| (candidates.rows[pair], candidates.stored[pair])).peekable();
+        let (mut pairs, pads) = (Pairs::default(), self.spec.join.kind == JoinKind::Left);
+        for row in first as u32..work.next_row as u32 {
+            while let Some((_, partner)) = passing.next_if(|(of, _)| *of == row) {
+                pairs.push(row, partner);
+            }
+            if pads && pairs.rows.last() != Some(&row) {
+                pairs.push(row, self.pairing.nulls(RIGHT));
+            }
+        }
+        let remembered;
+        if self.spec.updating {
+            remembered = remember(&mut self.joined, &work.batch, first..work.next_row, &pairs);
+            pairs = Pairs::default();
+            remembered.iter().for_each(|(row, partner)| pairs.push(*row, partner));
+        }
+        let (mut output, rows) = (self.pairing.output(LEFT, &work.batch, &pairs)?, pairs.rows.iter());
+        if let Some(kinds) = work.batch.kinds() {
+            output = output.with_kinds(rows.clone().map(|&row| kinds[row as usize]).collect());
+        }
+        if let Some(watermarks) = work.batch.watermarks() {
+            output = output.with_watermarks(rows.map(|&row| watermarks[row as usize]).collect());
+        }
+        context.emit(output);
+        Ok(())
+    }
+}
+
+/// Saves the partners of the rows that are added, and gives those that are taken back the partners that they had.
+fn remember(
+    joined: &mut KeyedStore<Vec<Vec<Vec<Row>>>>,
+    batch: &Batch,
+    rows: std::ops::Range<usize>,
+    pairs: &Pairs<'_>,
+) -> Vec<(u32, Row)> {
+    let keys = Keys::new(batch.slice(rows.start, rows.len()).columns(), rows.len());
+    let (mut pairs, mut result) = (pairs.rows.iter().zip(&pairs.stored).peekable(), Vec::new());
+    for (row, key) in rows.zip(keys.iter()) {
+        let own = std::iter::from_fn(|| pairs.next_if(|(of, _)| **of as usize == row));
+        let mut partners: Vec<Row> = own.map(|(_, &partner)| partner.into()).collect();
+        let slot = joined.entry(key);
+        let copies = joined.get_mut(slot);
+        if batch.kind(row).is_retraction() {
+            partners = copies.pop().unwrap_or(partners);
+        } else {
+            copies.push(partners.clone());
+        }
+        if copies.is_empty() {
+            joined.remove(slot);
+        }
+        result.extend(partners.into_iter().map(|partner| (row as u32, partner)));
+    }
+    result
+}
+
+impl Operator for Joiner {
+    fn attach(&mut self, subtask: Subtask) {
+        self.waker = subtask.waker;
+    }
+
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let join = &self.spec.join;
+        let (keys, can_match) =
+            (Rows::encode(&batch.select(&join.keys[LEFT]), batch.num_rows()), join.can_match(LEFT, &batch));
+        let (mut found, mut asked, mut known) = (vec![Found::default()], HashMap::<Row, usize>::new(), HashMap::new());
+        let mut place_of = |key| {
+            *known.entry(key).or_insert_with(|| {
+                let cached = self.cache.as_mut().and_then(|cache| cache.get(key, context.now));
+                if cached.is_none() {
+                    asked.insert(Row::from(key), found.len());
+                }
+                found.push(cached.unwrap_or_default());
+                found.len() - 1
+            })
+        };
+        let places = keys.iter().enumerate().map(|(row, key)| if can_match(row) { place_of(key) } else { 0 }).collect();
+        if !asked.is_empty() {
+            let schema = Arc::new(join.inputs[RIGHT].project(&join.keys[RIGHT])?);
+            self.client.request(Batch::decode(&schema, asked.keys().map(|key| &**key))?);
+        }
+        self.work = Some(Work { batch, places, found, asked, next_row: 0 });
+        Ok(())
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Result<InFlight> {
+        let Some(mut work) = self.work.take() else { return Ok(InFlight::Nothing) };
+        if let Poll::Ready(answer) = self.client.poll(&self.waker) {
+            self.take_answer(&mut work, &answer?, context.now)?;
+        }
+        self.work = Some(work);
+        while self.is_busy() && context.output.batches.is_empty() {
+            self.resume(context)?;
+        }
+        Ok(if self.work.is_some() { InFlight::Full } else { InFlight::Nothing })
+    }
+
+    fn is_busy(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| work.asked.is_empty())
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let Some(mut work) = self.work.take() else { return Ok(()) };
+        self.emit_some(&mut work, context)?;
+        self.work = (work.next_row < work.batch.num_rows()).then_some(work);
+        Ok(())
+    }
+
+    fn stores(&mut self) -> Vec<&mut dyn Store> {
+        if self.spec.updating { vec![&mut self.joined] } else { Vec::new() }
+    }
+}

@@ -1,0 +1,20 @@
+//! The `jdbc` connector, against real PostgreSQL and MariaDB servers.
+
+mod crash;
+mod lookup;
+mod options;
+mod scan;
+mod server;
+mod sink;
+mod types;
+
+/// Checkpoints come so often that no test waits for one.
+const OFTEN: &str = "SET 'execution.checkpointing.interval' = '50 ms';";
+
+/// A table over the folder `in`, which gives each file that is put there.
+fn watched(definition: &str, format: &str) -> String {
+    format!(
+        "CREATE TABLE {definition} WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = '{format}',
+           'source.monitor-interval' = '20 ms');"
+    )
+}
