@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Transient,
     /// Saved state is damaged, does not fit the job, or belongs to another process.
     State,
+    /// A function of the program has returned an error, or panicked.
+    User,
     /// A fault in weir itself.
     Internal,
 }

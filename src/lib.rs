@@ -1,9 +1,10 @@
-//! A streaming SQL engine that runs Flink SQL. Start with [`Session`].
+//! A streaming SQL engine that runs Flink SQL. Start with [`Session`] for SQL, or with [`datastream`] for jobs in Rust.
 
 #![warn(missing_docs)]
 
 mod connector;
 mod data;
+pub mod datastream;
 mod error;
 mod fault;
 mod format;
@@ -26,3 +27,4 @@ pub use self::data::{Batch, RowKind};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::runtime::{Job, JobStatus, OperatorMetrics, Stop};
 pub use self::session::{Outcome, Rows, Session};
+pub use self::sql::parse::Parameter;

@@ -20,6 +20,7 @@ mod scalar;
 mod scope;
 #[cfg(test)]
 mod tests;
+mod user;
 
 pub use binding::Env;
 pub use cast::{cast, try_cast};
@@ -27,3 +28,4 @@ pub use coerce::{common_type, is_assignable};
 pub use expr::Expr;
 pub use java::date_pattern::{DatePattern, Dialect};
 pub use registry::{call, names};
+pub use user::{Body, Rowwise, UserFunction};

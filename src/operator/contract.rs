@@ -5,8 +5,8 @@ use std::task::Waker;
 
 use serde::{Deserialize, Serialize};
 
+use crate::data::Batch;
 use crate::data::time::Millis;
-use crate::data::{Batch, KeyGroups};
 use crate::error::Result;
 use crate::state::Store;
 
@@ -94,7 +94,6 @@ pub trait Operator {
 pub struct Subtask {
     pub index: usize,
     pub parallelism: usize,
-    pub key_groups: KeyGroups,
     /// Has the operator polled again. Without it, it is polled every 100 ms.
     pub waker: Waker,
 }

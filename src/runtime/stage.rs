@@ -122,9 +122,7 @@ impl OperatorStage {
             unsaved: 0..0,
             epoch: 0,
         };
-        let Place { attempt, subtask, .. } = &stage.place;
-        let (index, parallelism, key_groups) = (*subtask, stage.place.parallelism(), attempt.key_groups);
-        stage.operator.attach(Subtask { index, parallelism, key_groups, waker });
+        stage.operator.attach(Subtask { index: stage.place.subtask, parallelism: stage.place.parallelism(), waker });
         stage.restore()?;
         stage.call(time::now(), |operator, context| operator.open(context))?;
         Ok(stage)

@@ -78,8 +78,10 @@ impl Drop for Workers {
 
 /// Turns a panic into an error, so that it ends the job and nothing else.
 pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|panic| Err(error!(Internal, "internal error: {}", panic_message(&*panic))))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| match panic.downcast::<Error>() {
+        Ok(of_user_function) => Err(*of_user_function),
+        Err(panic) => Err(error!(Internal, "internal error: {}", panic_message(&*panic))),
+    })
 }
 
 pub fn panic_message(panic: &dyn std::any::Any) -> &str {

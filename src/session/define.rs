@@ -10,7 +10,7 @@ use crate::sql::parse::{ColumnDefinition, ColumnKind, CreateTable, CreateView, I
 
 impl Session {
     /// Where a new table or view goes, or `None` if IF NOT EXISTS finds one there.
-    fn free_path(&self, name: &Name, if_not_exists: bool) -> Result<Option<(String, String)>> {
+    pub(super) fn free_path(&self, name: &Name, if_not_exists: bool) -> Result<Option<(String, String)>> {
         match self.catalog.get(name) {
             Ok(_) if if_not_exists => Ok(None),
             Ok(_) => bail!(Invalid, "'{name}' already exists"),

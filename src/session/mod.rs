@@ -4,6 +4,7 @@
 mod conformance;
 mod define;
 mod jobs;
+mod program;
 mod rows;
 mod settings;
 mod show;
@@ -14,13 +15,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use self::jobs::Jobs;
+pub(crate) use self::program::Planned;
 pub use self::rows::Rows;
 use self::settings::Settings;
 use crate::error::{Error, Result, bail};
 use crate::runtime::{Job, JobStatus, Stop};
 use crate::secret;
 use crate::sql::catalog::{Catalog, check_catalog};
-use crate::sql::parse::{Located, Statement, parse_script};
+use crate::sql::parse::{Located, Parameter, Statement, parse_script_with};
 use crate::sql::translate::Translator;
 
 /// The state folder, unless another is given.
@@ -99,7 +101,12 @@ impl Session {
     ///
     /// A bounded INSERT ends before the next statement starts. Only the last statement may be a query.
     pub async fn execute(&mut self, sql: &str) -> Result<Outcome> {
-        let statements = parse_script(sql)?;
+        self.execute_with(sql, &[]).await
+    }
+
+    /// Like [`execute`](Self::execute), with a value for each `?`, as in `&["ada".into(), 7.into()]`.
+    pub async fn execute_with(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Outcome> {
+        let statements = parse_script_with(sql, parameters)?;
         if let Some(early) =
             statements.iter().rev().skip(1).find(|located| matches!(located.statement, Statement::Query(_)))
         {
@@ -123,10 +130,25 @@ impl Session {
 
     /// Like [`execute`](Self::execute), for statements of which the last has rows.
     pub async fn query(&mut self, sql: &str) -> Result<Rows> {
-        match self.execute(sql).await? {
+        self.query_with(sql, &[]).await
+    }
+
+    /// Like [`query`](Self::query), with a value for each `?`.
+    pub async fn query_with(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Rows> {
+        match self.execute_with(sql, parameters).await? {
             Outcome::Rows(rows) => Ok(rows),
             _ => bail!(Invalid, "the last statement is not a query"),
         }
+    }
+
+    /// Like [`execute_with`](Self::execute_with), but blocks the thread. [`Job::join`] waits for an INSERT in the same way.
+    pub fn execute_blocking(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Outcome> {
+        futures::executor::block_on(self.execute_with(sql, parameters))
+    }
+
+    /// Like [`query_with`](Self::query_with), but blocks the thread until the query has started.
+    pub fn query_blocking(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Rows> {
+        futures::executor::block_on(self.query_with(sql, parameters))
     }
 
     /// Changes a setting, as SET does.
@@ -167,13 +189,8 @@ impl Session {
         Ok(())
     }
 
-    /// An error names the statement's line, unless it has a better place.
     pub(crate) async fn run(&mut self, Located { line, statement }: Located) -> Result<Outcome> {
-        let place = |error: Error| {
-            let error = Error::new(error.kind(), secret::redact(&error.to_string()));
-            if error.to_string().starts_with("line ") { error } else { error.at(format_args!("line {line}")) }
-        };
-        self.run_statement(statement).await.map_err(place)
+        self.run_statement(statement).await.map_err(|error| at_line(error, line))
     }
 
     async fn run_statement(&mut self, statement: Statement) -> Result<Outcome> {
@@ -245,4 +262,10 @@ impl Session {
             _ => Ok(Outcome::Done),
         }
     }
+}
+
+/// An error names its statement's line, unless it has a better place, and shows no secret.
+fn at_line(error: Error, line: u64) -> Error {
+    let error = Error::new(error.kind(), secret::redact(&error.to_string()));
+    if error.to_string().starts_with("line ") { error } else { error.at(format_args!("line {line}")) }
 }

@@ -29,7 +29,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub(super) fn of_job(job: Job, batches: Receiver<Batch>, schema: SchemaRef, updating: bool, zone: Tz) -> Self {
+    pub(crate) fn of_job(job: Job, batches: Receiver<Batch>, schema: SchemaRef, updating: bool, zone: Tz) -> Self {
         let job = async move { job.wait().await.map(drop) };
         Self { schema, updating, zone, batches, job: Some(job.boxed()), outcome: Ok(()) }
     }

@@ -59,7 +59,12 @@ impl Session {
             Listing::CurrentCatalog => ("current catalog name", [CATALOG_NAME.into()].into()),
             Listing::Functions => (
                 "function name",
-                function::names().chain(function::aggregate::names()).chain(OverCall::NAMES).map(Into::into).collect(),
+                function::names()
+                    .chain(function::aggregate::names())
+                    .chain(OverCall::NAMES)
+                    .chain(self.catalog.function_names())
+                    .map(Into::into)
+                    .collect(),
             ),
         };
         let mut rows = Vec::new();

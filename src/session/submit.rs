@@ -58,15 +58,18 @@ impl Session {
         let writes = inserts.iter().map(|insert| translator.insert(insert)).collect::<Result<Vec<_>>>()?;
         let sinks = writes.iter().map(|write| sink_of(write, true)).collect::<Result<Vec<_>>>()?;
         let is_durable = sinks.iter().any(|sink| sink.location().is_some());
-        let checkpointed = self.settings.checkpointed.unwrap_or(is_durable);
+        let checkpointed = self.takes_checkpoints(is_durable);
         let mut lowering = Lowering::new(self.settings.plan.clone(), writes.iter().map(|write| &write.rows));
         write_all(&mut lowering, &writes, checkpointed)?;
         write_all(&mut lowering, &translator.take_dead_letters(), checkpointed)?;
         Ok((lowering.environment, checkpointed, writes.iter().all(|write| write.rows.plan.bounded)))
     }
 
-    pub(super) async fn insert(&self, inserts: &[Insert]) -> Result<Job> {
-        let (environment, checkpointed, bounded) = self.plan_inserts(inserts)?;
+    pub(crate) fn takes_checkpoints(&self, has_durable_sink: bool) -> bool {
+        self.settings.checkpointed.unwrap_or(has_durable_sink)
+    }
+
+    pub(crate) fn start_job(&self, environment: Environment, checkpointed: bool, bounded: bool) -> Result<Job> {
         let is_sibling = |job: &Job| match job.status() {
             JobStatus::Finished(_) => self.start.is_script,
             status => !status.is_over(),
@@ -80,8 +83,12 @@ impl Session {
                 siblings: self.jobs.all().into_iter().filter(is_sibling).map(|job| job.id().to_owned()).collect(),
                 ..checkpoints
             });
-        let job =
-            Job::start(environment.into_graph(), JobSettings { checkpoints, ..self.settings.job.clone() }, bounded)?;
+        Job::start(environment.into_graph(), JobSettings { checkpoints, ..self.settings.job.clone() }, bounded)
+    }
+
+    pub(super) async fn insert(&self, inserts: &[Insert]) -> Result<Job> {
+        let (environment, checkpointed, bounded) = self.plan_inserts(inserts)?;
+        let job = self.start_job(environment, checkpointed, bounded)?;
         self.jobs.add(job.clone());
         if self.settings.waits_for_inserts {
             job.wait().await?
@@ -112,6 +119,6 @@ fn sink_of(write: &Write, checkpointed: bool) -> Result<Arc<dyn Sink>> {
     sink.map_err(|error| error.at(format_args!("table '{}'", write.table)))
 }
 
-fn write_all(lowering: &mut Lowering, writes: &[Write], checkpointed: bool) -> Result<()> {
+pub(super) fn write_all(lowering: &mut Lowering, writes: &[Write], checkpointed: bool) -> Result<()> {
     writes.iter().try_for_each(|write| lowering.write(write, sink_of(write, checkpointed)?))
 }

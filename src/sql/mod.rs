@@ -4,5 +4,5 @@ mod bind;
 pub mod catalog;
 pub mod lower;
 pub mod parse;
-mod plan;
+pub mod plan;
 pub mod translate;

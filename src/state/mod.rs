@@ -13,7 +13,7 @@ use std::ops::Range;
 
 pub use cell::Cell;
 pub use keyed::{KeyedStore, Slot, Slots};
-pub use record::{load, save};
+pub use record::{load, load_sized, save, save_sized};
 pub use windowed::WindowedStore;
 
 use crate::data::KeyGroups;

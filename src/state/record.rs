@@ -53,15 +53,19 @@ pub fn save_sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out[start - 4..start].copy_from_slice(&length.to_le_bytes());
 }
 
+/// Takes what [`save_sized`] has written off the front of `bytes`.
+#[inline]
+pub fn load_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
+    let length = u32::from_le_bytes(load(bytes)?) as usize;
+    bytes.split_off(..length).ok_or_else(|| error!(State, "unreadable state: a value is cut off"))
+}
+
 /// Calls `apply` with each record of a chunk and its value, which is empty unless it is a `Put`.
 pub fn replay<'a>(mut chunk: &'a [u8], mut apply: impl FnMut(Record<'a>, &'a [u8]) -> Result<()>) -> Result<()> {
     while !chunk.is_empty() {
         let record = load(&mut chunk)?;
-        let length = match record {
-            Record::Put { .. } => u32::from_le_bytes(load(&mut chunk)?) as usize,
-            _ => 0,
-        };
-        apply(record, chunk.split_off(..length).ok_or_else(|| error!(State, "unreadable state: a value is cut off"))?)?;
+        let value = if matches!(record, Record::Put { .. }) { load_sized(&mut chunk)? } else { &[] };
+        apply(record, value)?;
     }
     Ok(())
 }

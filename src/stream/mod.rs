@@ -1,4 +1,4 @@
-//! The DataStream layer: builds a job graph, and puts an exchange wherever an operator needs one.
+//! Builds a job graph, and puts an exchange wherever an operator needs one.
 
 mod dead_letters;
 mod explain;
@@ -72,6 +72,15 @@ macro_rules! step {
 pub(crate) use step;
 
 impl Stream {
+    /// All rows of nodes that a program has added.
+    pub fn of(nodes: Vec<NodeId>, schema: SchemaRef) -> Self {
+        Self { nodes, schema, keyed_by: Vec::new() }
+    }
+
+    pub fn into_nodes(self) -> Vec<NodeId> {
+        self.nodes
+    }
+
     /// All rows of some streams with the same types.
     pub fn union(streams: &[Self]) -> Self {
         let nodes = streams.iter().flat_map(|stream| stream.nodes.iter().copied()).collect();
@@ -82,6 +91,16 @@ impl Stream {
 impl Environment {
     pub fn new(parallelism: usize) -> Self {
         Self { graph: JobGraph::default(), parallelism, calcs: Vec::new(), steps: Vec::new() }
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.graph.nodes
+    }
+
+    /// Adds a node as it is.
+    pub fn push(&mut self, node: Node) -> NodeId {
+        self.graph.nodes.push(node);
+        self.graph.nodes.len() - 1
     }
 
     pub fn into_graph(self) -> JobGraph {
@@ -165,7 +184,6 @@ impl Environment {
                 partitioning: partitioning.clone(),
             }));
         }
-        self.graph.nodes.push(Node { identity, task, inputs: edges, parallelism });
-        self.graph.nodes.len() - 1
+        self.push(Node { identity, task, inputs: edges, parallelism })
     }
 }

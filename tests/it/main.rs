@@ -1,5 +1,6 @@
 //! Tests of the `weir` command and the library, as users reach them.
 
+mod api;
 mod bad_rows;
 mod cli;
 mod files;

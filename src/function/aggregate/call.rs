@@ -12,7 +12,7 @@ use super::value;
 use super::variance::Spread;
 use crate::data::{Row, types};
 use crate::error::{Result, bail, error, suggestion};
-use crate::function::Expr;
+use crate::function::{Body, Expr, UserFunction};
 
 /// Each function's name and what it takes.
 pub const SIGNATURES: &[(&str, &str)] = &[
@@ -73,6 +73,7 @@ enum Function {
     },
     Collect,
     Percentile(Percentile),
+    User(UserFunction),
 }
 
 impl AggregateCall {
@@ -100,6 +101,12 @@ impl AggregateCall {
         Ok(Self { name, distinct, filter, function, operands })
     }
 
+    /// A call of a program's aggregate function, with arguments of its types.
+    pub fn of_user(function: &UserFunction, args: Vec<Expr>) -> Self {
+        let (name, function) = (function.name.to_owned(), Function::User(function.clone()));
+        Self { name, operands: args, distinct: false, filter: None, function }
+    }
+
     /// `COUNT(*)`.
     pub fn count_rows() -> Self {
         Self::new("COUNT", Vec::new(), false, None).expect("COUNT takes no arguments too")
@@ -117,6 +124,7 @@ impl AggregateCall {
             Function::Collect => types::map(operand(), DataType::Int32),
             Function::Percentile(Percentile { as_array: true, .. }) => types::array(DataType::Float64),
             Function::Percentile(_) => DataType::Float64,
+            Function::User(function) => function.result.clone(),
         }
     }
 
@@ -133,6 +141,8 @@ impl AggregateCall {
             Function::List { shape, .. } => accumulator(List { shape: shape.clone(), operands }),
             Function::Collect => accumulator(Collect(self.data_type())),
             Function::Percentile(percentile) => accumulator(percentile.clone()),
+            Function::User(UserFunction { body: Body::Aggregate(new), .. }) => new(),
+            Function::User(function) => unreachable!("{function:?} was bound as an aggregate"),
         }
     }
 
@@ -170,7 +180,7 @@ impl AggregateCall {
     }
 
     pub(super) fn skips_nulls(&self) -> bool {
-        !matches!(self.function, Function::List { skips_nulls: false, .. })
+        !matches!(self.function, Function::List { skips_nulls: false, .. } | Function::User(_))
     }
 
     /// Those of the operands in which a NULL makes the function skip the row.

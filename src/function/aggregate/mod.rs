@@ -20,4 +20,4 @@ pub use accumulators::{Accumulators, Aggregates, Inputs};
 #[cfg(test)]
 pub(super) use call::SIGNATURES;
 pub use call::{AggregateCall, names};
-pub use fold::Step;
+pub use fold::{Accumulator, Fold, Step, accumulator};

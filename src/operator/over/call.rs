@@ -24,6 +24,12 @@ pub enum OverCall {
     DenseRank,
 }
 
+impl From<AggregateCall> for OverCall {
+    fn from(call: AggregateCall) -> Self {
+        Self::Aggregate(call)
+    }
+}
+
 impl OverCall {
     /// The functions that exist only with OVER.
     pub const NAMES: [&str; 4] = ["DENSE_RANK", "LAG", "RANK", "ROW_NUMBER"];

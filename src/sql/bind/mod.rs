@@ -25,7 +25,7 @@ use self::relation::Relations;
 pub use self::relation::{Leaf, LeafKind, Leaves, unique_names};
 use super::catalog::Catalog;
 use crate::error::Result;
-use crate::function::aggregate;
+use crate::function::{UserFunction, aggregate};
 use crate::operator::over::OverCall;
 
 /// They are constants within a grouping set.
@@ -45,7 +45,7 @@ pub fn is_aggregate(name: &str) -> bool {
 pub fn query(query: &ast::Query, catalog: &Arc<Catalog>, database: &str) -> Result<(LogicalPlan, Leaves)> {
     let relations =
         Arc::new(Relations { catalog: Arc::clone(catalog), database: database.to_owned(), leaves: Mutex::default() });
-    let provider = Provider::new(vec![Arc::clone(&relations) as _]);
+    let provider = Provider { catalog: Some(Arc::clone(catalog)), ..Provider::new(vec![Arc::clone(&relations) as _]) };
     let plan = SqlToRel::new(&provider).sql_statement_to_plan(ast::Statement::Query(Box::new(query.clone())))?;
     Ok((plan, relations.take_leaves()))
 }
@@ -56,6 +56,7 @@ pub fn expression(expr: &ast::Expr, columns: &DFSchema) -> Result<datafusion_exp
 }
 
 struct Provider {
+    catalog: Option<Arc<Catalog>>,
     options: ConfigOptions,
     relations: Vec<Arc<dyn RelationPlanner>>,
     expressions: [Arc<dyn ExprPlanner>; 1],
@@ -68,7 +69,12 @@ impl Provider {
         options.sql_parser.enable_subquery_sort_elimination = false;
         options.sql_parser.collect_spans = true;
         options.sql_parser.default_null_ordering = "nulls_min".into();
-        Self { options, relations, expressions: [Arc::new(placeholder::FieldAccess)] }
+        Self { catalog: None, options, relations, expressions: [Arc::new(placeholder::FieldAccess)] }
+    }
+
+    fn is_aggregate(&self, name: &str) -> bool {
+        is_aggregate(name)
+            || self.catalog.iter().filter_map(|catalog| catalog.function(name)).any(UserFunction::is_aggregate)
     }
 }
 
@@ -89,11 +95,11 @@ impl ContextProvider for Provider {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        (!is_aggregate(name)).then(|| placeholder::scalar(name))
+        (!self.is_aggregate(name)).then(|| placeholder::scalar(name))
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        is_aggregate(name).then(|| placeholder::aggregate(name))
+        self.is_aggregate(name).then(|| placeholder::aggregate(name))
     }
 
     fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {

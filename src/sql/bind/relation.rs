@@ -15,7 +15,8 @@ use crate::data::types;
 use crate::error::{Result, bail};
 use crate::options::Options;
 use crate::sql::catalog::{Catalog, Entry};
-use crate::sql::parse::{Name, syntax};
+use crate::sql::parse::Name;
+use crate::sql::parse::syntax::{self, as_call};
 
 pub struct Leaf {
     pub kind: LeafKind,
@@ -88,6 +89,16 @@ impl RelationPlanner for Relations {
             }
             TableFactor::Derived { subquery, alias: Some(alias), .. } => {
                 (of_query(plan_query(*subquery, context)?), alias)
+            }
+            TableFactor::TableFunction { expr, alias: Some(alias) }
+                if as_call(&expr).is_some_and(|(name, _)| self.catalog.function(name).is_some()) =>
+            {
+                (table_function::of_program(&expr, &self.catalog, context)?, alias)
+            }
+            TableFactor::UNNEST { ref array_exprs, alias: Some(ref alias), .. }
+                if let Some((syntax::LATERAL_TABLE, call)) = array_exprs.first().and_then(as_call) =>
+            {
+                (table_function::of_program(call[0], &self.catalog, context)?, alias.clone())
             }
             TableFactor::TableFunction { expr, alias: Some(alias) } => (table_function::bind(expr, context)?, alias),
             TableFactor::UNNEST { array_exprs, with_ordinality, alias: Some(alias), .. } => {

@@ -8,6 +8,8 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use super::relation::{Columns, LeafKind, columns_of, plan_query};
 use crate::error::{Result, bail, error, suggestion};
+use crate::function::{Body, UserFunction};
+use crate::sql::catalog::Catalog;
 use crate::sql::parse::syntax::{self, as_call, as_text};
 
 /// Each window function's lengths. All but SESSION may also have an OFFSET.
@@ -129,6 +131,19 @@ fn window(name: &str, lengths: &[&str], call: &ast::Expr, context: Context<'_>) 
     columns.extend(WINDOW_COLUMNS.map(|name| (name.to_owned(), DataType::Null)));
     let lengths = args[2..].iter().map(|length| constant(length, context)).collect::<Result<_>>()?;
     Ok((LeafKind::Window { function: name.to_owned(), input, time, keys, lengths }, columns))
+}
+
+/// A program's table function gives an ARRAY of its rows.
+pub fn of_program(call: &ast::Expr, catalog: &Catalog, context: Context<'_>) -> Result<(LeafKind, Columns)> {
+    let name = as_call(call).map_or("", |(name, _)| name);
+    let Some(UserFunction { body: Body::Table(_), result: DataType::List(row), .. }) = catalog.function(name) else {
+        bail!(Invalid, "there is no table function '{name}'; a program can register one");
+    };
+    let columns = match row.data_type() {
+        DataType::Struct(fields) => columns_of(&arrow::datatypes::Schema::new(fields.clone())),
+        _ => numbered("f", 1),
+    };
+    Ok((LeafKind::Unnest { collection: constant(call, context)?, with_ordinality: false }, columns))
 }
 
 /// `named` is the number of columns that its alias lists.

@@ -9,7 +9,9 @@ use arrow::datatypes::SchemaRef;
 use sqlparser::ast::Query;
 
 use super::parse::{CreateTable, Name, ObjectKind};
+use super::plan::StreamScan;
 use crate::error::{Result, bail, error, suggestion};
+use crate::function::{self, UserFunction};
 
 pub const CATALOG_NAME: &str = "default_catalog";
 const DEFAULT_DATABASE: &str = "default_database";
@@ -20,6 +22,8 @@ pub struct Catalog {
     current: String,
     /// Whether `${NAME}` in a table's options is an environment variable. The tables keep the reference.
     pub reads_environment: bool,
+    /// Those of the program, for all databases.
+    functions: BTreeMap<&'static str, UserFunction>,
 }
 
 #[derive(Debug)]
@@ -36,20 +40,22 @@ pub enum Definition {
     Table(Box<CreateTable>),
     /// The query, and the database in which its names are looked up.
     View(Box<Query>, String),
+    /// A view of one of the program's streams.
+    Stream(StreamScan),
 }
 
 impl Entry {
     pub fn kind(&self) -> ObjectKind {
         match self.definition {
             Definition::Table(_) => ObjectKind::Table,
-            Definition::View(..) => ObjectKind::View,
+            Definition::View(..) | Definition::Stream(_) => ObjectKind::View,
         }
     }
 
     pub fn table(&self) -> Result<&CreateTable> {
         match &self.definition {
             Definition::Table(table) => Ok(table),
-            Definition::View(..) => bail!(Invalid, "'{}' is a view, not a table", self.path.1),
+            Definition::View(..) | Definition::Stream(_) => bail!(Invalid, "'{}' is a view, not a table", self.path.1),
         }
     }
 }
@@ -60,6 +66,7 @@ impl Default for Catalog {
             databases: BTreeMap::from([(DEFAULT_DATABASE.into(), BTreeMap::new())]),
             current: DEFAULT_DATABASE.into(),
             reads_environment: false,
+            functions: BTreeMap::new(),
         }
     }
 }
@@ -74,6 +81,24 @@ pub fn check_catalog(name: &str) -> Result<()> {
 impl Catalog {
     pub fn current_database(&self) -> &str {
         &self.current
+    }
+
+    pub fn function(&self, name: &str) -> Option<&UserFunction> {
+        self.functions.get(name)
+    }
+
+    pub fn function_names(&self) -> impl Iterator<Item = &'static str> {
+        self.functions.keys().copied()
+    }
+
+    pub fn add_function(&mut self, function: UserFunction) -> Result<()> {
+        let name = function.name;
+        if super::bind::is_aggregate(name) || function::names().chain(self.function_names()).any(|known| known == name)
+        {
+            bail!(Invalid, "the function {name} already exists");
+        }
+        self.functions.insert(name, function);
+        Ok(())
     }
 
     pub fn database_names(&self) -> impl Iterator<Item = &String> {

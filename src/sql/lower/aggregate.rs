@@ -24,7 +24,7 @@ pub struct Calls<T> {
 type Constructor<T> = fn(&str, Vec<Expr>, bool, Option<usize>) -> Result<T>;
 
 /// `grouping` says which rows each call is over.
-pub fn lower_calls<T>(
+pub fn lower_calls<T: From<AggregateCall>>(
     calls: Vec<(&Column, &Aggregation)>,
     input: &Flow,
     grouping: &str,
@@ -36,7 +36,11 @@ pub fn lower_calls<T>(
         let (args, filter) = (String::from_iter(call.args.iter().map(typed)), input.lineages(call.filter.as_slice()));
         let origin = origin(column, &format!("{} {} ({args}) {filter} {grouping}", call.name, call.distinct));
         let args = call.args.iter().map(|arg| input.resolve(arg)).collect();
-        lowered.push((origin, make(&call.name, args, call.distinct, call.filter.map(|id| input.position(id)))?));
+        let call = match &call.user {
+            Some(function) => AggregateCall::of_user(function, args).into(),
+            None => make(&call.name, args, call.distinct, call.filter.map(|id| input.position(id)))?,
+        };
+        lowered.push((origin, call));
     }
     lowered.sort_by(|(a, _), (b, _)| a.2.cmp(&b.2));
     let (origins, calls): (Vec<Origin>, _) = lowered.into_iter().unzip();

@@ -21,6 +21,7 @@ use crate::error::Result;
 use crate::function::{self, Env, Expr};
 use crate::operator::calc::{Calc, reads_watermark};
 use crate::operator::unnest::Unnest;
+use crate::runtime::NodeId;
 use crate::stream::{Distribution, Environment, Stream, step};
 
 /// The settings that decide how a plan runs.
@@ -39,6 +40,8 @@ pub struct Config {
 /// Builds one job from the plans of its queries.
 pub struct Lowering {
     pub environment: Environment,
+    /// The nodes of each of a program's streams.
+    pub streams: Vec<Vec<NodeId>>,
     config: Config,
     scans: HashMap<String, SharedScan>,
     reads_watermarks: bool,
@@ -50,8 +53,14 @@ impl Lowering {
     /// It must be given all queries at once, since they share their sources.
     pub fn new<'a>(config: Config, queries: impl IntoIterator<Item = &'a Selection>) -> Self {
         let environment = Environment::new(config.parallelism);
-        let mut lowering =
-            Self { environment, config, scans: HashMap::new(), reads_watermarks: false, keeps_versions: false };
+        let mut lowering = Self {
+            environment,
+            streams: Vec::new(),
+            config,
+            scans: HashMap::new(),
+            reads_watermarks: false,
+            keeps_versions: false,
+        };
         queries.into_iter().for_each(|query| lowering.survey(&query.plan, &query.needs()));
         lowering
     }
@@ -75,6 +84,11 @@ impl Lowering {
         streams.iter().for_each(|input| self.survey_filtered(input, &input_needs, conditions));
     }
 
+    /// The nodes from which a program can read a query's rows.
+    pub fn nodes_of(&mut self, query: &Selection) -> Result<Vec<NodeId>> {
+        Ok(self.select(query)?.stream.into_nodes())
+    }
+
     /// A query's rows, with exactly its columns.
     fn select(&mut self, query: &Selection) -> Result<Flow> {
         let flow = self.lower(&query.plan, &query.needs())?;
@@ -86,6 +100,7 @@ impl Lowering {
         match &plan.op {
             Op::Scan(scan) => self.scan(scan, &plan.added, needs),
             Op::DeadLetters(scan) => self.dead_letters(scan, &plan.added),
+            Op::Stream(scan) => Ok(self.stream(scan, &plan.added)),
             Op::Values(rows) => self.values(rows, &plan.added),
             Op::Compute(exprs) => {
                 let wanted = || plan.added.iter().zip(exprs).filter(|(column, _)| needs.contains(column.id));

@@ -12,9 +12,9 @@ use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::rank::KeepLast;
 use crate::runtime::EventTime;
-use crate::sql::plan::{Column, Needs, TableScan};
+use crate::sql::plan::{Column, Needs, StreamScan, TableScan};
 use crate::state::checkpoint::StateIdentity;
-use crate::stream::{Step, step};
+use crate::stream::{Step, Stream, step};
 
 #[derive(Default)]
 pub struct SharedScan {
@@ -145,6 +145,13 @@ impl Lowering {
         let history = digest(&format!("{} dead letters", source.history));
         let origins = columns.iter().map(|column| origin(column, &format!("{history} {}", column.name)));
         Ok(Flow::new(self.environment.dead_letters(&source.stream), origins, history.clone()))
+    }
+
+    pub(super) fn stream(&self, scan: &StreamScan, columns: &[Column]) -> Flow {
+        let schema = types::schema(columns.iter().map(|column| (&column.name, column.data_type.clone())));
+        let history = digest(&format!("stream {}", scan.name));
+        let origins = columns.iter().map(|column| origin(column, &format!("{history} {}", column.name)));
+        Flow::new(Stream::of(self.streams[scan.stream].clone(), schema), origins, history.clone())
     }
 
     pub(super) fn values(&mut self, rows: &[Vec<Expr>], columns: &[Column]) -> Result<Flow> {

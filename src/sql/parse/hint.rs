@@ -74,7 +74,7 @@ pub fn state_time_to_live(hints: &[OptimizerHint]) -> Result<Vec<(String, String
 }
 
 fn for_each_hint(text: &str, mut parse: impl FnMut(&mut sqlparser::parser::Parser<'_>) -> Result<()>) -> Result<()> {
-    let mut parser = parser_for(text)?;
+    let mut parser = parser_for(text, &[])?;
     while parser.peek_token_ref().token != Token::EOF {
         parse(&mut parser).map_err(|error| discreet(error, &parser, 0).at("in a hint"))?;
         let _optional = parser.consume_token(&Token::Comma);

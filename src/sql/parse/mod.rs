@@ -8,6 +8,7 @@ mod expression;
 mod hint;
 mod interval;
 mod normalize;
+mod parameter;
 mod pattern;
 mod quantified;
 mod statement;
@@ -20,6 +21,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 pub use self::ddl::{ColumnDefinition, ColumnKind, CreateTable, CreateView, Like, LikePart, Merge};
 use self::dialect::FlinkDialect;
+pub use self::parameter::Parameter;
 pub use self::statement::{Insert, Listing, Name, ObjectKind, Statement};
 pub use self::types::{SqlType, parse_type};
 use crate::error::{Error, ErrorKind, Result, error, suggestion};
@@ -37,7 +39,11 @@ pub struct Located {
 
 /// Parses statements that are separated by semicolons.
 pub fn parse_script(sql: &str) -> Result<Vec<Located>> {
-    let mut parser = parser_for(sql.trim_start_matches('\u{feff}'))?;
+    parse_script_with(sql, &[])
+}
+
+pub fn parse_script_with(sql: &str, parameters: &[Parameter]) -> Result<Vec<Located>> {
+    let mut parser = parser_for(sql.trim_start_matches('\u{feff}'), parameters)?;
     let mut statements = Vec::new();
     loop {
         while parser.consume_token(&Token::SemiColon) {}
@@ -78,8 +84,9 @@ pub fn is_complete(sql: &str) -> bool {
     tokens.last().is_none_or(|last| **last == Token::SemiColon) && opened <= closed
 }
 
-fn parser_for(sql: &str) -> Result<Parser<'static>> {
-    let tokens = Tokenizer::new(&FlinkDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+fn parser_for(sql: &str, parameters: &[Parameter]) -> Result<Parser<'static>> {
+    let mut tokens = Tokenizer::new(&FlinkDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+    parameter::bind(&mut tokens, parameters)?;
     // `>>` only ever closes two types.
     let split = pattern::rewrite(hint::attach_to_tables(tokens)?)?.into_iter().flat_map(|token| match token.token {
         Token::ShiftRight => vec![TokenWithSpan::new(Token::Gt, token.span); 2],

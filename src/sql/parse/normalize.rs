@@ -5,9 +5,10 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Distinct, Expr, GroupByExpr, Ident, Join, JoinConstraint, LimitClause, NamedWindowExpr, OrderByKind, Query, Select,
-    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, TableAlias, TableFactor, TableVersion,
-    TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, Join, JoinConstraint, LimitClause,
+    NamedWindowExpr, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier,
+    TableAlias, TableFactor, TableVersion, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
+    WildcardAdditionalOptions,
 };
 
 use super::syntax::{self, alias_of, call, text};
@@ -322,7 +323,18 @@ impl Normalizer {
             }
             TableFactor::Derived { .. } | TableFactor::TableFunction { .. } | TableFactor::MatchRecognize { .. } => {}
             TableFactor::UNNEST { with_offset: false, .. } => {}
-            TableFactor::Function { .. } => return Err(unsupported("LATERAL TABLE")),
+            TableFactor::Function { name, args, alias, with_ordinality: false, .. }
+                if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(function))] = &args[..]
+                    && name.to_string().eq_ignore_ascii_case("TABLE") =>
+            {
+                *table = TableFactor::UNNEST {
+                    array_exprs: vec![call(syntax::LATERAL_TABLE, [function.clone()])],
+                    alias: alias.take(),
+                    with_offset: false,
+                    with_offset_alias: None,
+                    with_ordinality: false,
+                };
+            }
             other => return Err(unsupported(format_args!("{other} in FROM"))),
         }
         if let Some(alias) = alias_of(table) {

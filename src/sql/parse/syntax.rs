@@ -29,6 +29,8 @@ pub const WINDOW_BOUNDS: [&str; 3] = ["$WINDOW_START", "$WINDOW_END", "$WINDOW_T
 pub const TABLE: &str = "$TABLE";
 /// In FROM: `('UNION ALL' or the like, (query), (query)…)`.
 pub const SET_OPERATION: &str = "$SET_OPERATION";
+/// In UNNEST: `(call)`, for `LATERAL TABLE(call)`. Only UNNEST may read the tables to its left.
+pub const LATERAL_TABLE: &str = "$LATERAL_TABLE";
 /// In FROM: `(ROW(…), …)`.
 pub const VALUES: &str = "$VALUES";
 /// Entries of MATCH_RECOGNIZE's DEFINE: its input as a subquery, and the length of WITHIN.

@@ -21,7 +21,7 @@ pub use self::needs::Needs;
 pub use self::pattern::Matching;
 pub use self::properties::RankStrategy;
 use crate::connector::Connector;
-use crate::function::Expr;
+use crate::function::{Expr, UserFunction};
 use crate::operator::join::JoinKind;
 use crate::operator::over::Frame;
 use crate::operator::rank::RankFunction;
@@ -85,6 +85,7 @@ pub struct Bounds {
 #[derive(Clone)]
 pub enum Op {
     Scan(Rc<TableScan>),
+    Stream(StreamScan),
     /// The unreadable records of the scan with this identity.
     DeadLetters(String),
     /// Rows of constants.
@@ -147,6 +148,17 @@ pub struct TableScan {
     pub bounded: bool,
 }
 
+/// One of a program's streams, whose batches have the node's columns.
+#[derive(Clone, Debug)]
+pub struct StreamScan {
+    pub name: String,
+    /// Its number in the program.
+    pub stream: usize,
+    /// Whether its last column is the event time.
+    pub has_rowtime: bool,
+    pub updating: bool,
+}
+
 /// A call of an aggregate or OVER function. Its arguments are columns and literals.
 #[derive(Clone, Debug)]
 pub struct Aggregation {
@@ -154,6 +166,8 @@ pub struct Aggregation {
     pub args: Vec<Expr>,
     pub distinct: bool,
     pub filter: Option<ColumnId>,
+    /// The function, if it is a program's.
+    pub user: Option<UserFunction>,
 }
 
 impl Aggregation {

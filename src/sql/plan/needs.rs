@@ -98,7 +98,7 @@ impl Node {
         // The operators have the clock, and need no column for it.
         let unless_clock = |id: ColumnId| (self.inputs[0].column(id).clock() != Some(Clock::Processing)).then_some(id);
         match &self.op {
-            Op::Scan(_) | Op::DeadLetters(_) | Op::Values(_) | Op::Limit { .. } => {}
+            Op::Scan(_) | Op::Stream(_) | Op::DeadLetters(_) | Op::Values(_) | Op::Limit { .. } => {}
             Op::Compute(exprs) => {
                 for (column, expr) in self.added.iter().zip(exprs) {
                     needs.0.get(&column.id).into_iter().for_each(|usage| own.add_part(expr, usage.clone()));

@@ -50,6 +50,10 @@ pub(super) fn derive(op: Op, added: Vec<Column>, inputs: Vec<Plan>) -> Node {
             node.bounded = scan.bounded;
             node.unique_key = Some(scan.primary_key.clone()).filter(|key| !key.is_empty());
         }
+        Op::Stream(scan) => {
+            node.updated_by = scan.updating.then(|| format!("the changelog view '{}'", scan.name).into());
+            node.bounded = false;
+        }
         Op::DeadLetters(_) | Op::Values(_) | Op::Over { .. } | Op::Unnest { .. } => {}
         Op::Compute(_) | Op::Filter(_) => node.unique_key = inputs[0].unique_key.clone(),
         Op::Union(sources) => {

@@ -119,6 +119,10 @@ impl Translator {
             if name == "COUNT" && !distinct {
                 args.retain(|arg| !matches!(arg, Expr::Literal(value) if value.logical_null_count() == 0));
             }
+            let user = self.catalog.function(name).cloned();
+            if let Some(function) = &user {
+                args = function.arguments(args, &self.env)?;
+            }
             let filter =
                 filter.map(|filter| self.conditions([filter], input)).transpose()?.filter(|terms| !terms.is_empty());
             let filter = filter
@@ -134,7 +138,7 @@ impl Translator {
                 });
             }
             values.extend(filter.clone());
-            calls.push((Aggregation { name: name.to_owned(), args, distinct, filter: None }, filter.is_some()));
+            calls.push((Aggregation { name: name.to_owned(), args, distinct, filter: None, user }, filter.is_some()));
         }
         let mut ids = self.columns(&mut input.plan, values)?.into_iter();
         let finished = calls.into_iter().map(|(mut call, is_filtered)| {
@@ -166,7 +170,10 @@ impl Translator {
             if OverCall::NAMES.contains(&name) {
                 bail!(Invalid, "{name} needs an OVER clause");
             }
-            let data_type = AggregateCall::new(name, call.args.clone(), call.distinct, call.filter)?.data_type();
+            let data_type = match &call.user {
+                Some(function) => function.result.clone(),
+                None => AggregateCall::new(name, call.args.clone(), call.distinct, call.filter)?.data_type(),
+            };
             let column = self.new_column(call.describe(&input), data_type);
             results.push(column.expr());
             added.push(column);

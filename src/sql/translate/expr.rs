@@ -126,7 +126,10 @@ impl Translator {
             }
             _ => {
                 let args = self.exprs(args, input)?;
-                self.call(name, args)
+                match self.catalog.function(name) {
+                    Some(function) => function.call(args, &self.env),
+                    None => self.call(name, args),
+                }
             }
         }
     }

@@ -25,7 +25,7 @@ pub use self::insert::Write;
 use super::bind::{self, Leaf, LeafKind, Leaves};
 use super::catalog::{Catalog, Definition, Entry};
 use super::plan::expr::as_column;
-use super::plan::{Clock, Column, ColumnId, Op, Plan, Role};
+use super::plan::{Clock, Column, ColumnId, Op, Plan, Role, StreamScan};
 use crate::data::types;
 use crate::error::{Result, bail};
 use crate::function::{Env, Expr};
@@ -169,6 +169,7 @@ impl Translator {
                 Definition::Table(_) => {
                     self.scan(entry, options).map_err(|error| error.at(format_args!("table '{}'", entry.path.1)))?
                 }
+                Definition::Stream(scan) => self.stream(entry, scan),
                 Definition::View(query, database) => self.view(entry, query, database)?,
             },
             LeafKind::Expanded(query) => self.relation(query)?,
@@ -185,6 +186,17 @@ impl Translator {
             }
         };
         Ok(Relation { time_to_live: leaf.time_to_live, ..relation })
+    }
+
+    fn stream(&mut self, view: &Entry, scan: &StreamScan) -> Relation {
+        let fields = view.schema.fields().iter();
+        let mut columns: Vec<_> =
+            fields.map(|field| self.new_column(field.name(), field.data_type().clone())).collect();
+        if let Some(rowtime) = columns.last_mut().filter(|_| scan.has_rowtime) {
+            rowtime.role = Some(Role::Time(Clock::Event));
+        }
+        let visible = columns.iter().map(|column| column.id).collect();
+        Relation::new(Plan::new(Op::Stream(scan.clone()), columns, Vec::new()), visible)
     }
 
     fn view(&mut self, view: &Entry, query: &Query, database: &str) -> Result<Relation> {

@@ -44,7 +44,7 @@ fn has_subquery(expr: &&Logical) -> bool {
 }
 
 fn aggregation(name: &str, value: Expr) -> Aggregation {
-    Aggregation { name: name.to_owned(), args: vec![value], distinct: false, filter: None }
+    Aggregation { name: name.to_owned(), args: vec![value], distinct: false, filter: None, user: None }
 }
 
 impl Translator {

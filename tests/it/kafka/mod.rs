@@ -1,5 +1,6 @@
 //! The `weir` binary against a real Apache Kafka broker.
 
+mod api;
 mod broker;
 mod crash;
 mod idleness;

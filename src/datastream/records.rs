@@ -1,0 +1,113 @@
+//! Rust values on their way through a job.
+
+use std::iter::{Chain, Repeat, Zip};
+use std::sync::{Arc, LazyLock};
+use std::vec;
+
+use arrow::datatypes::{Schema, SchemaRef};
+
+use super::Data;
+use crate::data::Batch;
+use crate::data::time::{self, Millis};
+
+static NO_COLUMNS: LazyLock<SchemaRef> = LazyLock::new(|| Arc::new(Schema::empty()));
+
+/// A record's event time, and the watermark that the records before it had made where it got that time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub time: Millis,
+    pub watermark: Millis,
+}
+
+impl Stamp {
+    /// That of a record without a timestamp.
+    pub const NONE: Self = Self::at(time::START);
+
+    pub const fn at(time: Millis) -> Self {
+        Self { time, watermark: time::START }
+    }
+
+    #[inline]
+    pub fn time(self) -> Option<Millis> {
+        (self.time != time::START).then_some(self.time)
+    }
+
+    /// Those of a batch whose event time is in this column.
+    pub fn of_column(batch: &Batch, column: usize) -> Vec<Self> {
+        let stamp = |(row, &time)| Self { time, watermark: batch.watermark_at(row, time::START) };
+        time::millis(batch.column(column)).values().iter().enumerate().map(stamp).collect()
+    }
+}
+
+/// The payload of a batch.
+#[derive(Clone)]
+pub struct Records<T> {
+    pub values: Vec<T>,
+    /// Empty if no record has a timestamp.
+    pub stamps: Vec<Stamp>,
+}
+
+pub type Stamped<T> = Zip<vec::IntoIter<T>, Chain<vec::IntoIter<Stamp>, Repeat<Stamp>>>;
+
+impl<T> Default for Records<T> {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
+impl<T> From<Vec<T>> for Records<T> {
+    fn from(values: Vec<T>) -> Self {
+        Self { values, stamps: Vec::new() }
+    }
+}
+
+impl<T> IntoIterator for Records<T> {
+    type Item = (T, Stamp);
+    type IntoIter = Stamped<T>;
+
+    fn into_iter(self) -> Stamped<T> {
+        self.values.into_iter().zip(self.stamps.into_iter().chain(std::iter::repeat(Stamp::NONE)))
+    }
+}
+
+impl<T: Data> Records<T> {
+    /// Takes a batch's values. They are cloned only if another operator reads them too.
+    pub fn of(mut batch: Batch) -> Self {
+        let payload = batch.take_payload().and_then(|payload| payload.downcast().ok());
+        let mut records: Self = Arc::unwrap_or_clone(payload.expect("a stream has one type"));
+        // Only a source's batches have columns: the times, from which the runtime makes its watermarks.
+        if !batch.columns().is_empty() {
+            records.stamps = Stamp::of_column(&batch, 0);
+        }
+        records
+    }
+
+    pub fn view(batch: &Batch) -> &[T] {
+        &batch.payload().and_then(|payload| payload.downcast_ref::<Self>()).expect("a stream has one type").values
+    }
+
+    pub fn into_batch(self) -> Batch {
+        let rows = Batch::new(&NO_COLUMNS, Vec::new(), self.values.len()).expect("no columns fit any number of rows");
+        rows.with_payload(Arc::new(self))
+    }
+
+    pub fn with_capacity(values: usize, stamps: usize) -> Self {
+        Self { values: Vec::with_capacity(values), stamps: Vec::with_capacity(stamps) }
+    }
+
+    /// Hands the records over, and keeps room for as many again.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::with_capacity(self.values.len(), self.stamps.len()))
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: T, stamp: Stamp) {
+        if stamp.time != time::START || !self.stamps.is_empty() {
+            if self.stamps.len() < self.values.len() {
+                self.stamps.resize(self.values.len(), Stamp::NONE);
+            }
+            self.stamps.push(stamp);
+        }
+        self.values.push(value);
+    }
+}

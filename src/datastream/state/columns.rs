@@ -1,0 +1,213 @@
+//! An operator's keyed states, side by side, so that one lookup of a key finds them all.
+
+use std::any::Any;
+
+use super::{State, StateValue, decode, wrong_type};
+use crate::data::time::{self, Millis};
+use crate::error::Result;
+use crate::state::{Slot, Slots, load, save};
+
+#[derive(Default)]
+pub struct Columns {
+    columns: Vec<Column>,
+    slots: usize,
+    /// No value expires before it.
+    next_expiry: Option<Millis>,
+}
+
+struct Column {
+    name: Box<str>,
+    values: Box<dyn Values>,
+    /// Empty unless values expire. A slot that does not has [`time::END`].
+    expiries: Vec<Millis>,
+}
+
+trait Values: Slots + Any {
+    fn is_empty(&self, slot: Slot) -> bool;
+}
+
+impl<S: StateValue> Values for Vec<S> {
+    fn is_empty(&self, slot: Slot) -> bool {
+        self[slot as usize].is_empty()
+    }
+}
+
+/// Restored values, whose type is not known until a function asks for them.
+#[derive(Default)]
+struct Undecoded(Vec<Box<[u8]>>);
+
+impl Values for Undecoded {
+    fn is_empty(&self, slot: Slot) -> bool {
+        self.0[slot as usize].is_empty()
+    }
+}
+
+impl Slots for Undecoded {
+    fn grow(&mut self, slots: usize) {
+        self.0.grow(slots);
+    }
+
+    fn reset(&mut self, slot: Slot) {
+        self.0.reset(slot);
+    }
+
+    fn save(&self, slot: Slot, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.0[slot as usize]);
+    }
+
+    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
+        self.0[slot as usize] = std::mem::take(bytes).into();
+        Ok(())
+    }
+}
+
+impl Column {
+    #[inline]
+    fn expiry(&self, slot: Slot) -> Millis {
+        self.expiries.get(slot as usize).copied().unwrap_or(time::END)
+    }
+
+    #[inline]
+    fn set_expiry(&mut self, slot: Slot, expiry: Millis) {
+        if self.expiry(slot) != expiry {
+            self.expiries.resize(self.expiries.len().max(slot as usize + 1), time::END);
+            self.expiries[slot as usize] = expiry;
+        }
+    }
+
+    fn reset(&mut self, slot: Slot) {
+        self.values.reset(slot);
+        self.set_expiry(slot, time::END);
+    }
+
+    #[cold]
+    fn decode<S: StateValue>(&mut self) {
+        let Some(Undecoded(saved)) = (&*self.values as &dyn Any).downcast_ref() else { wrong_type::<S>(&self.name) };
+        let values = saved.iter().map(|bytes| if bytes.is_empty() { S::default() } else { decode(&self.name, bytes) });
+        self.values = Box::new(values.collect::<Vec<S>>());
+    }
+}
+
+impl Columns {
+    /// The slot must have been announced to its store.
+    #[inline]
+    pub fn get<S: StateValue>(&mut self, state: &State<S>, slot: Slot, now: Millis, renews: bool) -> &mut S {
+        let position = self.position(state.name);
+        let column = &mut self.columns[position];
+        if column.expiry(slot) <= now {
+            column.reset(slot);
+        }
+        if renews {
+            let expiry = state.time_to_live.map(|time_to_live| now.saturating_add(time_to_live));
+            column.set_expiry(slot, expiry.unwrap_or(time::END));
+            self.next_expiry = earlier(self.next_expiry, expiry);
+        }
+        if !(&*column.values as &dyn Any).is::<Vec<S>>() {
+            column.decode::<S>();
+        }
+        let values = (&mut *column.values as &mut dyn Any).downcast_mut::<Vec<S>>();
+        &mut values.expect("it has been decoded")[slot as usize]
+    }
+
+    #[inline]
+    fn position(&mut self, name: &str) -> usize {
+        self.columns.iter().position(|column| *column.name == *name).unwrap_or_else(|| self.add(name))
+    }
+
+    #[cold]
+    fn add(&mut self, name: &str) -> usize {
+        let mut values = Box::<Undecoded>::default();
+        values.grow(self.slots);
+        self.columns.push(Column { name: name.into(), values, expiries: Vec::new() });
+        self.columns.len() - 1
+    }
+
+    #[inline]
+    pub fn is_empty(&self, slot: Slot) -> bool {
+        self.columns.iter().all(|column| column.values.is_empty(slot))
+    }
+
+    pub fn next_expiry(&self) -> Option<Millis> {
+        self.next_expiry
+    }
+
+    /// The slots with a value that has expired, each of which [`clear_expired`](Self::clear_expired) must be given.
+    pub fn expired(&mut self, now: Millis) -> Vec<Slot> {
+        let expiries = self.columns.iter().flat_map(|column| &column.expiries);
+        self.next_expiry = expiries.copied().filter(|&expiry| now < expiry && expiry != time::END).min();
+        (0..self.slots as Slot).filter(|&slot| self.columns.iter().any(|column| column.expiry(slot) <= now)).collect()
+    }
+
+    pub fn clear_expired(&mut self, slot: Slot, now: Millis) {
+        self.columns.iter_mut().filter(|column| column.expiry(slot) <= now).for_each(|column| column.reset(slot));
+    }
+}
+
+#[inline]
+fn earlier(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
+    a.into_iter().chain(b).min()
+}
+
+/// A slot is saved as the number of its values that are not empty, and then each one's name, expiry and bytes.
+impl Slots for Columns {
+    fn grow(&mut self, slots: usize) {
+        self.slots = slots;
+        self.columns.iter_mut().for_each(|column| column.values.grow(slots));
+    }
+
+    fn reset(&mut self, slot: Slot) {
+        self.columns.iter_mut().for_each(|column| column.reset(slot));
+    }
+
+    fn save(&self, slot: Slot, out: &mut Vec<u8>) {
+        let held = || self.columns.iter().filter(|column| !column.values.is_empty(slot));
+        save(&held().count(), out);
+        for column in held() {
+            save(&(&column.name, Some(column.expiry(slot)).filter(|&expiry| expiry != time::END)), out);
+            crate::state::save_sized(out, |out| column.values.save(slot, out));
+        }
+    }
+
+    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
+        self.reset(slot);
+        for _ in 0..load::<usize>(bytes)? {
+            let (name, expiry): (&str, Option<Millis>) = load(bytes)?;
+            let position = self.position(name);
+            self.columns[position].values.load(slot, &mut crate::state::load_sized(bytes)?)?;
+            self.columns[position].set_expiry(slot, expiry.unwrap_or(time::END));
+            self.next_expiry = earlier(self.next_expiry, expiry);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::datastream::ValueState;
+
+    const BRIEF: ValueState<u8> = ValueState::new("brief").with_ttl(Duration::from_millis(10));
+
+    #[test]
+    fn only_a_renewing_use_puts_an_expiry_off_and_restored_values_expire_unread() {
+        let (mut columns, mut restored) = (Columns::default(), Columns::default());
+        columns.grow(2);
+        restored.grow(2);
+        for (slot, renews) in [(0, false), (1, true)] {
+            *columns.get(&BRIEF, slot, 0, true) = Some(7);
+            assert_eq!(*columns.get(&BRIEF, slot, 9, renews), Some(7));
+            let mut saved = Vec::new();
+            columns.save(slot, &mut saved);
+            restored.load(slot, &mut &saved[..]).unwrap();
+        }
+        assert_eq!(
+            (restored.next_expiry(), restored.expired(10), restored.next_expiry()),
+            (Some(10), vec![0], Some(19))
+        );
+        restored.clear_expired(0, 10);
+        assert!(restored.is_empty(0) && !restored.is_empty(1));
+        assert_eq!([18, 19].map(|now| *restored.get(&BRIEF, 1, now, false)), [Some(7), None]);
+    }
+}

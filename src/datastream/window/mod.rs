@@ -1,0 +1,11 @@
+//! Windows over typed records, with any trigger and evictor.
+
+mod assigner;
+mod contents;
+mod panes;
+mod stream;
+mod trigger;
+
+pub use assigner::{Window, Windows};
+pub use stream::{EvictingStream, WindowedStream};
+pub use trigger::{AtEnd, ContinuousTrigger, CountTrigger, Purging, Trigger, TriggerContext, TriggerResult};

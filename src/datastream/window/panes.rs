@@ -1,0 +1,272 @@
+//! The function that keeps each key's open windows, and fires them.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+
+use serde::{Deserialize, Serialize};
+
+use super::contents::Contents;
+use super::{Trigger, TriggerContext, TriggerResult, Window, Windows};
+use crate::data::time::{self, Millis};
+use crate::datastream::process::{KeyParts, Timers};
+use crate::datastream::records::Stamp;
+use crate::datastream::state::encode;
+use crate::datastream::{
+    Context, Data, Fallible, Function, KeyedContext, KeyedProcessFunction, OutputTag, Persist, State, TimeDomain, Timer,
+};
+use crate::state::Slot;
+
+/// All that a program says about its windows, but for their contents and function.
+#[derive(Clone)]
+pub struct Rules<T, R> {
+    pub windows: Windows,
+    pub trigger: R,
+    pub lateness: Millis,
+    pub late_records: Option<OutputTag<T>>,
+}
+
+/// One key's share of one window.
+#[derive(Serialize, Deserialize)]
+struct Pane<C, S> {
+    window: Window,
+    kept: Option<C>,
+    trigger: S,
+    /// The times of the timers that the trigger has set, each with whether it is in event time.
+    timers: Vec<(Millis, bool)>,
+}
+
+type PaneOf<T, R, C> = Pane<<C as Contents<T>>::Kept, <R as Trigger<T>>::State>;
+
+pub struct Panes<K, T, R, C, F, Out> {
+    rules: Rules<T, R>,
+    contents: C,
+    function: F,
+    types: PhantomData<fn(K) -> Out>,
+}
+
+impl<K, T: Clone, R: Clone, C: Clone, F: Clone, Out> Clone for Panes<K, T, R, C, F, Out> {
+    fn clone(&self) -> Self {
+        Self::new(self.rules.clone(), self.contents.clone(), self.function.clone())
+    }
+}
+
+impl<K, T, R, C, F, Out> Panes<K, T, R, C, F, Out> {
+    pub fn new(rules: Rules<T, R>, contents: C, function: F) -> Self {
+        Self { rules, contents, function, types: PhantomData }
+    }
+}
+
+fn trigger_timer((time, is_event): (Millis, bool), window: Window) -> Timer {
+    Timer { time, domain: if is_event { TimeDomain::Event } else { TimeDomain::Processing }, window }
+}
+
+impl<T, R> Rules<T, R> {
+    /// The timers at which a window ends, and at which it is dropped. They may be the same.
+    fn own_timers(&self, window: Window) -> [Timer; 2] {
+        let lateness = if self.windows.domain == TimeDomain::Event { self.lateness } else { 0 };
+        [0, lateness].map(|delay| Timer {
+            time: window.last().saturating_add(delay),
+            domain: self.windows.domain,
+            window,
+        })
+    }
+
+    #[inline]
+    fn is_over(&self, window: Window, watermark: Millis) -> bool {
+        self.windows.domain == TimeDomain::Event
+            && !self.windows.is_global()
+            && self.own_timers(window)[1].time <= watermark
+    }
+
+    fn set_timers<C, S>(&self, pane: &Pane<C, S>, watermark: Millis, timers: &mut Timers, slot: Slot) {
+        // The end of a window that opens late has passed: its record fires it.
+        let is_ahead = |timer: &Timer| timer.domain == TimeDomain::Processing || timer.time > watermark;
+        let own = self.own_timers(pane.window).into_iter().filter(|timer| !self.windows.is_global() && is_ahead(timer));
+        own.chain(pane.timers.iter().map(|&timer| trigger_timer(timer, pane.window)))
+            .for_each(|timer| timers.set(slot, timer));
+    }
+
+    fn delete_timers<C, S>(&self, pane: &Pane<C, S>, timers: &mut Timers, slot: Slot) {
+        let of_trigger = pane.timers.iter().map(|&timer| trigger_timer(timer, pane.window));
+        of_trigger.chain(self.own_timers(pane.window)).for_each(|timer| timers.delete(slot, timer));
+    }
+
+    /// Calls the trigger, and carries out its wishes for timers.
+    #[inline]
+    fn ask<C, S, Out: Data>(
+        &self,
+        position: usize,
+        KeyParts { state, timers, slot, context }: &mut KeyParts<'_, VecDeque<Pane<C, S>>, Out>,
+        call: impl FnOnce(&mut S, &mut TriggerContext) -> TriggerResult,
+    ) -> TriggerResult {
+        let pane = &mut state[position];
+        let mut view = TriggerContext {
+            window: pane.window,
+            domain: self.windows.domain,
+            timestamp: context.timestamp(),
+            watermark: context.watermark(),
+            processing_time: context.processing_time(),
+            changes: Vec::new(),
+        };
+        let result = call(&mut pane.trigger, &mut view);
+        for (timer, is_set) in view.changes {
+            let (timer, noted) =
+                (Timer { window: pane.window, ..timer }, (timer.time, timer.domain == TimeDomain::Event));
+            pane.timers.retain(|other| *other != noted);
+            if is_set {
+                pane.timers.push(noted);
+                timers.set(*slot, timer);
+            } else if !self.own_timers(pane.window).contains(&timer) {
+                timers.delete(*slot, timer);
+            }
+        }
+        result
+    }
+}
+
+impl<K, T, R, C, F, Out> Panes<K, T, R, C, F, Out>
+where
+    K: Persist,
+    T: Data,
+    R: Trigger<T>,
+    C: Contents<T>,
+    F: FnMut(K, Window, C::Result, &mut Context<Out>) -> Fallible + Function,
+    Out: Data,
+{
+    /// In order of their windows' ends.
+    const PANES: State<VecDeque<PaneOf<T, R, C>>> = State::new("panes");
+
+    /// The position of the pane for a record's own window, unless that is over. Sessions that it touches become one.
+    #[inline]
+    fn pane_for(
+        &mut self,
+        mut window: Window,
+        parts: &mut KeyParts<'_, VecDeque<PaneOf<T, R, C>>, Out>,
+    ) -> Option<usize> {
+        let KeyParts { state: panes, timers, slot, context } = parts;
+        let (rules, watermark) = (&self.rules, context.record_watermark());
+        let touched = if rules.windows.merges() {
+            // A session that the record's own watermark has closed is over, even if its timer has yet to fire.
+            let first =
+                panes.partition_point(|pane| pane.window.end < window.start || rules.is_over(pane.window, watermark));
+            first
+                ..first
+                    + panes.range(first..).rposition(|pane| pane.window.start <= window.end).map_or(0, |last| last + 1)
+        } else {
+            let first = if panes.back().is_some_and(|pane| pane.window == window) {
+                panes.len() - 1
+            } else {
+                panes.partition_point(|pane| pane.window < window)
+            };
+            first..first + usize::from(panes.get(first).is_some_and(|pane| pane.window == window))
+        };
+        for Pane { window: other, .. } in panes.range(touched.clone()) {
+            window = Window { start: window.start.min(other.start), end: window.end.max(other.end) };
+        }
+        if rules.is_over(window, watermark) {
+            return None;
+        }
+        if touched.len() != 1 || panes[touched.start].window != window {
+            let mut merged = Pane { window, kept: None, trigger: R::State::default(), timers: Vec::new() };
+            for (count, pane) in panes.drain(touched.clone()).enumerate() {
+                rules.delete_timers(&pane, timers, *slot);
+                if count == 0 {
+                    merged = Pane { window, ..pane };
+                    continue;
+                }
+                merged.kept = merged.kept.into_iter().chain(pane.kept).reduce(|a, b| self.contents.merge(a, b));
+                rules.trigger.merge(&mut merged.trigger, pane.trigger);
+                merged.timers.extend(pane.timers);
+            }
+            rules.set_timers(&merged, context.watermark(), timers, *slot);
+            panes.insert(touched.start, merged);
+        }
+        Some(touched.start)
+    }
+
+    /// Hands the record back if its window is over.
+    #[inline]
+    fn add(&mut self, window: Window, record: T, context: &mut KeyedContext<K, Out>) -> Fallible<Option<T>> {
+        let mut parts = context.parts(&Self::PANES);
+        let Some(position) = self.pane_for(window, &mut parts) else { return Ok(Some(record)) };
+        let trigger = &self.rules.trigger;
+        let result = self.rules.ask(position, &mut parts, |state, view| trigger.on_record(&record, state, view));
+        self.contents.add(&mut parts.state[position].kept, record, parts.context.stamp.time);
+        if result != TriggerResult::Continue {
+            self.obey(result, position, false, context)?;
+        }
+        Ok(None)
+    }
+
+    fn obey(
+        &mut self,
+        result: TriggerResult,
+        position: usize,
+        is_last: bool,
+        context: &mut KeyedContext<K, Out>,
+    ) -> Fallible {
+        let Pane { window, kept, .. } = &mut context.state(&Self::PANES)[position];
+        let (window, purges) = (*window, matches!(result, TriggerResult::Purge | TriggerResult::FireAndPurge));
+        let fires = matches!(result, TriggerResult::Fire | TriggerResult::FireAndPurge);
+        let contents = fires.then(|| self.contents.result(kept, window, is_last || purges)).flatten();
+        kept.take_if(|_| purges);
+        if purges && window == Window::GLOBAL {
+            // It never ends, so this is when a key that is not seen again can be forgotten.
+            let is_blank = |state: &R::State| encode(state) == encode(&R::State::default());
+            context.state(&Self::PANES).retain(|pane| !pane.timers.is_empty() || !is_blank(&pane.trigger));
+        }
+        let Some(contents) = contents else { return Ok(()) };
+        let of_record = std::mem::replace(&mut context.stamp, Stamp::at(window.last()));
+        (self.function)(context.key(), window, contents, context)?;
+        context.stamp = of_record;
+        Ok(())
+    }
+}
+
+impl<K, T, R, C, F, Out> KeyedProcessFunction<K, T> for Panes<K, T, R, C, F, Out>
+where
+    K: Persist,
+    T: Data,
+    R: Trigger<T>,
+    C: Contents<T>,
+    F: FnMut(K, Window, C::Result, &mut Context<Out>) -> Fallible + Function,
+    Out: Data,
+{
+    type Out = Out;
+
+    #[inline]
+    fn process(&mut self, record: T, context: &mut KeyedContext<K, Out>) -> Fallible {
+        let time = match self.rules.windows.domain {
+            _ if self.rules.windows.is_global() => time::START,
+            TimeDomain::Event => context.event_time(),
+            TimeDomain::Processing => context.processing_time(),
+        };
+        let mut windows = self.rules.windows.at(time);
+        let Some(latest) = windows.next() else { return Ok(()) };
+        for window in windows {
+            self.add(window, record.clone(), context)?;
+        }
+        // If the latest window is over, so are the others.
+        match (self.add(latest, record, context)?, &self.rules.late_records) {
+            (Some(late), Some(tag)) => context.output(tag, late),
+            (Some(_), None) => context.late_records += 1,
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    fn on_timer(&mut self, timer: Timer, context: &mut KeyedContext<K, Out>) -> Fallible {
+        let mut parts = context.parts(&Self::PANES);
+        let Some(position) = parts.state.iter().position(|pane| pane.window == timer.window) else { return Ok(()) };
+        parts.state[position].timers.retain(|&noted| trigger_timer(noted, timer.window) != timer);
+        let (trigger, shown) = (&self.rules.trigger, Timer { window: Window::GLOBAL, ..timer });
+        let result = self.rules.ask(position, &mut parts, |state, view| trigger.on_timer(shown, state, view));
+        let is_last = timer == self.rules.own_timers(timer.window)[1];
+        self.obey(result, position, is_last, context)?;
+        let KeyParts { state, timers, slot, .. } = context.parts(&Self::PANES);
+        if let Some(pane) = is_last.then(|| state.remove(position)).flatten() {
+            self.rules.delete_timers(&pane, timers, slot);
+        }
+        Ok(())
+    }
+}

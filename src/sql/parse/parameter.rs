@@ -1,0 +1,85 @@
+//! Values that a program gives for the `?` marks of its SQL.
+
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::bare_word;
+use crate::error::{Result, bail};
+
+/// The value of a `?`. It takes the place of a literal after the text has been read, so it is never taken for SQL.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Parameter {
+    /// NULL.
+    Null,
+    /// A BOOLEAN.
+    Boolean(bool),
+    /// An INT, or a BIGINT if it needs one.
+    Integer(i64),
+    /// A DOUBLE, which must be finite.
+    Double(f64),
+    /// A STRING. For a time or a decimal, write `CAST(? AS …)`.
+    Text(String),
+    /// BYTES.
+    Bytes(Vec<u8>),
+}
+
+macro_rules! conversions {
+    ($($variant:ident: $($from:ty),*;)*) => {$($(
+        impl From<$from> for Parameter {
+            fn from(value: $from) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*)*};
+}
+
+conversions! {
+    Boolean: bool;
+    Integer: i32, u32, i64;
+    Double: f64;
+    Text: &str, String;
+    Bytes: &[u8], Vec<u8>;
+}
+
+impl<T: Into<Self>> From<Option<T>> for Parameter {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, T::into)
+    }
+}
+
+impl Parameter {
+    fn token(&self) -> Result<Token> {
+        Ok(match self {
+            Self::Null => Token::make_keyword("NULL"),
+            Self::Boolean(value) => Token::make_keyword(if *value { "TRUE" } else { "FALSE" }),
+            Self::Integer(value) => Token::Number(value.to_string(), false),
+            Self::Double(value) if value.is_finite() => Token::Number(format!("{value:e}"), false),
+            Self::Double(value) => bail!(Invalid, "a parameter is {value}, for which SQL has no literal"),
+            Self::Text(value) => Token::SingleQuotedString(value.clone()),
+            Self::Bytes(value) => Token::HexStringLiteral(hex::encode(value)),
+        })
+    }
+}
+
+/// Puts the parameters in place of the marks, in order. Within `PATTERN (…)` a `?` is a quantifier.
+pub(super) fn bind(tokens: &mut [TokenWithSpan], parameters: &[Parameter]) -> Result<()> {
+    let (mut marks, mut pattern_depth, mut follows_pattern) = (0, 0, false);
+    for TokenWithSpan { token, .. } in tokens.iter_mut().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
+        match token {
+            Token::LParen if follows_pattern || pattern_depth > 0 => pattern_depth += 1,
+            Token::RParen if pattern_depth > 0 => pattern_depth -= 1,
+            Token::Placeholder(mark) if mark == "?" && pattern_depth == 0 => {
+                if let Some(parameter) = parameters.get(marks) {
+                    *token = parameter.token()?;
+                }
+                marks += 1;
+            }
+            _ => {}
+        }
+        follows_pattern = bare_word(token).is_some_and(|word| word.eq_ignore_ascii_case("PATTERN"));
+    }
+    if marks != parameters.len() {
+        bail!(Invalid, "the SQL has {marks} '?', but {} parameters are given", parameters.len());
+    }
+    Ok(())
+}
