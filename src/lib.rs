@@ -9,6 +9,7 @@ mod error;
 mod fault;
 mod format;
 mod function;
+mod network;
 mod operator;
 mod options;
 mod runtime;

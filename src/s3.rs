@@ -1,13 +1,12 @@
 //! Access to S3 and the stores that are compatible with it, for files and for checkpoints.
 
 use std::fmt::Display;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::{ObjectStore, RetryConfig};
-use tokio::runtime::{Builder, Runtime};
 
 use crate::error::{Error, Result, bail, error};
 use crate::options::Options;
@@ -62,16 +61,6 @@ impl Access {
             .with_retry(RetryConfig { max_retries: 5, retry_timeout: PATIENCE, ..RetryConfig::default() });
         Ok(Arc::new(builder.build().map_err(|cause| error!(Invalid, "cannot use S3: {cause}"))?))
     }
-}
-
-/// Waits for a request. It works on any thread, even within the caller's own runtime.
-pub fn wait<T>(request: impl Future<Output = T>) -> T {
-    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-        let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("weir-s3").enable_all().build();
-        runtime.expect("the system allows two more threads")
-    });
-    let _entered = RUNTIME.enter();
-    futures::executor::block_on(tokio::task::unconstrained(request))
 }
 
 /// The error of a request about `place`. Only a refusal is taken to last.

@@ -3,6 +3,7 @@
 pub mod avro;
 mod changelog;
 mod column;
+mod confluent;
 mod conform;
 pub mod container;
 mod csv;
@@ -48,6 +49,11 @@ pub trait Format: Send + Sync {
 
     /// Takes batches of all the table's columns.
     fn encoder(&self) -> Result<Box<dyn Encoder>>;
+
+    /// The encoder for messages. The first call may block, to register a schema under the subject.
+    fn message_encoder(&self, _default_subject: Option<&str>) -> Result<Box<dyn Encoder>> {
+        self.encoder()
+    }
 }
 
 /// Gathers rows from messages, or from one file.
@@ -194,8 +200,10 @@ type Factory = fn(&Spec<'_>) -> Result<Arc<dyn Format>>;
 
 const FORMATS: &[(&str, Factory)] = &[
     ("avro", avro::create),
+    ("avro-confluent", confluent::plain),
     ("canal-json", changelog::canal),
     ("csv", csv::create),
+    ("debezium-avro-confluent", confluent::debezium),
     ("debezium-json", changelog::debezium),
     ("json", json::create),
     ("maxwell-json", changelog::maxwell),

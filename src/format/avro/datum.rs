@@ -19,6 +19,7 @@ use crate::format::{Decoder, Encoded, Encoder, Ignored};
 /// Reads records that were written with one schema. Their fields go to the columns by name.
 pub struct DatumDecoder {
     schema: String,
+    wanted: Option<String>,
     columns: SchemaRef,
     decoder: arrow_avro::reader::Decoder,
     /// The records that the decoder holds. A bad one spoils its buffers, and then these are decoded again.
@@ -29,10 +30,16 @@ pub struct DatumDecoder {
 
 impl DatumDecoder {
     pub fn new(schema: &str, columns: &SchemaRef) -> Result<Self> {
-        let decoder = decoder_for(schema)?;
+        Self::resolving(schema, None, columns)
+    }
+
+    /// The records are first made into those of `wanted`, by Avro's rules, with its defaults and aliases.
+    pub fn resolving(schema: &str, wanted: Option<&str>, columns: &SchemaRef) -> Result<Self> {
+        let decoder = decoder_for(schema, wanted)?;
         conform(&RecordBatch::new_empty(decoder.schema()), columns)?;
         Ok(Self {
             schema: schema.into(),
+            wanted: wanted.map(str::to_owned),
             columns: columns.clone(),
             decoder,
             held: Rows::default(),
@@ -51,7 +58,7 @@ impl DatumDecoder {
 
     #[cold]
     fn forget_bad_record(&mut self) -> Result<()> {
-        self.decoder = decoder_for(&self.schema)?;
+        self.decoder = decoder_for(&self.schema, self.wanted.as_deref())?;
         for record in self.held.iter() {
             self.decoder.decode(record).map_err(misfit)?;
         }
@@ -117,16 +124,18 @@ impl Encoder for DatumEncoder {
     }
 }
 
-fn decoder_for(schema: &str) -> Result<arrow_avro::reader::Decoder> {
+fn decoder_for(schema: &str, wanted: Option<&str>) -> Result<arrow_avro::reader::Decoder> {
     let mut store = SchemaStore::new();
     store.register(AvroSchema::new(schema.into())).map_err(unusable)?;
     let builder = ReaderBuilder::new().with_writer_schema_store(store).with_decoder_mode(DecoderMode::UnframedDatum);
+    let builder =
+        wanted.into_iter().fold(builder, |builder, json| builder.with_reader_schema(AvroSchema::new(json.into())));
     builder.with_batch_size(1 << 16).build_decoder().map_err(unusable)
 }
 
 /// The Arrow types of an Avro schema, with that schema attached so that a writer keeps to it.
-pub(super) fn arrow_schema(schema: &str) -> Result<SchemaRef> {
-    let fields = decoder_for(schema)?.schema().fields().clone();
+pub fn arrow_schema(schema: &str) -> Result<SchemaRef> {
+    let fields = decoder_for(schema, None)?.schema().fields().clone();
     Ok(Arc::new(Schema::new(fields).with_metadata([(SCHEMA_METADATA_KEY.to_owned(), schema.to_owned())])))
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use arrow_avro::compression::CompressionCodec;
 
-pub use self::datum::{DatumDecoder, DatumEncoder};
+pub use self::datum::{DatumDecoder, DatumEncoder, arrow_schema};
 pub use self::schema::schema_of;
 use super::conform::check_overlap;
 use super::container::Container;
@@ -28,18 +28,18 @@ pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
     spec.options.choice(&spec.key("encoding"), &[("binary", ())])?;
     let codecs = [("null", None), ("deflate", Some(Deflate)), ("snappy", Some(Snappy)), ("zstandard", Some(ZStandard))];
     let legacy_timestamps = spec.flag("timestamp_mapping.legacy", true)?;
-    let key = spec.key("schema");
-    let schema = match spec.options.text(&key) {
-        Some(given) => {
-            let fits =
-                datum::arrow_schema(given).and_then(|given| check_overlap(given.fields(), spec.columns.fields()));
-            fits.map_err(|error| error.at(format_args!("option '{key}'")))?;
-            given.to_owned()
-        }
-        None => schema_of(spec.columns, legacy_timestamps)?,
-    };
+    let schema = given_schema(spec, spec.columns)?.map_or_else(|| schema_of(spec.columns, legacy_timestamps), Ok)?;
     let codec = spec.options.choice(&spec.key("codec"), &codecs)?.unwrap_or(Some(Snappy));
     Ok(Arc::new(Avro { columns: spec.columns.clone(), schema, codec }))
+}
+
+/// The `schema` option, checked against the fields that it is for.
+pub(super) fn given_schema(spec: &Spec<'_>, fields: &SchemaRef) -> Result<Option<String>> {
+    let key = spec.key("schema");
+    let Some(given) = spec.options.text(&key) else { return Ok(None) };
+    let fits = arrow_schema(given).and_then(|given| check_overlap(given.fields(), fields.fields()));
+    fits.map_err(|error| error.at(format_args!("option '{key}'")))?;
+    Ok(Some(given.to_owned()))
 }
 
 impl Format for Avro {

@@ -53,7 +53,7 @@ impl Folder {
     }
 
     fn wait<T>(&self, request: impl Future<Output = T>) -> T {
-        if self.is_remote { s3::wait(request) } else { block_on(request) }
+        if self.is_remote { crate::network::wait(request) } else { block_on(request) }
     }
 
     fn path(&self, name: &str) -> Path {

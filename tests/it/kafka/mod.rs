@@ -2,10 +2,12 @@
 
 mod api;
 mod broker;
+mod confluent;
 mod crash;
 mod idleness;
 mod job;
 mod recovery;
+mod registry;
 mod security;
 mod sink;
 mod source;

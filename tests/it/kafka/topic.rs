@@ -94,6 +94,7 @@ impl<'a> Topic<'a> {
 
     pub fn queue(&self, record: Record<'_>) {
         self.producer.send(record).unwrap();
+        self.producer.poll(Duration::ZERO);
     }
 
     pub fn flush(&self) {

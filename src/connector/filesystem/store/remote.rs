@@ -43,7 +43,7 @@ impl Remote {
         name: &str,
         request: impl AsyncFnOnce(&dyn ObjectStore, &Path) -> object_store::Result<T>,
     ) -> Result<Option<T>> {
-        match s3::wait(request(&*self.client()?, &self.key(name)?)) {
+        match crate::network::wait(request(&*self.client()?, &self.key(name)?)) {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             other => other.map(Some).map_err(|cause| s3::failure(self.show(name), &cause)),
         }
@@ -136,7 +136,7 @@ impl Read for Object {
             return Ok(0);
         }
         let options = GetOptions { range: Some(range.into()), if_match: self.version.clone(), ..GetOptions::default() };
-        let fetched = s3::wait(async {
+        let fetched = crate::network::wait(async {
             let found = self.client.get_opts(&self.key, options).await?;
             self.version.clone_from(&found.meta.e_tag);
             found.bytes().await

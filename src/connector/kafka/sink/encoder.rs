@@ -42,8 +42,9 @@ pub struct MessageEncoder {
 
 impl MessageEncoder {
     pub fn new(table: &Arc<Table>, rules: Arc<Rules>, attributes: AttributeColumns, subtask: usize) -> Result<Self> {
-        let key = table.layout.key.as_ref().map(PartEncoder::new).transpose()?;
-        let value = PartEncoder::new(&table.layout.value)?;
+        let encoder = |part, name| PartEncoder::new(part, table.topics.only().map(|topic| format!("{topic}-{name}")));
+        let key = table.layout.key.as_ref().map(|key| encoder(key, "key")).transpose()?;
+        let value = encoder(&table.layout.value, "value")?;
         Ok(Self { table: Arc::clone(table), rules, attributes, key, value, lane: subtask as u32 })
     }
 
@@ -102,8 +103,8 @@ struct PartEncoder {
 }
 
 impl PartEncoder {
-    fn new(part: &Part) -> Result<Self> {
-        Ok(Self { encoder: part.format.encoder()?, records: Encoded::default() })
+    fn new(part: &Part, subject: Option<String>) -> Result<Self> {
+        Ok(Self { encoder: part.format.message_encoder(subject.as_deref())?, records: Encoded::default() })
     }
 
     fn encode(&mut self, part: &Part, batch: &Batch) -> Result<&Encoded> {

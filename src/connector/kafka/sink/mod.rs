@@ -66,6 +66,8 @@ impl Sink for KafkaSink {
         {
             bail!(External, "topic '{topic}' is compacted, so the table needs options 'key.format' and 'key.fields'");
         }
+        // Formats register their schemas now, so that no writer waits for that.
+        MessageEncoder::new(&self.table, Arc::clone(&rules), self.attributes, 0)?;
         let is_first_start = lock(&self.rules).replace(Arc::clone(&rules)).is_none();
         if self.guarantee != Guarantee::ExactlyOnce {
             return Ok(None);
