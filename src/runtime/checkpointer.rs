@@ -35,8 +35,10 @@ pub struct Checkpointer<'a> {
     /// The running checkpoint's output, by sink and subtask.
     prepared: BTreeMap<(NodeId, usize), Prepared>,
     epoch: u64,
-    /// The epoch of the last full snapshot, and its bytes.
-    last_full: Option<(u64, u64)>,
+    /// The epoch of the last full snapshot.
+    last_full: Option<u64>,
+    /// How much of the saved state is not outdated. A full snapshot pays once that is less than half.
+    current_bytes: u64,
 }
 
 impl<'a> Checkpointer<'a> {
@@ -82,6 +84,7 @@ impl<'a> Checkpointer<'a> {
             prepared: BTreeMap::new(),
             epoch: 0,
             last_full: None,
+            current_bytes: 0,
         };
         match start.origin {
             Origin::Nothing => {}
@@ -191,7 +194,7 @@ impl<'a> Checkpointer<'a> {
     /// Begins the next checkpoint. One that ends a finished job needs no state.
     pub fn begin(&mut self, last: bool, with_state: bool) -> Barrier {
         self.epoch += 1;
-        let outgrown = |(epoch, bytes)| self.epoch - epoch > LONGEST_CHAIN || self.state_bytes() > 2 * bytes;
+        let outgrown = |epoch| self.epoch - epoch > LONGEST_CHAIN || self.state_bytes() > 2 * self.current_bytes;
         let snapshot = match self.last_full {
             _ if self.state.is_none() || !with_state => Snapshot::Nothing,
             Some(last_full) if !outgrown(last_full) => Snapshot::Changes,
@@ -201,6 +204,7 @@ impl<'a> Checkpointer<'a> {
             self.operators.clear();
             self.last_full = None;
         }
+        self.current_bytes = 0;
         self.sources.clear();
         self.sinks.clear();
         Barrier { epoch: self.epoch, snapshot, last }
@@ -231,6 +235,7 @@ impl<'a> Checkpointer<'a> {
                     operator.segments.push(StoreSegment { store, subtask, parallelism, segment });
                 }
             }
+            Part::CurrentBytes(bytes) => self.current_bytes += bytes,
             Part::Sink(prepared) => drop(self.prepared.insert((node, subtask), prepared)),
         }
         Ok(())
@@ -248,7 +253,7 @@ impl<'a> Checkpointer<'a> {
                 self.sinks.insert(node, SinkState { identity: Default::default(), parts });
             }
         }
-        self.last_full = self.last_full.or(Some((self.epoch, self.state_bytes())));
+        self.last_full = self.last_full.or(Some(self.epoch));
         (self.header.checkpoint, self.header.taken_at) = (self.header.checkpoint + 1, time::now());
         self.header.status = status;
         self.publish()?;

@@ -119,5 +119,7 @@ pub enum Part {
         store: usize,
         chunks: Vec<Vec<u8>>,
     },
+    /// How much of a store's snapshots, this one included, is not outdated.
+    CurrentBytes(u64),
     Sink(Prepared),
 }

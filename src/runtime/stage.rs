@@ -253,8 +253,10 @@ impl Stage for OperatorStage {
     fn continue_checkpoint(&mut self) -> bool {
         if !self.unsaved.is_empty() {
             let (store, mut chunks) = (self.unsaved.start, Vec::new());
-            if self.operator.stores()[store].continue_snapshot(SNAPSHOT_SLICE, &mut chunks) {
+            let saving = self.operator.stores().swap_remove(store);
+            if saving.continue_snapshot(SNAPSHOT_SLICE, &mut chunks) {
                 self.unsaved.start += 1;
+                self.place.report(Part::CurrentBytes(saving.current_bytes()));
             }
             self.place.report(Part::Store { store, chunks });
         }

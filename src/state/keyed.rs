@@ -108,6 +108,9 @@ pub struct KeyedStore<S> {
     /// The running snapshot's records, and the first slot that it has not looked at.
     snapshot: Vec<u8>,
     cursor: usize,
+    /// The size of each entry's latest record, and their sum. Empty until a snapshot is taken.
+    saved_sizes: Vec<u32>,
+    current_bytes: u64,
 }
 
 /// Spreads half a hash over the bits that the table uses.
@@ -137,6 +140,8 @@ impl<S: Slots> KeyedStore<S> {
             removals: Vec::new(),
             snapshot: Vec::new(),
             cursor: 0,
+            saved_sizes: Vec::new(),
+            current_bytes: 0,
         }
     }
 
@@ -200,6 +205,7 @@ impl<S: Slots> KeyedStore<S> {
         let key = std::mem::take(&mut self.keys[slot as usize]);
         if std::mem::take(&mut self.flags[slot as usize]) & SAVED != 0 {
             record::save(&Record::Remove { window: self.window, key: &key }, &mut self.removals);
+            self.set_saved_size(slot, 0);
         }
         let hash = table_hash(Key::new(&key).hash as u32);
         self.table.find_entry(hash, |&(other, _)| other == slot).expect("the slot is in use").remove();
@@ -264,9 +270,16 @@ impl<S: Slots> KeyedStore<S> {
     fn save(&mut self, slot: Slot) {
         let index = slot as usize;
         self.flags[index] &= !OWED;
+        let start = self.snapshot.len();
         let (timer, written) = (self.timers.get(index).copied().flatten(), self.written.get(index).copied());
         record::save(&Record::Put { window: self.window, key: &self.keys[index], timer, written }, &mut self.snapshot);
         record::save_sized(&mut self.snapshot, |out| self.values.save(slot, out));
+        self.set_saved_size(slot, (self.snapshot.len() - start) as u32);
+    }
+
+    fn set_saved_size(&mut self, slot: Slot, size: u32) {
+        let earlier = std::mem::replace(grown(&mut self.saved_sizes, slot, 0), size);
+        self.current_bytes = self.current_bytes + u64::from(size) - u64::from(earlier);
     }
 
     /// Applies one record of a snapshot.
@@ -340,6 +353,8 @@ impl<S: Slots> Store for KeyedStore<S> {
 
     fn continue_snapshot(&mut self, budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool {
         let limit = self.snapshot.len().saturating_add(budget);
+        // Growing by steps would copy the records again.
+        self.snapshot.reserve(budget.saturating_add(budget / 8).min(self.current_bytes as usize));
         while self.cursor < self.flags.len() && self.snapshot.len() < limit {
             if self.flags[self.cursor] & OWED != 0 {
                 self.save(self.cursor as Slot);
@@ -350,6 +365,10 @@ impl<S: Slots> Store for KeyedStore<S> {
             chunks.push(std::mem::take(&mut self.snapshot));
         }
         self.cursor == self.flags.len()
+    }
+
+    fn current_bytes(&self) -> u64 {
+        self.current_bytes
     }
 
     fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()> {

@@ -31,6 +31,11 @@ pub trait Store {
     /// Returns whether the snapshot is complete.
     fn continue_snapshot(&mut self, budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool;
 
+    /// How many bytes of the snapshots so far no later one has outdated. A store that always saves all has none.
+    fn current_bytes(&self) -> u64 {
+        0
+    }
+
     /// Applies one chunk of a snapshot. Chunks come in the order in which they were written.
     fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()>;
 

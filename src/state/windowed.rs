@@ -89,6 +89,10 @@ impl<S: Slots> Store for WindowedStore<S> {
         })
     }
 
+    fn current_bytes(&self) -> u64 {
+        self.windows.values().map(|window| window.store.current_bytes()).sum()
+    }
+
     fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()> {
         record::replay(chunk, |record, value| match record {
             Record::Put { key, .. } | Record::Remove { key, .. } if !share.holds(Key::new(key)) => Ok(()),

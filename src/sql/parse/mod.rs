@@ -17,7 +17,7 @@ mod types;
 
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 pub use self::ddl::{ColumnDefinition, ColumnKind, CreateTable, CreateView, Like, LikePart, Merge};
 use self::dialect::FlinkDialect;
@@ -84,9 +84,20 @@ pub fn is_complete(sql: &str) -> bool {
     tokens.last().is_none_or(|last| **last == Token::SemiColon) && opened <= closed
 }
 
+/// Only LF ends a comment, so in a file with other line ends it would swallow the statements after it.
+fn check_comment(token: &TokenWithSpan) -> Result<()> {
+    match &token.token {
+        Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r') => {
+            Err(error!(Invalid, "line {}: it ends with CR alone; save the file with LF or CRLF", token.span.start.line))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn parser_for(sql: &str, parameters: &[Parameter]) -> Result<Parser<'static>> {
     let mut tokens = Tokenizer::new(&FlinkDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
     parameter::bind(&mut tokens, parameters)?;
+    tokens.iter().try_for_each(check_comment)?;
     // `>>` only ever closes two types.
     let split = pattern::rewrite(hint::attach_to_tables(tokens)?)?.into_iter().flat_map(|token| match token.token {
         Token::ShiftRight => vec![TokenWithSpan::new(Token::Gt, token.span); 2],

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 
-def logical(stored, name, **more):
+def logical(stored: str, name: str, **more: int) -> dict[str, object]:
     return {"type": stored, "logicalType": name, **more}
 
 
@@ -39,7 +39,7 @@ COLUMNS = {
 ROWS = [{name: column[2 + row] for name, column in COLUMNS.items()} for row in (0, 1)] + [dict.fromkeys(COLUMNS)]
 
 
-def write():
+def write() -> None:
     """The columns are in another order than the table's, and there is one more."""
     names = [*reversed(COLUMNS)]
     table = pa.Table.from_pylist(ROWS, pa.schema([(name, COLUMNS[name][0]) for name in names] + [("extra", pa.int8())]))
@@ -53,7 +53,7 @@ def write():
             fastavro.writer(file, schema, ROWS, codec, sync_interval=1)
 
 
-def check():
+def check() -> None:
     [parquet], [avro] = Path("out_parquet").iterdir(), Path("out_avro").iterdir()
     with avro.open("rb") as file:
         for rows in [pq.read_table(parquet).to_pylist(maps_as_pydicts="strict"), list(fastavro.reader(file))]:

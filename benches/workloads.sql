@@ -1,0 +1,54 @@
+-- read CSV
+SELECT * FROM bids;
+
+-- write JSON
+CREATE TABLE copy (auction BIGINT, price BIGINT, url STRING, ts TIMESTAMP(3), extra STRING)
+WITH ('connector' = 'filesystem', 'path' = '${OUT}', 'format' = 'json');
+INSERT INTO copy SELECT auction, price, url, ts, extra FROM bids;
+
+-- string and hash functions
+SELECT UPPER(extra), SUBSTRING(url, 9, 20), CONCAT_WS('-', channel, TRIM(extra)), MD5(extra), PARSE_URL(url, 'HOST'),
+       REGEXP_REPLACE(extra, '[aeiou]+', '_') FROM bids;
+
+-- time and decimal functions
+SELECT DATE_FORMAT(ts + INTERVAL '1' MONTH, 'dd MMM yyyy'), FLOOR(ts TO HOUR), UNIX_TIMESTAMP(CAST(ts AS STRING)),
+       ROUND(price / 7.0, 2), LN(price) FROM bids;
+
+-- JSON functions
+SELECT JSON_VALUE(JSON_OBJECT('price' VALUE price, 'extra' VALUE extra), '$.price') FROM bids;
+
+-- UNNEST
+SELECT auction, part FROM bids, UNNEST(SPLIT(url, '/')) AS parts (part);
+
+-- GROUP BY long strings
+SELECT url, extra, COUNT(*), MAX(price) FROM bids GROUP BY url, extra;
+
+-- one hot key
+SELECT window_end, COUNT(*), SUM(price), COUNT(DISTINCT bidder)
+FROM TUMBLE(TABLE bids, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY window_start, window_end;
+
+-- HOP of 1,000 slices
+SELECT window_end, MOD(bidder, 20) AS k, MAX(price)
+FROM HOP(TABLE bids, DESCRIPTOR(ts), INTERVAL '0.1' SECOND, INTERVAL '100' SECOND(3))
+GROUP BY window_start, window_end, MOD(bidder, 20);
+
+-- OVER
+SELECT auction, AVG(price) OVER (PARTITION BY auction ORDER BY ts ROWS BETWEEN 10 PRECEDING AND CURRENT ROW) FROM bids;
+
+-- interval join
+SELECT a.price, b.price FROM bids a JOIN bids b
+ON a.auction = b.auction AND a.channel = b.channel AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '0.005' SECOND;
+
+-- temporal join
+CREATE VIEW latest AS SELECT auction, price, ts
+FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY auction ORDER BY ts DESC) AS n FROM bids) WHERE n = 1;
+SELECT b.bidder, l.price FROM bids b JOIN latest FOR SYSTEM_TIME AS OF b.ts AS l ON b.auction = l.auction;
+
+-- outer join under retraction
+SELECT * FROM (SELECT auction, MAX(price) AS highest FROM bids GROUP BY auction) a
+FULL JOIN (SELECT bidder, COUNT(*) AS n FROM bids GROUP BY bidder) b ON a.auction = b.bidder;
+
+-- MATCH_RECOGNIZE
+SELECT * FROM bids MATCH_RECOGNIZE (
+  PARTITION BY auction ORDER BY ts MEASURES a.price AS low, c.price AS high AFTER MATCH SKIP PAST LAST ROW
+  PATTERN (a b+ c) WITHIN INTERVAL '5' SECOND DEFINE b AS b.price < a.price, c AS c.price > a.price);
