@@ -238,3 +238,28 @@ fn a_checkpoint_that_cannot_be_written_restarts_the_job_and_harms_no_earlier_one
     job.add("a,1\n");
     job.run_until(&sums, &["a|2", "b|2"]);
 }
+
+#[test]
+fn the_savepoint_of_every_format_version_restores_whole() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/savepoint");
+    let job = std::fs::read_to_string(folder.join("job.sql")).unwrap();
+    // Each operator's last row, and whatever went to standard error.
+    let run = |setting: &str| {
+        let Ended { stdout, stderr, .. } =
+            Sandbox::new().run(&format!("SET 'parallelism.default' = '2'; {setting}\n{job}")).ok();
+        let rows = stdout.lines().filter_map(|line| line.split_once('[')?.1.split_once(','));
+        (
+            rows.map(|(operator, row)| (operator.to_owned(), row.to_owned()))
+                .collect::<std::collections::BTreeMap<_, _>>(),
+            stderr,
+        )
+    };
+    let (mut uninterrupted, _) = run("");
+    let (restored, notices) = run(&format!(
+        "SET 'parallelism.default' = '3'; SET 'execution.state-recovery.path' = '{}';",
+        folder.join("1").display()
+    ));
+    // All first rows came before the savepoint.
+    uninterrupted.remove("first").unwrap();
+    assert_eq!((restored, notices.lines().count()), (uninterrupted, 1), "{notices}");
+}
