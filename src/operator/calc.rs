@@ -22,7 +22,7 @@ impl Calc {
         columns.iter_mut().for_each(|column| extract_paths(column, &mut paths));
         Box::new(Calculator {
             reads_watermark: self.condition.iter().chain(&self.columns).any(reads_watermark),
-            path_schema: types::schema(paths.iter().map(|path| ("", path.data_type()))),
+            path_schema: None,
             condition: self.condition.clone(),
             output: self.output.clone(),
             paths,
@@ -55,7 +55,8 @@ struct Calculator {
     condition: Option<Expr>,
     /// What the columns read. Only that is copied for the rows that pass.
     paths: Vec<Expr>,
-    path_schema: SchemaRef,
+    /// It is made of the first batch's names, which errors show.
+    path_schema: Option<SchemaRef>,
     columns: Vec<Expr>,
     output: SchemaRef,
     reads_watermark: bool,
@@ -71,7 +72,12 @@ impl Operator for Calculator {
             let watermarks = (0..batch.num_rows()).map(|row| batch.watermark_at(row, context.watermark)).collect();
             batch = batch.with_watermarks(watermarks);
         }
-        let mut kept = project(&batch, &self.paths, &self.path_schema)?;
+        let path_schema = self.path_schema.get_or_insert_with(|| {
+            let names: Vec<_> =
+                batch.records().schema_ref().fields().iter().map(|field| field.name().clone()).collect();
+            types::schema(self.paths.iter().map(|path| (path.display(&names), path.data_type())))
+        });
+        let mut kept = project(&batch, &self.paths, path_schema)?;
         if let Some(condition) = &self.condition {
             kept = kept.filter(&condition.holds(&batch)?)?;
         }

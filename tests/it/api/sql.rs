@@ -202,7 +202,7 @@ fn functions_are_written_in_rust() {
     assert_eq!(table::<i32>(&mut session, "SELECT f1 FROM TABLE(words('x y'))"), [1, 2]);
     assert_eq!(table::<(i32, i64)>(&mut session, "SELECT k, mean(n) FROM t GROUP BY k"), [(1, 3), (2, 9)]);
 
-    refused(&mut session, "SELECT half(n) FROM t WHERE n > 0", "): it is odd");
+    refused(&mut session, "SELECT half(n) FROM t WHERE n > 0", "HALF(EXPR$1): it is odd");
     refused(&mut session, "SELECT half(s) FROM t", "cannot apply 'HALF' to (STRING); it takes (INT)");
     refused(&mut session, "SELECT k FROM t, LATERAL TABLE(half(n))", "there is no table function 'HALF'");
     session.set("weir.batch-rows", "1").unwrap();
