@@ -49,8 +49,7 @@ impl KeyedProcessFunction<u32, Either<Event, Event>> for AwaitPayment {
     fn on_timer(&mut self, _timer: Timer, context: &mut KeyedContext<u32, u32>) -> Fallible {
         context.state(&PAID_AT).take();
         if context.state(&PLACED_AT).take().is_some() {
-            let order = context.key();
-            context.output(&TIMED_OUT, order);
+            context.output(&TIMED_OUT, context.key());
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use super::{Context, Timer, Timers};
+use super::{Context, OutputTag, Timer, Timers};
 use crate::datastream::guard::abort;
 use crate::datastream::state::{AggregatingState, Columns, ReducingState, State, StateValue, fold_into};
 use crate::datastream::{AggregateFunction, Data, Persist};
@@ -30,6 +30,19 @@ impl<K: Persist, Out: Data> KeyedContext<K, Out> {
     /// The key in hand, which is decoded for each call.
     pub fn key(&self) -> K {
         load(&mut self.store.key(self.slot)).unwrap_or_else(|error| abort(error.at("the key")))
+    }
+
+    // Through `DerefMut` these two could not take an argument that reads the context, such as the key.
+
+    /// See [`Context::emit`].
+    #[inline]
+    pub fn emit(&mut self, record: Out) {
+        self.context.emit(record);
+    }
+
+    /// See [`Context::output`].
+    pub fn output<S: Data>(&mut self, tag: &OutputTag<S>, record: S) {
+        self.context.output(tag, record);
     }
 
     /// The key's value of a state, to read or change. It starts empty, and its time to live starts anew.
