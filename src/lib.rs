@@ -1,6 +1,8 @@
 //! A streaming SQL engine that runs Flink SQL. Start with [`Session`] for SQL, or with [`datastream`] for jobs in Rust.
 
 #![warn(missing_docs)]
+// What only an optional part uses is not marked item by item.
+#![cfg_attr(not(all(feature = "jdbc", feature = "kafka", feature = "shell")), allow(dead_code, unused_imports))]
 
 mod connector;
 mod data;
@@ -16,6 +18,7 @@ mod runtime;
 mod s3;
 mod secret;
 mod session;
+#[cfg(feature = "shell")]
 #[doc(hidden)]
 pub mod shell;
 mod sql;

@@ -9,7 +9,9 @@ mod delivery;
 mod feed;
 mod filesystem;
 mod java_text;
+#[cfg(feature = "jdbc")]
 mod jdbc;
+#[cfg(feature = "kafka")]
 mod kafka;
 mod lookup;
 mod print;
@@ -131,15 +133,25 @@ const CONNECTORS: &[(&str, Factory)] = &[
     ("blackhole", blackhole::create),
     ("datagen", datagen::create),
     ("filesystem", filesystem::create),
+    #[cfg(feature = "jdbc")]
     ("jdbc", jdbc::create),
+    #[cfg(feature = "kafka")]
     ("kafka", kafka::plain),
     ("print", print::create),
     ("socket", socket::create),
+    #[cfg(feature = "kafka")]
     ("upsert-kafka", kafka::upsert),
 ];
 
 /// The connector that a table's options describe.
 pub fn create(table: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
+    let name = options.text("connector").unwrap_or_default().to_lowercase();
+    let optional = [("jdbc", cfg!(feature = "jdbc")), ("kafka", cfg!(feature = "kafka"))];
+    if let Some((feature, false)) =
+        optional.into_iter().find(|(feature, _)| name.trim_start_matches("upsert-") == *feature)
+    {
+        bail!(Unsupported, "the '{name}' connector needs weir's Cargo feature '{feature}'");
+    }
     let factory = options.choice("connector", CONNECTORS)?.ok_or_else(|| options.missing("connector"))?;
     let connector = factory(table, options)?;
     options.finish()?;
