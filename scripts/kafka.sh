@@ -62,7 +62,7 @@ SETTINGS
     [[ -f $dir/log/meta.properties ]] || "${java[@]}" kafka.tools.StorageTool "${format[@]}" >&2
     "${java[@]}" kafka.Kafka "$dir/server.properties" &
     broker=$!
-    trap 'kill -9 $broker; wait $broker' EXIT
+    trap 'kill $broker; wait $broker' EXIT
     cat >/dev/null
 }
 

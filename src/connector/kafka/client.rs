@@ -69,7 +69,9 @@ impl Context {
             (_, None) => (ErrorKind::External, cause.to_string()),
         };
         let (kind, text) = match &*lock(&self.connection_fault) {
-            Some((when, code, reason)) if kind == ErrorKind::Transient && when.elapsed() < 4 * PATIENCE => {
+            Some((when, code, reason))
+                if kind == ErrorKind::Transient && when.elapsed() < 4 * PATIENCE && *reason != text =>
+            {
                 (if is_rejection(*code, reason) { ErrorKind::External } else { kind }, format!("{text}; {reason}"))
             }
             _ => (kind, text),

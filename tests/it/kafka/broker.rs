@@ -89,7 +89,10 @@ impl Broker {
         assert!(eventually(answers), "{}", fs::read_to_string(self.folder.path("broker.log")).unwrap());
     }
 
-    /// Kills the broker, and keeps its data.
+    /// Shuts the broker down, and keeps its data.
+    ///
+    /// It is not killed, because a lone Kafka 4.4 broker that is killed in a commit can come back
+    /// without ever writing the commit's markers, and then no client can read on.
     pub fn stop(&self) {
         if let Some(mut script) = self.script.lock().unwrap().take() {
             script.wait().unwrap();

@@ -118,7 +118,7 @@ fn another_jobs_open_transaction_in_the_progress_topic_delays_only_what_lies_beh
     let transaction = progress.begin_transaction(0, "{}");
     sandbox.run(&sql).ok();
     let mut job = sandbox.start(&sql);
-    job.logs("waiting for another job's transaction at offset 0");
+    job.logs("waiting for an open transaction at offset 0");
     transaction.commit_transaction(PATIENCE).unwrap();
     job.wait().ok();
     assert_eq!(output.values().len(), 2);

@@ -107,7 +107,7 @@ impl ProgressTopic<'_> {
                 None if began.elapsed() > LONGEST_WAIT => bail!(Transient, "cannot read {partition} to its end"),
                 None if began.elapsed() > PATIENCE * (1 << warnings) => {
                     offsets_at(&consumer, slice::from_ref(&partition), Offset::End)?;
-                    tracing::warn!("waiting for another job's transaction at offset {} of {partition}", unread.start);
+                    tracing::warn!("waiting for an open transaction at offset {} of {partition}", unread.start);
                     warnings += 1;
                 }
                 None => thread::sleep(Duration::from_millis(2)),
