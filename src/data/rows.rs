@@ -330,6 +330,21 @@ fn decode_lists(element: &DataType, rows: &mut [&[u8]]) -> Result<(OffsetBuffer<
 pub struct Row(smallvec::SmallVec<[u8; 24]>);
 
 impl Row {
+    /// Whether it has these bytes. Most keys are one number, which is compared without a call.
+    #[inline(always)]
+    pub fn is(&self, bytes: &[u8]) -> bool {
+        fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+            (bytes.first_chunk(), bytes.last_chunk())
+        }
+        match bytes.len() {
+            length if length != self.len() => false,
+            4..=8 => ends::<4>(self) == ends(bytes),
+            9..=16 => ends::<8>(self) == ends(bytes),
+            17..=32 => ends::<16>(self) == ends(bytes),
+            _ => **self == *bytes,
+        }
+    }
+
     /// Replaces the bytes, in the memory that the row has if they fit.
     pub fn set(&mut self, bytes: &[u8]) {
         self.0.clear();

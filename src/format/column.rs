@@ -65,7 +65,7 @@ enum Values {
     },
 }
 
-#[derive(Clone, Copy)]
+#[repr(u8)]
 enum Word {
     Integer { max: i64 },
     Boolean,
@@ -73,7 +73,7 @@ enum Word {
     Double,
     Date,
     Time(TimeUnit),
-    Timestamp { unit: TimeUnit, is_instant: bool },
+    Timestamp { unit: TimeUnit, is_instant: bool, parser: text::TimestampParser },
 }
 
 impl Column {
@@ -91,7 +91,9 @@ impl Column {
             DataType::Float64 => words(Word::Double),
             DataType::Date32 => words(Word::Date),
             DataType::Time32(unit) => words(Word::Time(unit)),
-            DataType::Timestamp(unit, ref zone) => words(Word::Timestamp { unit, is_instant: zone.is_some() }),
+            DataType::Timestamp(unit, ref zone) => {
+                words(Word::Timestamp { unit, is_instant: zone.is_some(), parser: Default::default() })
+            }
             DataType::Decimal128(precision, scale) => Values::Decimals { precision, scale, values: Vec::new() },
             DataType::Utf8 => bytes(true),
             DataType::Binary => bytes(false),
@@ -328,8 +330,8 @@ impl Values {
 
 impl Word {
     #[inline]
-    fn parse(self, text: &[u8], rules: &TimeRules) -> Option<i64> {
-        match self {
+    fn parse(&mut self, text: &[u8], rules: &TimeRules) -> Option<i64> {
+        match *self {
             Self::Integer { max } => {
                 parse_integer(text).or_else(|| parse_whole_number(text)).filter(|value| (!max..=max).contains(value))
             }
@@ -338,7 +340,7 @@ impl Word {
             Self::Double => parse_float::<f64>(text).map(|value| value.to_bits() as i64),
             Self::Date => parse_date(text).map(i64::from),
             Self::Time(unit) => parse_time(text, unit).map(i64::from),
-            Self::Timestamp { unit, is_instant } => match text::parse_timestamp(text) {
+            Self::Timestamp { unit, is_instant, ref mut parser } => match parser.parse(text) {
                 Some(written) if is_instant => written.instant(unit, rules.zone),
                 Some(written) => written.local(unit),
                 None => parse_epoch(text, rules.number_unit?, unit),

@@ -153,7 +153,7 @@ impl<S: Slots> KeyedStore<S> {
     #[inline]
     pub fn find(&self, key: Key<'_>) -> Option<Slot> {
         let half = key.hash as u32;
-        let is_key = |&(slot, other): &(Slot, u32)| other == half && *self.keys[slot as usize] == *key.bytes;
+        let is_key = |&(slot, other): &(Slot, u32)| other == half && self.keys[slot as usize].is(key.bytes);
         self.table.find(table_hash(half), is_key).map(|&(slot, _)| slot)
     }
 

@@ -8,6 +8,7 @@ mod writer;
 
 pub use number::{parse_boolean, parse_decimal, parse_float, parse_integer, write_decimal, write_float, write_integer};
 pub use temporal::{
-    DateTime, Fraction, clock_in, parse_date, parse_time, parse_timestamp, write_date, write_time, write_timestamp,
+    DateTime, Fraction, TimestampParser, clock_in, parse_date, parse_time, parse_timestamp, write_date, write_time,
+    write_timestamp,
 };
 pub use writer::{TextWriter, WriteValue, cast_to_text, entries, value_writer, write_joined};

@@ -77,8 +77,36 @@ pub fn parse_timestamp(mut text: &[u8]) -> Option<DateTime> {
     let [separator, rest @ ..] = text else { return Some(DateTime { seconds: midnight, nanos: 0, offset: None }) };
     text = matches!(separator, b' ' | b'T' | b't').then_some(rest)?;
     let (seconds, nanos) = take_time(&mut text)?;
-    let offset = if text.is_empty() { None } else { Some(parse_offset(text)?) };
-    Some(DateTime { seconds: midnight + i64::from(seconds), nanos, offset })
+    with_offset(midnight + i64::from(seconds), nanos, text)
+}
+
+#[inline]
+fn with_offset(seconds: i64, nanos: u32, offset: &[u8]) -> Option<DateTime> {
+    Some(DateTime { seconds, nanos, offset: if offset.is_empty() { None } else { Some(parse_offset(offset)?) } })
+}
+
+/// [`parse_timestamp`] for a stream, in which most timestamps are in the same second as the one before.
+#[derive(Clone, Copy, Default)]
+pub struct TimestampParser {
+    /// Such as `2026-03-01 10:00:05`, and its seconds.
+    latest: Option<([u8; 19], i64)>,
+}
+
+impl TimestampParser {
+    #[inline]
+    pub fn parse(&mut self, text: &[u8]) -> Option<DateTime> {
+        match (text.split_first_chunk::<19>(), self.latest) {
+            (Some((second, mut rest)), Some((latest, seconds))) if *second == latest => {
+                with_offset(seconds, take_fraction(&mut rest), rest)
+            }
+            (Some((second @ [.., b':', _, _, b':', b'0'..=b'9', b'0'..=b'9'], _)), _) => {
+                let parsed = parse_timestamp(text)?;
+                self.latest = Some((*second, parsed.seconds));
+                Some(parsed)
+            }
+            _ => parse_timestamp(text),
+        }
+    }
 }
 
 fn parse_offset(text: &[u8]) -> Option<i32> {
@@ -109,18 +137,24 @@ fn take_date(text: &mut &[u8]) -> Option<i32> {
 /// Seconds since midnight, and nanoseconds.
 #[inline]
 fn take_time(text: &mut &[u8]) -> Option<(u32, u32)> {
-    const SCALES: [u32; 9] = [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
     let (hour, minute) = (take_part(text)?, take_after(b':', text)?);
     let (mut second, mut nanos) = (0, 0);
     if text.starts_with(b":") {
         second = take_after(b':', text)?;
-        if let Some(fraction) = text.strip_prefix(b".") {
-            let (digits, rest) = split_digits(fraction);
-            nanos = digits.iter().zip(SCALES).map(|(byte, scale)| u32::from(byte - b'0') * scale).sum();
-            *text = rest;
-        }
+        nanos = take_fraction(text);
     }
     (hour < 24 && minute < 60 && second < 60).then_some((hour * 3_600 + minute * 60 + second, nanos))
+}
+
+/// Nanoseconds, if a point and digits come next.
+#[inline]
+fn take_fraction(text: &mut &[u8]) -> u32 {
+    const SCALES: [u32; 10] = [1_000_000_000, 100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
+    let Some(fraction) = text.strip_prefix(b".") else { return 0 };
+    let digits;
+    (digits, *text) = split_digits(fraction);
+    let kept = &digits[..digits.len().min(9)];
+    kept.iter().fold(0, |value, byte| value * 10 + u32::from(byte - b'0')) * SCALES[kept.len()]
 }
 
 #[inline]
@@ -211,6 +245,23 @@ mod tests {
         let ticks = parse_timestamp(text.as_bytes())?.instant(MILLIS, zone)?;
         write_timestamp(ticks, MILLIS, b' ', Fraction::Full, &mut out);
         String::from_utf8(out).ok()
+    }
+
+    #[test]
+    fn a_remembered_second_changes_no_result() {
+        let mut parser = TimestampParser::default();
+        for second in [
+            "2026-03-01 10:00:05",
+            "2026-03-01 10:00:5",
+            "2026-3-1 10:00:05",
+            "2026-03-01 10:00+05",
+            "2026-03-01 10:00:61",
+        ] {
+            for rest in ["", ".25", ".", "Z", ".1234567891+01:00", ":30", "0", " CET"] {
+                let text = format!("{second}{rest}");
+                assert_eq!(parser.parse(text.as_bytes()), parse_timestamp(text.as_bytes()), "{text}");
+            }
+        }
     }
 
     #[test]

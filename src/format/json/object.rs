@@ -35,9 +35,8 @@ enum Target {
 struct Member {
     /// All that comes before the value, such as `,"price":`.
     lead: Vec<u8>,
-    /// The first 16 bytes of `lead`, and a mask that covers them.
-    head: u128,
-    mask: u128,
+    /// The first 16 bytes of `lead` as two words, each with a mask that covers its part.
+    head: [(u64, u64); 2],
     target: Target,
 }
 
@@ -45,9 +44,10 @@ impl Member {
     /// The text after this member's lead, if it starts with that.
     #[inline(always)]
     fn strip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
-        match text.first_chunk() {
-            Some(&head) if self.lead.len() <= 16 => {
-                (u128::from_le_bytes(head) & self.mask == self.head).then(|| &text[self.lead.len()..])
+        let is_part = |bytes: &[u8; 8], (word, mask): (u64, u64)| u64::from_le_bytes(*bytes) & mask == word;
+        match text.as_chunks().0 {
+            [first, second, ..] if self.lead.len() <= 16 => {
+                (is_part(first, self.head[0]) && is_part(second, self.head[1])).then(|| &text[self.lead.len()..])
             }
             _ => text.strip_prefix(&*self.lead),
         }
@@ -58,7 +58,8 @@ impl Member {
         self.lead.extend_from_slice(lead);
         let (mut head, length) = ([0; 16], lead.len().min(16));
         head[..length].copy_from_slice(&lead[..length]);
-        (self.head, self.mask, self.target) = (u128::from_le_bytes(head), u128::MAX >> (128 - 8 * length), target);
+        let (head, mask) = (u128::from_le_bytes(head), u128::MAX >> (128 - 8 * length));
+        (self.head, self.target) = ([0, 64].map(|shift| ((head >> shift) as u64, (mask >> shift) as u64)), target);
     }
 }
 

@@ -1,6 +1,6 @@
 //! DISTINCT: the sets that keep a value's later copies from the calls behind them.
 
-use hashbrown::HashMap;
+use hashbrown::{Equivalent, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::fold::Step;
@@ -52,7 +52,7 @@ impl Set {
     /// Records a value, and returns the calls to which it is new.
     #[inline]
     fn add(&mut self, value: &[u8], seen: u64, retracting: bool) -> Marks {
-        let before = match self.members.get_mut(value) {
+        let before = match self.members.get_mut(&Probe(value)) {
             Some(member) => {
                 let after = if retracting { member.seen + seen } else { member.seen | seen };
                 std::mem::replace(&mut member.seen, after)
@@ -71,6 +71,17 @@ impl Set {
         let Some(member) = self.members.get_mut(value) else { return 0 };
         member.seen -= 1;
         all_if(member.seen == 0 && self.members.remove(value).is_some())
+    }
+}
+
+/// A value to look up. It hashes as a [`Row`] does.
+#[derive(Hash)]
+struct Probe<'a>(&'a [u8]);
+
+impl Equivalent<Row> for Probe<'_> {
+    #[inline(always)]
+    fn equivalent(&self, row: &Row) -> bool {
+        row.is(self.0)
     }
 }
 
