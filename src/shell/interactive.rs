@@ -70,7 +70,7 @@ async fn submit(session: &mut Session, sql: &str, format: Format) -> Result<()> 
     let statements = async {
         for statement in parse_script(sql)? {
             match session.run(statement).await? {
-                Outcome::Rows(rows) => drop(output::print(rows, format).await?),
+                Outcome::Rows(rows) => _ = output::print(rows, format).await?,
                 Outcome::Job(job) => {
                     tracing::info!("job {} has started", job.id());
                     tokio::spawn(async move {

@@ -42,8 +42,10 @@ impl Counting {
     fn counts(&self) -> Vec<String> {
         let mut weights = std::collections::BTreeMap::<String, i32>::new();
         for file in std::fs::read_dir(self.sandbox.path("counts")).into_iter().flatten().flatten() {
-            let is_visible = !file.file_name().to_string_lossy().starts_with('.');
-            for line in is_visible.then(|| std::fs::read_to_string(file.path()).unwrap()).unwrap_or_default().lines() {
+            if file.file_name().to_string_lossy().starts_with('.') {
+                continue;
+            }
+            for line in std::fs::read_to_string(file.path()).unwrap().lines() {
                 let change: serde_json::Value = serde_json::from_str(line).unwrap();
                 for (row, weight) in
                     [(&change["before"], -1), (&change["after"], 1)].into_iter().filter(|(row, _)| row.is_object())
