@@ -3,6 +3,8 @@
 
   nexmark       21 queries beside Flink
   workloads     other operators, functions and formats beside Flink, on a small and a large input
+  operators     the stateful Nexmark queries from Parquet, so that parsing hides nothing
+  kafka         CPU per event from a real broker beside Flink, and latency
   formats       rows a second that each file format reads and writes
   jdbc          rows a second into PostgreSQL and MariaDB
   datastream    the Rust API beside Flink's Java DataStream API
@@ -16,6 +18,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -30,8 +33,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE / "nexmark"), str(HERE.parent / "scripts" / "flink")]
-from bench import input_folder, job, load, on_flink, on_weir  # noqa: E402
-from flink import Flink, statements  # noqa: E402
+from bench import STATELESS, input_folder, job, load, on_flink, on_weir  # noqa: E402
+from flink import HOME, Flink, statements  # noqa: E402
 
 EVENTS = 5_000_000
 BIDS = "auction BIGINT, bidder BIGINT, price BIGINT, channel STRING, url STRING, ts TIMESTAMP(3), extra STRING"
@@ -68,11 +71,33 @@ def nexmark(weir: str, _work: Path) -> None:
     subprocess.run([HERE / "nexmark" / "bench.py", "time", "--fresh", "--seed", "2", "--weir", weir], check=True)
 
 
+def odd_json(weir: str, work: Path, events: int) -> list[str]:
+    """Tables of bids, and of JSON that is very wide, deeply nested, or has its keys in changing order."""
+    chance = random.Random(1)
+    deep: tuple[str, object] = ("INT", 7)
+    for _ in range(12):
+        deep = (f"ROW<s STRING, d {deep[0]}>", {"s": "level", "d": deep[1]})
+    flat = [{f"c{n}": chance.randrange(10**6) for n in range(200)} for _ in range(1_000)]
+    tables = {"wide": (", ".join(f"c{n} INT" for n in range(200)), flat, events // 10),
+              "deep": (f"d {deep[0]}", [{"d": deep[1]}] * 1_000, events),
+              "shuffled": (", ".join(f"c{n} INT" for n in range(20)),
+                           [dict(chance.sample(list(row.items())[:20], 20)) for row in flat], events)}
+    setup = ["SET 'parallelism.default' = '2'",
+             files("bids", bids(weir, work, events, "csv"), "csv",
+                   f"{BIDS}, WATERMARK FOR ts AS ts - INTERVAL '4' SECOND"),
+             f"CREATE TABLE numbers (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000000', "
+             f"'number-of-rows' = '{events * 10}')"]
+    for name, (columns, rows, count) in tables.items():
+        (folder := work / f"{name}-{events}").mkdir()
+        for part in "ab":
+            (folder / part).write_text("".join(f"{json.dumps(row)}\n" for row in rows[:500]) * (count // 1_000))
+        setup.append(files(name, folder, "json", columns))
+    return setup
+
+
 def workloads(weir: str, work: Path) -> None:
     _, *parts = re.split(r"(?m)^-- (.+)$", (HERE / "workloads.sql").read_text().replace("${OUT}", str(work / "out")))
-    timed = f"{BIDS}, WATERMARK FOR ts AS ts - INTERVAL '4' SECOND"
-    setups = [["SET 'parallelism.default' = '2'", files("bids", bids(weir, work, events, "csv"), "csv", timed)]
-              for events in (10_000, 1_000_000)]
+    setups = [odd_json(weir, work, events) for events in (10_000, 1_000_000)]
     print("| workload | small: Flink | weir | large: Flink | weir | ratio |")
     with Flink(work, heap="14g") as flink:
         on_flink(flink, [*setups[1], discard("SELECT * FROM bids")])
@@ -82,6 +107,71 @@ def workloads(weir: str, work: Path) -> None:
             walls = [wall for setup in setups
                      for wall in (on_flink(flink, setup + script)[0], median(weir, work, setup + script))]
             print(f"| {name} |", *(f"{wall:.2f} |" for wall in walls), f"{walls[2] / walls[3]:.1f} |", flush=True)
+
+
+def operators(weir: str, work: Path) -> None:
+    setup, queries = load(input_folder(EVENTS, 1) / "events")
+    copy = f"CREATE TABLE copy WITH ('path' = '{work / 'events'}', 'format' = 'parquet') LIKE events"
+    on_weir(weir, work, [*setup, copy, "INSERT INTO copy SELECT kind, person, auction, bid FROM events"])
+    setup = [statement.replace("'json'", "'parquet'") for statement in load(work / "events")[0]]
+    for name in (name for name in queries if name not in STATELESS):
+        print(f"| {name} | {EVENTS / on_weir(weir, work, [*setup, discard(queries[name])])[0] / 1e6:.1f} million/s |")
+
+
+def free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
+
+
+def server(script: str, *args: str | Path) -> subprocess.Popen[bytes]:
+    """It stops when its standard input closes."""
+    return subprocess.Popen([HERE.parent / "scripts" / script, *args], stdin=subprocess.PIPE,
+                            stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def kafka(weir: str, work: Path) -> None:
+    jar, port, events = HOME.parent / "flink-kafka", free_port(), 1_000_000
+    subprocess.run(["mvn", "-q", "-B", "dependency:copy", f"-DoutputDirectory={jar}",
+                    "-Dartifact=org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"], check=True)
+    os.environ["FLINK_EXTRA_JARS"] = f"{jar}/*"
+
+    def topic(name: str, more: str = "'format' = 'json'") -> str:
+        return (f"WITH ('connector' = 'kafka', 'topic' = '{name}', 'properties.group.id' = 'bench', "
+                f"'properties.bootstrap.servers' = '127.0.0.1:{port}', {more})")
+
+    whole = "'format' = 'json', 'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'"
+    broker = ["num.partitions=2", "log.message.timestamp.type=LogAppendTime"]
+    with server("kafka.sh", "run", work / "kafka", port, free_port(), *broker), Flink(work, heap="14g") as flink:
+        while socket.socket().connect_ex(("127.0.0.1", int(port))):
+            time.sleep(0.2)
+        setup, queries = load(input_folder(events, 1) / "events")
+        lines = files("lines", input_folder(events, 1) / "events", "raw", "line STRING")
+        by_file = topic("events", "'format' = 'raw', 'sink.partitioner' = 'fixed'")
+        on_weir(weir, work, [setup[0], "SET 'execution.checkpointing.interval' = '0'", lines,
+                             f"CREATE TABLE t {by_file} AS SELECT * FROM lines"])
+        setup = [re.sub(r"WITH \('connector'.*", topic("events", whole), statement) for statement in setup]
+        once = topic("copy", "'format' = 'json', 'sink.delivery-guarantee' = 'exactly-once', "
+                     "'sink.transactional-id-prefix' = 'bench', 'properties.transaction.timeout.ms' = '600000'")
+        jobs = {name: [discard(queries[name])] for name in ("q0", "q5", "q8")}
+        jobs["exactly once"] = ["SET 'execution.checkpointing.interval' = '10 s'",
+                                f"CREATE TABLE t {once} AS {queries['q0']}"]
+        on_flink(flink, setup + jobs["q0"])
+        print("| job | Flink CPU s | weir CPU s | ratio |")
+        for name, script in jobs.items():
+            theirs, ours = on_flink(flink, setup + script)[1], on_weir(weir, work, setup + script)[1]
+            print(f"| {name} | {theirs:.1f} | {ours:.2f} | {theirs / ours:.1f} |", flush=True)
+        stamped = "(n INT, arrived TIMESTAMP_LTZ(3) METADATA FROM 'timestamp' VIRTUAL"
+        quick = ["SET 'execution.checkpointing.interval' = '0'", f"CREATE TABLE ping {stamped}) {topic('ping')}"]
+        pong = f"CREATE TABLE pong {stamped}, sent TIMESTAMP_LTZ(3)) {topic('pong', whole)}"
+        on_weir(weir, work, [*quick, "INSERT INTO ping VALUES (NULL)"])
+        with start(weir, work, [*quick, pong, "INSERT INTO pong SELECT n, arrived FROM ping"]) as relay:
+            on_weir(weir, work, [*quick, "CREATE TABLE s (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = "
+                                 "'100000', 'number-of-rows' = '2000000')", "INSERT INTO ping SELECT n FROM s"])
+            relay.terminate()
+        delays = ("SELECT PERCENTILE(TIMESTAMPDIFF(MILLISECOND, sent, arrived), ARRAY[0.5, 0.99]) FROM pong "
+                  "WHERE sent > (SELECT MAX(sent) FROM pong) - INTERVAL '10' SECOND")
+        print("ms from the input's append to the result's, p50 and p99:", start(weir, work, [pong, delays])
+              .communicate()[0].split(b"\t")[-1].decode())
 
 
 def formats(weir: str, work: Path) -> None:
@@ -104,12 +194,10 @@ def jdbc(weir: str, work: Path) -> None:
     source = files("source", bids(weir, work, 1_100_000, "parquet"), "parquet", f"{BIDS}, arrived AS PROCTIME()")
     numbered = f"SELECT ROW_NUMBER() OVER (ORDER BY arrived), price, channel, ts FROM source LIMIT {rows}"
     for kind, scheme in [("postgres", "postgresql"), ("mariadb", "mysql")]:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = str(free.getsockname()[1])
+        port = free_port()
         client = (["psql", "-XqAt", "-h", "127.0.0.1", "-p", port, "-U", "weir", "-c"] if kind == "postgres" else
                   ["mariadb", "--no-defaults", "-NB", "-h", "127.0.0.1", "-P", port, "-u", "weir", "weir", "-e"])
-        command = [str(HERE.parent / "scripts" / "database.sh"), kind, str(work / kind), port]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        with server("database.sh", kind, work / kind, port):
             while subprocess.run([*client, "SELECT 1"], capture_output=True).returncode:
                 time.sleep(0.2)
             for mode, key in [("insert", ""), ("upsert", "PRIMARY KEY")]:
@@ -232,7 +320,8 @@ def footprint(weir: str, work: Path) -> None:
 
 
 def main() -> None:
-    parts: list[Callable[[str, Path], None]] = [nexmark, workloads, formats, jdbc, datastream, checkpoints, footprint]
+    parts: list[Callable[[str, Path], None]] = [nexmark, workloads, operators, formats, kafka, jdbc, datastream,
+                                                checkpoints, footprint]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--weir", default="target/release/weir", type=lambda path: str(Path(path).resolve()))

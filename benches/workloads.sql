@@ -52,3 +52,21 @@ FULL JOIN (SELECT bidder, COUNT(*) AS n FROM bids GROUP BY bidder) b ON a.auctio
 SELECT * FROM bids MATCH_RECOGNIZE (
   PARTITION BY auction ORDER BY ts MEASURES a.price AS low, c.price AS high AFTER MATCH SKIP PAST LAST ROW
   PATTERN (a b+ c) WITHIN INTERVAL '5' SECOND DEFINE b AS b.price < a.price, c AS c.price > a.price);
+
+-- heavy disorder
+CREATE TABLE jumbled (at_time AS TIMESTAMPADD(SECOND, CAST(MOD(price, 50) AS INT), ts),
+  WATERMARK FOR at_time AS at_time - INTERVAL '55' SECOND) LIKE bids (EXCLUDING WATERMARKS);
+SELECT bidder, COUNT(*) FROM SESSION(TABLE jumbled PARTITION BY bidder, DESCRIPTOR(at_time), INTERVAL '1' SECOND)
+GROUP BY bidder, window_start, window_end;
+
+-- ten million keys
+SELECT n, COUNT(*) FROM numbers GROUP BY n;
+
+-- 200 columns
+SELECT * FROM wide;
+
+-- nesting 12 deep
+SELECT * FROM deep;
+
+-- keys in changing order
+SELECT * FROM shuffled;
