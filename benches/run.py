@@ -28,7 +28,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -78,6 +78,7 @@ def odd_json(weir: str, work: Path, events: int) -> list[str]:
     for _ in range(12):
         deep = (f"ROW<s STRING, d {deep[0]}>", {"s": "level", "d": deep[1]})
     flat = [{f"c{n}": chance.randrange(10**6) for n in range(200)} for _ in range(1_000)]
+    tables: dict[str, tuple[str, Sequence[object], int]]
     tables = {"wide": (", ".join(f"c{n} INT" for n in range(200)), flat, events // 10),
               "deep": (f"d {deep[0]}", [{"d": deep[1]}] * 1_000, events),
               "shuffled": (", ".join(f"c{n} INT" for n in range(20)),
