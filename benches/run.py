@@ -237,7 +237,7 @@ def in_rounds(work: Path, rounds: int) -> tuple[list[str], dict[str, str]]:
 
 def checkpoint_cost(weir: str, work: Path) -> None:
     print("| query | million events | seconds without | with | cost |")
-    for name, rounds in [("q5", 56), ("q9", 26), ("q18", 36)]:
+    for name, rounds in [("q5", 56), ("q9", 24), ("q18", 42)]:
         setup, queries = in_rounds(work, rounds)
         # Without expiry, a minute of q9 or q18 would not fit in memory.
         script = [*setup, "SET 'table.exec.state.ttl' = '10 s'", *job(name, queries[name], work / "out")]
