@@ -48,8 +48,11 @@ pub fn answer(session: &mut Session, sql: &str) -> Result<Vec<Batch>> {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
+        let status = block_on(job.wait())?;
+        // The handle keeps the graph, and so the channel, open.
+        drop(job);
         changes.extend(reader.join().unwrap());
-        if let JobStatus::Finished(_) = block_on(job.wait())? {
+        if let JobStatus::Finished(_) = status {
             break;
         }
     }
