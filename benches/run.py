@@ -256,8 +256,8 @@ def large_state(weir: str, work: Path) -> None:
               "CREATE TABLE keys (k INT, p AS PROCTIME()) WITH ('connector' = 'datagen', 'rows-per-second' = '600000', "
               "'fields.k.min' = '1', 'fields.k.max' = '2000000')",
               "CREATE TABLE beats WITH ('connector' = 'print') AS SELECT CHAR_LENGTH(text) AS n FROM "
-              "(SELECT k, LPAD(CAST(k AS STRING), 520, 'x') AS text FROM keys QUALIFY "
-              "ROW_NUMBER() OVER (PARTITION BY k ORDER BY p DESC) = 1) WHERE text LIKE '%000' OR RAND() < 0"]
+              "(SELECT * FROM (SELECT *, LPAD(CAST(k AS STRING), 520, 'x') AS text FROM keys) QUALIFY "
+              "ROW_NUMBER() OVER (PARTITION BY k ORDER BY p DESC) = 1) WHERE text LIKE '%000'"]
     with start(weir, work, script) as process:
         assert process.stdout
         began, latest, pause = time.perf_counter(), dict[bytes, float](), 0.0

@@ -35,7 +35,11 @@ impl Keys {
     }
 
     pub fn new(columns: &[ArrayRef], rows: usize) -> Self {
-        let rows = Rows::encode(columns, rows);
+        Self::hashing(Rows::encode(columns, rows))
+    }
+
+    /// Keys that are already encoded.
+    pub fn hashing(rows: Rows) -> Self {
         Self { hashes: rows.iter().map(|bytes| Key::new(bytes).hash).collect(), rows }
     }
 

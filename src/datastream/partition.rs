@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Data;
 use super::guard::guard;
 use super::records::Records;
-use crate::data::{Batch, Key, KeyGroups};
+use crate::data::{Batch, KeyGroups, Keys, Rows};
 use crate::error::{Result, bail, error};
 use crate::runtime::{Fan, Partitioner, Partitioning};
 
@@ -123,12 +123,9 @@ impl<T: Data> Partitioner for Router<T> {
         let shares = guard(|| {
             Ok(match &self.route {
                 Route::Key(write) => {
-                    let (key_groups, mut key) = (KeyGroups(fan.owners.len()), Vec::new());
-                    deal(batch, count, |record| {
-                        key.clear();
-                        write(record, &mut key);
-                        fan.owners[key_groups.group_of(Key::new(&key))]
-                    })
+                    let (key_groups, keys) = (KeyGroups(fan.owners.len()), keys_of(Records::view(&batch), write));
+                    let mut owners = keys.iter().map(|key| fan.owners[key_groups.group_of(key)]);
+                    deal(batch, count, |_: &T| owners.next().unwrap_or_default())
                 }
                 Route::Custom(choose) => deal(batch, count, |record| choose(record, count)),
                 Route::Blind(Pattern::Shuffle) => deal(batch, count, |_: &T| rand::random_range(0..count)),
@@ -140,6 +137,13 @@ impl<T: Data> Partitioner for Router<T> {
         });
         shares.map_err(|error| error.at(format_args!("the partitioning for {}", self.target)))
     }
+}
+
+/// All are written before any is hashed, as reading bytes that were just written one by one stalls the processor.
+pub fn keys_of<T>(records: &[T], write: &KeyWriter<T>) -> Keys {
+    let mut keys = Rows::default();
+    records.iter().for_each(|record| keys.push_with(|bytes| write(record, bytes)));
+    Keys::hashing(keys)
 }
 
 fn deal<T: Data>(batch: Batch, count: usize, mut choose: impl FnMut(&T) -> usize) -> Result<Vec<Batch>> {

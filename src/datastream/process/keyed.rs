@@ -5,14 +5,15 @@ use std::marker::PhantomData;
 use super::unkeyed::broadcast_state;
 use super::{Context, KeyedBroadcastProcessFunction, KeyedContext, Role, TimeDomain, Timer};
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, Key};
-use crate::datastream::partition::KeyWriter;
+use crate::data::{Batch, Keys, Rows};
+use crate::datastream::guard::guard;
+use crate::datastream::partition::{KeyWriter, keys_of};
 use crate::datastream::plan::Blueprint;
 use crate::datastream::records::{Records, Stamp, Stamped};
 use crate::datastream::{Data, Persist};
 use crate::error::Result;
 use crate::operator::{self, Operator, Subtask};
-use crate::state::{Cell, Store};
+use crate::state::{Cell, Slot, Store};
 
 /// Expired state is looked for at most this often, and a millisecond later for each thousand keys.
 const SWEEP_INTERVAL: Millis = 1_000;
@@ -25,6 +26,10 @@ pub struct Keyed<K, In, B, F: KeyedBroadcastProcessFunction<K, In, B>> {
     context: KeyedContext<K, F::Out>,
     /// What is left of the batch in hand.
     records: Stamped<In>,
+    next_row: usize,
+    /// The batch's keys, and their slots until a key is forgotten, whose slot may then go to another.
+    keys: Keys,
+    slots: Vec<Slot>,
     busy: bool,
     closed: bool,
     earliest_sweep: Millis,
@@ -40,6 +45,9 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
             broadcast: broadcast_state(),
             context: KeyedContext::new(Context::new(blueprint)),
             records: Records::default().into_iter(),
+            next_row: 0,
+            keys: Keys::hashing(Rows::default()),
+            slots: Vec::new(),
             busy: false,
             closed: false,
             earliest_sweep: time::START,
@@ -91,7 +99,11 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
 
     fn on_batch(&mut self, input: usize, batch: Batch, job: &mut operator::Context<'_>) -> Result<()> {
         if input == 0 {
-            self.records = Records::of(batch).into_iter();
+            let records = Records::of(batch);
+            self.keys = guard(|| Ok(keys_of(&records.values, &self.write_key)))?;
+            // In a loop of their own, the lookups' cache misses overlap.
+            self.slots = self.context.store.entries_for(&self.keys);
+            (self.records, self.next_row) = (records.into_iter(), 0);
             return self.resume(job);
         }
         Context::run(&mut self.context, job, |context| {
@@ -128,16 +140,16 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
         // More records may come in the clock's current millisecond.
         let clock = if has_ended && self.role == Role::Window { time::END } else { job.now - 1 };
         Context::run(&mut self.context, job, |context| {
-            let mut key = Vec::new();
             while !context.is_full()
                 && let Some((record, stamp)) = self.records.next()
             {
-                key.clear();
-                (self.write_key)(&record, &mut key);
-                context.slot = context.store.entry(Key::new(&key));
-                context.stamp = stamp;
+                let row = self.next_row;
+                context.slot = self.slots.get(row).copied().unwrap_or_else(|| context.store.entry(self.keys.get(row)));
+                (context.stamp, self.next_row) = (stamp, row + 1);
                 self.function.process(record, &self.broadcast, context)?;
-                context.release();
+                if context.release() {
+                    self.slots.clear();
+                }
             }
             let mut fired = 0;
             while !context.is_full()

@@ -93,13 +93,15 @@ impl<K: Persist, Out: Data> KeyedContext<K, Out> {
         Self { context, store: KeyedStore::new(Default::default()), slot: 0, key: PhantomData }
     }
 
-    /// Forgets the key in hand if nothing is left of it.
+    /// Forgets the key in hand if nothing is left of it, and says whether it has.
     #[inline]
-    pub(super) fn release(&mut self) {
+    pub(super) fn release(&mut self) -> bool {
         let (columns, timers) = self.store.values();
-        if timers.is_empty(self.slot) && columns.is_empty(self.slot) {
+        let is_empty = columns.is_empty(self.slot) && timers.is_empty(self.slot);
+        if is_empty {
             self.store.remove(self.slot);
         }
+        is_empty
     }
 
     pub(super) fn stores(&mut self) -> Vec<&mut dyn crate::state::Store> {
