@@ -6,6 +6,7 @@
   operators     the stateful Nexmark queries from Parquet, so that parsing hides nothing
   kafka         CPU per event from a real broker beside Flink, and latency
   formats       rows a second that each file format reads and writes
+  confluent     the same for the formats with a schema registry, through Kafka
   jdbc          rows a second into PostgreSQL and MariaDB
   datastream    the Rust API beside Flink's Java DataStream API
   checkpoints   what checkpoints cost, and the pause and restore with a gigabyte of state
@@ -27,8 +28,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -124,6 +127,11 @@ def free_port() -> str:
         return str(free.getsockname()[1])
 
 
+def wait_for(port: str) -> None:
+    while socket.socket().connect_ex(("127.0.0.1", int(port))):
+        time.sleep(0.2)
+
+
 def server(script: str, *args: str | Path) -> subprocess.Popen[bytes]:
     """It stops when its standard input closes."""
     return subprocess.Popen([HERE.parent / "scripts" / script, *args], stdin=subprocess.PIPE,
@@ -143,8 +151,7 @@ def kafka(weir: str, work: Path) -> None:
     whole = "'format' = 'json', 'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'"
     broker = ["num.partitions=2", "log.message.timestamp.type=LogAppendTime"]
     with server("kafka.sh", "run", work / "kafka", port, free_port(), *broker), Flink(work, heap="14g") as flink:
-        while socket.socket().connect_ex(("127.0.0.1", int(port))):
-            time.sleep(0.2)
+        wait_for(port)
         setup, queries = load(input_folder(events, 1) / "events")
         lines = files("lines", input_folder(events, 1) / "events", "raw", "line STRING")
         by_file = topic("events", "'format' = 'raw', 'sink.partitioner' = 'fixed'")
@@ -186,6 +193,39 @@ def formats(weir: str, work: Path) -> None:
         written = median(weir, work, [source, table, f"INSERT INTO t SELECT {selected} FROM source"])
         read = statistics.median(on_weir(weir, work, [table, discard("SELECT * FROM t")])[0] for _ in range(3))
         print(f"| {form} {compression} | {rows / written / 1e6:.1f} | {rows / read / 1e6:.1f} |", flush=True)
+
+
+class Registry(BaseHTTPRequestHandler):
+    """Stands in for a schema registry."""
+    schemas: list[bytes] = []
+
+    def do_POST(self) -> None:
+        self.schemas.append(self.rfile.read(int(self.headers["Content-Length"])))
+        self.answer(json.dumps({"id": len(self.schemas)}).encode())
+
+    def do_GET(self) -> None:
+        self.answer(self.schemas[int(self.path.split("?")[0].split("/")[-1]) - 1])
+
+    def answer(self, body: bytes) -> None:
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+
+def confluent(weir: str, work: Path) -> None:
+    source, rows = files("source", bids(weir, work, 1_000_000, "parquet"), "parquet"), 920_000
+    registry, port = ThreadingHTTPServer(("127.0.0.1", 0), Registry), free_port()
+    threading.Thread(target=registry.serve_forever, daemon=True).start()
+    with server("kafka.sh", "run", work / "confluent", port, free_port(), "num.partitions=2"):
+        wait_for(port)
+        for form in ("avro-confluent", "debezium-avro-confluent"):
+            walls = []
+            for topic in ("warm-up", "timed"):
+                table = (f"CREATE TABLE t ({BIDS}) WITH ('connector' = 'kafka', 'topic' = '{form}-{topic}', "
+                         f"'properties.bootstrap.servers' = '127.0.0.1:{port}', 'scan.bounded.mode' = 'latest-offset', "
+                         f"'format' = '{form}', '{form}.url' = 'http://127.0.0.1:{registry.server_port}')")
+                setup = ["SET 'execution.checkpointing.interval' = '0'", source, table]
+                walls = [on_weir(weir, work, [*setup, sql])[0]
+                         for sql in ("INSERT INTO t SELECT * FROM source", discard("SELECT * FROM t"))]
+            print(f"| {form} |", *(f"{rows / wall / 1e6:.2f} |" for wall in walls), flush=True)
 
 
 def jdbc(weir: str, work: Path) -> None:
@@ -321,8 +361,8 @@ def footprint(weir: str, work: Path) -> None:
 
 
 def main() -> None:
-    parts: list[Callable[[str, Path], None]] = [nexmark, workloads, operators, formats, kafka, jdbc, datastream,
-                                                checkpoints, footprint]
+    parts: list[Callable[[str, Path], None]] = [nexmark, workloads, operators, formats, kafka, confluent, jdbc,
+                                                datastream, checkpoints, footprint]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--weir", default="target/release/weir", type=lambda path: str(Path(path).resolve()))
