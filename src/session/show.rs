@@ -1,9 +1,6 @@
 //! SHOW and DESCRIBE.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-
-use arrow::array::StringArray;
 
 use super::{Rows, Session};
 use crate::data::types;
@@ -80,7 +77,7 @@ impl Session {
     }
 
     fn is_like(&self, name: &str, pattern: &str) -> Result<bool> {
-        let args = [name, pattern].map(|text| Expr::Literal(Arc::new(StringArray::from(vec![text]))));
+        let args = [name, pattern].map(Expr::text);
         Ok(function::call("LIKE", args.into(), &self.settings.plan.env)?.is_true())
     }
 

@@ -11,9 +11,9 @@ use sqlparser::ast::{
     SetExpr, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
-use super::relation::{plan_query, unique_names};
+use super::relation::plan_query;
 use crate::error::{Result, bail, error};
-use crate::sql::parse::syntax::{self, alias_of, call, constraint_of, text};
+use crate::sql::parse::syntax::{self, alias_of, call, constraint_of, text, unique_names};
 
 /// A column of a table in FROM.
 struct Source {

@@ -22,7 +22,7 @@ use sqlparser::ast;
 
 pub use self::pattern::{MatchClause, MatchTerm};
 use self::relation::Relations;
-pub use self::relation::{Leaf, LeafKind, Leaves, unique_names};
+pub use self::relation::{Leaf, LeafKind, Leaves};
 use super::catalog::Catalog;
 use crate::error::Result;
 use crate::function::{UserFunction, aggregate};

@@ -144,7 +144,7 @@ impl Relations {
         let time_to_live =
             Options::from_iter(alias.at.take().map(|duration| ("STATE_TTL", duration.value))).duration("STATE_TTL")?;
         let (names, data_types): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        let source = LogicalTableSource::new(types::schema(unique_names(names).into_iter().zip(data_types)));
+        let source = LogicalTableSource::new(types::schema(syntax::unique_names(names).into_iter().zip(data_types)));
         let mut leaves = self.leaves.lock().unwrap_or_else(PoisonError::into_inner);
         let plan = LogicalPlanBuilder::scan(leaves.len().to_string(), Arc::new(source), None)?.build()?;
         leaves.push(Leaf { kind, width: plan.schema().fields().len(), time_to_live });
@@ -164,17 +164,4 @@ fn of_query(plan: LogicalPlan) -> (LeafKind, Columns) {
 
 pub(super) fn columns_of(schema: &Schema) -> Columns {
     schema.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())).collect()
-}
-
-/// As in Flink, a name that is taken gets a number: `id`, `id0`, `id1`.
-pub fn unique_names(names: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut taken = std::collections::HashSet::new();
-    let unique = |base: String| {
-        let numbered = (0..).map(|number| format!("{base}{number}"));
-        std::iter::once(base.clone())
-            .chain(numbered)
-            .find(|name| taken.insert(name.clone()))
-            .expect("numbers do not run out")
-    };
-    names.into_iter().map(unique).collect()
 }

@@ -179,20 +179,20 @@ fn before_select(select: &mut Select) -> Result<()> {
 
 /// Names every column as Flink does: `EXPR$n` if it has none, and with a number if its name is taken.
 fn name_columns(items: &mut [SelectItem]) {
-    let mut taken: Vec<String> = Vec::new();
+    let (mut columns, mut names) = (Vec::new(), Vec::new());
     for (position, item) in items.iter_mut().enumerate() {
-        let (expr, base) = match &*item {
-            SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone()),
-            SelectItem::UnnamedExpr(expr) => (expr, own_name(expr).unwrap_or_else(|| format!("EXPR${position}"))),
+        let (expr, name) = match &*item {
+            SelectItem::ExprWithAlias { expr, alias } => (expr.clone(), alias.value.clone()),
+            SelectItem::UnnamedExpr(expr) => {
+                (expr.clone(), own_name(expr).unwrap_or_else(|| format!("EXPR${position}")))
+            }
             _ => continue,
         };
-        let numbered = (0..).map(|number| format!("{base}{number}"));
-        let name = std::iter::once(base.clone())
-            .chain(numbered)
-            .find(|name| !taken.contains(name))
-            .expect("numbers do not run out");
-        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::new(&name) };
-        taken.push(name);
+        columns.push((item, expr));
+        names.push(name);
+    }
+    for ((item, expr), name) in columns.into_iter().zip(syntax::unique_names(names)) {
+        *item = SelectItem::ExprWithAlias { expr, alias: Ident::new(name) };
     }
 }
 

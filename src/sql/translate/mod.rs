@@ -24,6 +24,7 @@ use sqlparser::ast::Query;
 pub use self::insert::Write;
 use super::bind::{self, Leaf, LeafKind, Leaves};
 use super::catalog::{Catalog, Definition, Entry};
+use super::parse::syntax::unique_names;
 use super::plan::expr::as_column;
 use super::plan::{Clock, Column, ColumnId, Op, Plan, Role, StreamScan};
 use crate::data::types;
@@ -118,7 +119,7 @@ impl Translator {
     pub fn select(&mut self, query: &Query) -> Result<Selection> {
         let database = self.catalog.current_database().to_owned();
         let relation = self.query(query, &database)?;
-        let names = bind::unique_names(relation.schema.fields().iter().map(|field| field.name().clone()));
+        let names = unique_names(relation.schema.fields().iter().map(|field| field.name().clone()));
         let columns = relation.columns().zip(names).map(|(column, name)| Column { name, ..column.clone() }).collect();
         Ok(Selection { columns, plan: relation.plan })
     }
