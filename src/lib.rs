@@ -25,10 +25,19 @@ mod sql;
 mod state;
 mod stream;
 
+/// The parts of a [`JobSnapshot`].
+pub mod snapshot {
+    pub use crate::connector::{Lag, Progress};
+    pub use crate::runtime::{
+        CheckpointSnapshot, History, Holdback, Input, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot,
+        StateBound, SubtaskSnapshot,
+    };
+}
+
 pub use arrow;
 
 pub use self::data::{Batch, RowKind};
 pub use self::error::{Error, ErrorKind, Result};
-pub use self::runtime::{Job, JobStatus, OperatorMetrics, Stop};
+pub use self::runtime::{Job, JobSnapshot, JobStatus, OperatorMetrics, Stop};
 pub use self::session::{Outcome, Rows, Session};
 pub use self::sql::parse::Parameter;

@@ -11,7 +11,7 @@ pub fn create(_spec: &TableSpec, _options: &Options) -> Result<Box<dyn Connector
     Ok(Box::new(Blackhole))
 }
 
-struct Blackhole;
+pub struct Blackhole;
 
 impl Connector for Blackhole {
     fn sink(&self, _insert: &Insert) -> Result<Arc<dyn Sink>> {

@@ -25,6 +25,7 @@ mod testing;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, SchemaRef};
+pub use blackhole::Blackhole;
 pub use channel::Channel;
 use chrono_tz::Tz;
 pub use constant::Constant;
@@ -32,7 +33,9 @@ pub use dead_letter::DeadLetter;
 pub use lookup::{Caching, LookupClient, LookupTable};
 pub use roll_call::{Attendee, RollCall};
 pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
-pub use source::{Bookmark, Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};
+pub use source::{
+    Bookmark, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start,
+};
 
 use crate::error::{Result, bail};
 use crate::function::Expr;

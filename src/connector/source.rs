@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{DeadLetter, JobIdentity, RollCall};
 use crate::data::Batch;
 use crate::error::Result;
@@ -92,6 +94,47 @@ pub trait SourceReader {
     /// How much bad input has been passed over because the table's options say so.
     fn ignored(&self) -> crate::format::Ignored {
         crate::format::Ignored::default()
+    }
+
+    /// What is yet to be read of an unfinished split. It is asked ten times a second, and must not wait.
+    fn lag(&self, _split: SplitId) -> Lag {
+        Lag::default()
+    }
+
+    /// How far this reader is through its share of bounded input.
+    fn progress(&self) -> Option<Progress> {
+        None
+    }
+}
+
+/// Input that is there and has not been read, in the units that its source can tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lag {
+    /// Of partitions.
+    pub records: Option<u64>,
+    /// Of files.
+    pub bytes: Option<u64>,
+}
+
+impl std::iter::Sum for Lag {
+    fn sum<I: Iterator<Item = Self>>(lags: I) -> Self {
+        let add = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        lags.fold(Self::default(), |a, b| Self { records: add(a.records, b.records), bytes: add(a.bytes, b.bytes) })
+    }
+}
+
+/// A way through bounded input, in a unit of the source's choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// What has been read.
+    pub done: u64,
+    /// All that there is.
+    pub total: u64,
+}
+
+impl std::iter::Sum for Progress {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |a, b| Self { done: a.done + b.done, total: a.total + b.total })
     }
 }
 

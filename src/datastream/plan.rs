@@ -13,7 +13,7 @@ use super::process::SidePort;
 use super::sink;
 use crate::error::{Error, Result, bail};
 use crate::operator::Operator;
-use crate::runtime::{Edge, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
+use crate::runtime::{Edge, Facts, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
 use crate::session::Planned;
 use crate::state::checkpoint::StateIdentity;
 use crate::stream::Environment as Graph;
@@ -91,7 +91,7 @@ impl Work {
         Self::Task(Box::new(move |blueprint| {
             let (build, blueprint) = (Arc::clone(&build), blueprint.clone());
             let build = Arc::new(move || Box::new(build(&blueprint)) as Box<dyn Operator>);
-            Ok(Task::Operator(OperatorNode { build, time_use, time_to_live: Vec::new() }))
+            Ok(Task::Operator(OperatorNode { build, time_use, time_to_live: Vec::new(), facts: Facts::default() }))
         }))
     }
 }

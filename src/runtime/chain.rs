@@ -10,6 +10,7 @@ use super::graph::{DEAD_LETTER_PORT, Edge, NodeId, Task};
 use super::pace::{Pace, Time};
 use super::source::{Read, SourceDriver};
 use super::stage::{Emitted, OperatorStage, Place, Queue, SinkStage, Stage, Turn};
+use super::stopwatch::{Hold, Stopwatch};
 use crate::data::time::{self, Millis};
 use crate::error::{Error, Result};
 use crate::operator::Event;
@@ -70,6 +71,7 @@ pub struct Chain {
     attempt: Arc<Attempt>,
     /// The chain's position in the job.
     index: usize,
+    subtask: usize,
     head: Head,
     links: Vec<Link>,
     /// One for each link.
@@ -81,6 +83,7 @@ pub struct Chain {
     epoch: u64,
     phase: Phase,
     saving: bool,
+    stopwatch: Stopwatch,
 }
 
 impl Chain {
@@ -125,6 +128,7 @@ impl Chain {
         Ok(Self {
             attempt: Arc::clone(attempt),
             index,
+            subtask,
             head: head.unwrap_or_else(|| Head::Exchange(inbox(attempt, nodes[0], subtask))),
             queues: links.iter().map(|_| Queue::new()).collect(),
             links,
@@ -133,6 +137,7 @@ impl Chain {
             epoch: 0,
             phase: Phase::Processing,
             saving: false,
+            stopwatch: Stopwatch::new(nodes),
         })
     }
 
@@ -145,6 +150,7 @@ impl Chain {
     /// Processes what it can, at `self.time`. `frontier` is the earliest time that may still arrive.
     /// Returns the time for the chain to move to, once its senders' envelopes are sent.
     pub fn run(&mut self, shared: &mut Shared, frontier: Option<Time>) -> Result<Time> {
+        self.stopwatch.resume();
         let mut step = shared.pace.own.step;
         let barrier = shared.barrier.filter(|barrier| barrier.epoch > self.epoch);
         let drained = match self.phase {
@@ -153,7 +159,10 @@ impl Chain {
                 step += u64::from(read == Read::Rows);
                 drained
             }
-            Phase::Processing => false,
+            Phase::Processing => {
+                self.stopwatch.hold(Hold::Paused);
+                false
+            }
             Phase::Preparing | Phase::Stopped => true,
         };
         let has_passed = |time: Option<Time>| time.is_none_or(|time| time.epoch() > self.epoch);
@@ -164,13 +173,26 @@ impl Chain {
             shared.round.worked = true;
             self.saving = !self.links.iter_mut().all(|link| link.stage.continue_checkpoint());
             if !self.saving {
+                // A job ends with a checkpoint, so its last figures are exact.
+                self.measure();
                 self.attempt.report(Report::ChainSaved);
             }
+        }
+        if self.stopwatch.is_due() {
+            self.measure();
         }
         self.describe(&mut shared.round);
 
         let next = frontier.into_iter().chain(self.waiting()).min().unwrap_or(Time::new(self.epoch, step));
         Ok(if drained && next.epoch() == self.epoch { next.max(self.time) } else { self.time })
+    }
+
+    fn measure(&mut self) {
+        if let Head::Source { driver, .. } = &mut self.head {
+            driver.measure();
+        }
+        self.links.iter_mut().for_each(|link| link.stage.measure());
+        self.stopwatch.publish(&self.attempt.metrics, self.subtask);
     }
 
     fn waiting(&self) -> Option<Time> {
@@ -206,6 +228,8 @@ impl Chain {
                         } else if shared.pace.may_read() {
                             read =
                                 driver.read(&mut shared.pace, &mut events).map_err(|error| error.at(place.name()))?;
+                        } else if !driver.has_ended() {
+                            self.stopwatch.hold(Hold::Paused);
                         }
                         polled = true;
                         // The letters go first, as the events may end the stream.
@@ -215,6 +239,7 @@ impl Chain {
                         shared.round.read_rows |= read == Read::Rows;
                         let events = letters.into_iter().chain(events.into_iter().map(|event| (0, event))).collect();
                         route(events, targets, &mut self.queues, &mut self.senders)?;
+                        self.stopwatch.charge(place.node);
                     }
                 },
             }
@@ -236,6 +261,10 @@ impl Chain {
                 outcome = turn;
             } else if turn != Turn::Drained {
                 route(emitted, targets, &mut self.queues, &mut self.senders)?;
+                self.stopwatch.charge(place.node);
+                if turn == Turn::Blocked {
+                    self.stopwatch.hold(Hold::BlockedBy(place.node));
+                }
                 return Ok(turn);
             }
         }

@@ -210,7 +210,7 @@ impl<'a> Checkpointer<'a> {
         Barrier { epoch: self.epoch, snapshot, last }
     }
 
-    fn state_bytes(&self) -> u64 {
+    pub fn state_bytes(&self) -> u64 {
         self.operators.values().flat_map(|operator| &operator.segments).map(|part| part.segment.length).sum()
     }
 

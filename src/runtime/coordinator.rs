@@ -5,9 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::checkpointer::Checkpointer;
-use super::control::{Attempt, Barrier, Command, Message, Report, SavepointRequest};
+use super::control::{Attempt, Barrier, Command, Message, Report, SavepointRequest, Snapshot};
 use super::job::{JobStatus, Stop, Supervisor};
-use super::metrics::Metrics;
 use super::monitor::Monitor;
 use super::recovery::{self, Origin, StartingPoint};
 use super::worker::Workers;
@@ -63,7 +62,7 @@ impl<'a> Coordinator<'a> {
             key_groups: checkpointer.header.key_groups,
             sources: checkpointer.sources.clone(),
             operators: restored.collect(),
-            metrics: Arc::new(Metrics::new(&job.graph)),
+            metrics: Arc::new(job.metrics.borrow().for_next_attempt()),
             roll_call: Default::default(),
             messages: job.messages.clone(),
             halted: AtomicBool::new(false),
@@ -166,7 +165,12 @@ impl<'a> Coordinator<'a> {
             return Ok(None);
         };
         self.checkpointer.complete(barrier.last, status)?;
-        tracing::debug!("checkpoint {} took {:?}", self.checkpointer.header.checkpoint, began.elapsed());
+        let (number, took) = (self.checkpointer.header.checkpoint, began.elapsed());
+        tracing::debug!("checkpoint {number} took {took:?}");
+        if self.checkpointer.folder().is_some() {
+            let (bytes, full) = (self.checkpointer.state_bytes(), barrier.snapshot != Snapshot::Changes);
+            self.job.metrics.borrow().journal.checkpoint(number, took, bytes, full);
+        }
         for SavepointRequest { parent, reply } in savepoints {
             reply.send(self.checkpointer.write_savepoint(&parent)).ok();
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::describe::Facts;
 use crate::connector::{Sink, Source};
 use crate::data::Batch;
 use crate::error::Result;
@@ -44,6 +45,7 @@ pub struct OperatorNode {
     pub time_use: TimeUse,
     /// For each store, how long an entry is kept after it was last written.
     pub time_to_live: Vec<Option<Duration>>,
+    pub facts: Facts,
 }
 
 /// What an operator needs the watermark for.

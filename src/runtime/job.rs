@@ -11,8 +11,9 @@ use super::coordinator::Coordinator;
 use super::graph::JobGraph;
 use super::metrics::{Metrics, OperatorMetrics};
 use super::recovery;
+use super::snapshot::JobSnapshot;
 use super::worker::without_panic;
-use crate::data::KeyGroups;
+use crate::data::{KeyGroups, time};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::state::checkpoint::{JobDescription, JobState, StateDir};
 
@@ -107,14 +108,29 @@ impl JobStatus {
 pub struct Job(Arc<Handle>);
 
 struct Handle {
-    description: JobDescription,
+    watch: JobWatch,
     /// If it takes checkpoints.
     state_dir: Option<PathBuf>,
     bounded: bool,
     messages: mpsc::Sender<Message>,
-    status: watch::Receiver<JobStatus>,
-    graph: Arc<JobGraph>,
+}
+
+/// A view of a job that neither keeps it running nor holds on to its connectors.
+#[derive(Clone)]
+pub struct JobWatch {
+    pub description: JobDescription,
+    pub status: watch::Receiver<JobStatus>,
     metrics: watch::Receiver<Arc<Metrics>>,
+}
+
+impl JobWatch {
+    pub fn snapshot(&self) -> JobSnapshot {
+        // The status comes first, so that the figures of a job that is over are final.
+        let status = self.status.borrow().name().to_owned();
+        let metrics = Arc::clone(&self.metrics.borrow());
+        let (JobDescription { id, name, .. }, history) = (self.description.clone(), metrics.journal.history().clone());
+        JobSnapshot { id, name, status, taken_at: time::now(), operators: metrics.operators(), history }
+    }
 }
 
 impl Drop for Handle {
@@ -142,19 +158,19 @@ impl Job {
         }
         let ((messages, inbox), (status, watched)) = (mpsc::channel(), watch::channel(JobStatus::Starting));
         let state_dir = settings.checkpoints.as_ref().map(|checkpoints| checkpoints.state_dir.clone());
-        let (metrics, graph) = (watch::Sender::new(Arc::new(Metrics::new(&graph))), Arc::new(graph));
+        graph.note_growing_state();
+        let (metrics, graph) = (watch::Sender::new(Arc::new(Metrics::new(&graph, &description.id))), Arc::new(graph));
         let handle = Handle {
-            graph: Arc::clone(&graph),
-            metrics: metrics.subscribe(),
-            description: description.clone(),
+            watch: JobWatch { description: description.clone(), status: watched, metrics: metrics.subscribe() },
             state_dir,
             bounded,
             messages: messages.clone(),
-            status: watched,
         };
         let supervisor = Supervisor { graph, settings, description, messages, inbox, status, metrics };
         let spawned = std::thread::Builder::new().name("weir-supervisor".into()).spawn(move || {
             let outcome = without_panic(|| supervisor.run()).unwrap_or_else(JobStatus::Failed);
+            let failure = if let JobStatus::Failed(error) = &outcome { Some(error) } else { None };
+            supervisor.metrics.borrow().journal.end(failure);
             supervisor.status.send_replace(outcome);
         });
         spawned.map_err(|cause| error!(External, "cannot start the job: {cause}"))?;
@@ -163,12 +179,12 @@ impl Job {
 
     /// The job's id. A job with checkpoints keeps it when it resumes.
     pub fn id(&self) -> &str {
-        &self.0.description.id
+        &self.0.watch.description.id
     }
 
     /// The job's `pipeline.name`.
     pub fn name(&self) -> Option<&str> {
-        self.0.description.name.as_deref()
+        self.0.watch.description.name.as_deref()
     }
 
     pub(crate) fn is_checkpointed(&self) -> bool {
@@ -187,12 +203,17 @@ impl Job {
 
     /// Where the job is now.
     pub fn status(&self) -> JobStatus {
-        self.0.status.borrow().clone()
+        self.0.watch.status.borrow().clone()
     }
 
     /// The record counts of each source, operator and sink, in the order of the plan.
     pub fn metrics(&self) -> Vec<OperatorMetrics> {
-        self.0.metrics.borrow().by_operator(&self.0.graph)
+        self.snapshot().operators.into_iter().map(OperatorMetrics::from).collect()
+    }
+
+    /// The job's plan with all its figures, as they are now. It is cheap enough to take several times a second.
+    pub fn snapshot(&self) -> JobSnapshot {
+        self.0.watch.snapshot()
     }
 
     /// Writes a savepoint to a new folder below `parent`, and returns that folder. The job goes on.
@@ -228,7 +249,7 @@ impl Job {
     }
 
     async fn reached(&self, wanted: fn(&JobStatus) -> bool) -> Result<JobStatus> {
-        match self.0.status.clone().wait_for(wanted).await.as_deref() {
+        match self.0.watch.status.clone().wait_for(wanted).await.as_deref() {
             Ok(JobStatus::Failed(error)) => Err(error.clone()),
             Ok(status) => Ok(status.clone()),
             Err(_) => Err(error!(Internal, "the job's supervisor has gone")),
@@ -269,7 +290,7 @@ impl Supervisor {
             if began.elapsed() > 2 * LONGEST_BACKOFF {
                 backoff = FIRST_BACKOFF;
             }
-            tracing::warn!("{fault}; restarting from the last checkpoint in {backoff:?}");
+            self.metrics.borrow().journal.restart(&fault, backoff);
             self.status.send_replace(JobStatus::Restarting);
             if let Some(end) = self.pause(backoff, &fault) {
                 return end;

@@ -1,11 +1,21 @@
-//! Counters that workers write and the supervisor reads.
+//! The figures that workers write and others read.
+//!
+//! Each subtask has its own, behind a lock that only a reader ever contends for. Counts are updated once a batch, and
+//! the rest about ten times a second.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
 
 use super::graph::{JobGraph, NodeId};
+use super::journal::Journal;
+use super::snapshot::{History, OperatorSnapshot, SubtaskSnapshot};
 use super::suspects::Suspect;
-use crate::data::time::Millis;
+use crate::data::time::{self, Millis};
+
+/// Finding a row's place may take a pass over its file, so other processes are seldom told of suspects.
+const SUSPECT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What one source, operator or sink has done since the job last started. Each list has a count for each subtask.
 #[derive(Clone, Debug)]
@@ -21,68 +31,157 @@ pub struct OperatorMetrics {
     pub late_records: Vec<u64>,
 }
 
-/// By node and subtask.
-pub struct Metrics(Vec<Vec<SubtaskMetrics>>);
+impl From<OperatorSnapshot> for OperatorMetrics {
+    fn from(OperatorSnapshot { name, subtasks, .. }: OperatorSnapshot) -> Self {
+        let each = |figure: Figure| subtasks.iter().map(figure).collect();
+        Self {
+            name,
+            records_in: each(|subtask| subtask.rows_in),
+            records_out: each(|subtask| subtask.rows_out),
+            late_records: each(|subtask| subtask.late_rows),
+        }
+    }
+}
+
+/// Picks one of a subtask's numbers.
+pub type Figure = fn(&SubtaskSnapshot) -> u64;
+
+/// The figures of one attempt of a job.
+pub struct Metrics {
+    /// The nodes, with all figures at zero.
+    plan: Vec<OperatorSnapshot>,
+    /// By node and subtask.
+    subtasks: Vec<Vec<SubtaskMetrics>>,
+    pub journal: Arc<Journal>,
+    suspects_shared_at: Mutex<Option<Instant>>,
+}
 
 /// Aligned so that no two workers write to one cache line.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct SubtaskMetrics {
-    pub rows_in: Counter,
-    pub rows_out: Counter,
-    pub late_rows: Counter,
-    pub skipped_records: Counter,
-    pub nulled_fields: Counter,
-    pub dead_letters: Counter,
-    /// A source's rows that were too far ahead of the clock to move the watermark.
-    pub future_rows: Counter,
-    /// One of those, and the row that has left most others behind. Reporting them takes them.
-    pub future_row: Mutex<Option<Suspect>>,
-    pub overtaker: Mutex<Option<Suspect>>,
-    /// A source's split that its watermark waits for, with that split's watermark.
-    pub slowest_split: Mutex<Option<(Millis, String)>>,
+    figures: Mutex<SubtaskSnapshot>,
+    /// By role. Reporting one takes it.
+    suspects: Mutex<[Option<Suspect>; 2]>,
 }
 
-/// A number with one writer.
-#[derive(Default)]
-pub struct Counter(AtomicU64);
+/// Why a source's row is of note.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Role {
+    /// It has left most other rows behind.
+    Overtaker,
+    /// It was too far ahead of the clock to move the watermark.
+    FutureRow,
+}
 
-impl Counter {
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+/// One process's part of a job's figures, for the others.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MetricsShare {
+    subtasks: Vec<(NodeId, usize, SubtaskSnapshot)>,
+    suspects: Vec<SharedSuspect>,
+    history: Option<History>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct SharedSuspect {
+    node: NodeId,
+    subtask: usize,
+    role: Role,
+    place: String,
+    time: Millis,
+    overtaken: u64,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl SubtaskMetrics {
+    pub fn lock(&self) -> MutexGuard<'_, SubtaskSnapshot> {
+        lock(&self.figures)
     }
 
-    pub fn set(&self, value: u64) {
-        self.0.store(value, Relaxed);
+    /// Keeps a row, unless one that has overtaken more is kept already.
+    pub fn suspect(&self, role: Role, row: Suspect) {
+        let kept = &mut lock(&self.suspects)[role as usize];
+        *kept = kept.take().into_iter().chain([row]).max_by_key(|row| row.overtaken);
     }
 
-    pub fn add(&self, more: u64) {
-        self.set(self.get() + more);
+    pub fn take_suspect(&self, role: Role) -> Option<Suspect> {
+        lock(&self.suspects)[role as usize].take()
+    }
+}
+
+impl SubtaskSnapshot {
+    pub(super) fn set_watermark(&mut self, watermark: Millis) {
+        self.watermark = Some(watermark).filter(|watermark| ![time::START, time::END].contains(watermark));
+        self.ended = watermark == time::END;
     }
 }
 
 impl Metrics {
-    pub fn new(graph: &JobGraph) -> Self {
-        let subtasks = |count| std::iter::repeat_with(SubtaskMetrics::default).take(count).collect();
-        Self(graph.nodes.iter().map(|node| subtasks(node.parallelism)).collect())
+    pub fn new(graph: &JobGraph, job: &str) -> Self {
+        Self::at_zero(graph.describe(), Arc::new(Journal::new(job)))
+    }
+
+    /// The same history, with all figures at zero.
+    pub fn for_next_attempt(&self) -> Self {
+        Self::at_zero(self.plan.clone(), Arc::clone(&self.journal))
+    }
+
+    fn at_zero(plan: Vec<OperatorSnapshot>, journal: Arc<Journal>) -> Self {
+        let subtasks = plan.iter().map(|node| node.subtasks.iter().map(|_| SubtaskMetrics::default()).collect());
+        Self { subtasks: subtasks.collect(), plan, journal, suspects_shared_at: Mutex::default() }
     }
 
     pub fn of(&self, node: NodeId) -> &[SubtaskMetrics] {
-        &self.0[node]
+        &self.subtasks[node]
     }
 
-    pub fn by_operator(&self, graph: &JobGraph) -> Vec<OperatorMetrics> {
-        let operators = graph.nodes.iter().zip(&self.0).map(|(node, subtasks)| OperatorMetrics {
-            name: node.identity.name.clone(),
-            records_in: subtasks.iter().map(|subtask| subtask.rows_in.get()).collect(),
-            records_out: subtasks.iter().map(|subtask| subtask.rows_out.get()).collect(),
-            late_records: subtasks.iter().map(|subtask| subtask.late_rows.get()).collect(),
+    /// A figure's sum over a node's subtasks.
+    pub fn total(&self, node: NodeId, figure: Figure) -> u64 {
+        self.of(node).iter().map(|subtask| figure(&subtask.lock())).sum()
+    }
+
+    pub fn operators(&self) -> Vec<OperatorSnapshot> {
+        let operators = self.plan.iter().zip(&self.subtasks).map(|(node, subtasks)| OperatorSnapshot {
+            subtasks: subtasks.iter().map(|subtask| subtask.lock().clone()).collect(),
+            ..node.clone()
         });
         operators.collect()
     }
 
-    /// A counter's sum over a node's subtasks.
-    pub fn total(&self, node: NodeId, counter: fn(&SubtaskMetrics) -> &Counter) -> u64 {
-        self.of(node).iter().map(|subtask| counter(subtask).get()).sum()
+    /// The figures of the subtasks that run in this process. The first process adds the job's history.
+    pub fn share(&self, is_local: impl Fn(usize) -> bool) -> MetricsShare {
+        let history = is_local(0).then(|| self.journal.history().clone());
+        let mut share = MetricsShare { history, ..MetricsShare::default() };
+        let mut shared_at = lock(&self.suspects_shared_at);
+        // The first process reports suspects, so it keeps its own.
+        let is_due = !is_local(0) && shared_at.is_none_or(|at| at.elapsed() >= SUSPECT_INTERVAL);
+        for (node, subtasks) in self.subtasks.iter().enumerate() {
+            for (subtask, metrics) in subtasks.iter().enumerate().filter(|(subtask, _)| is_local(*subtask)) {
+                share.subtasks.push((node, subtask, metrics.lock().clone()));
+                let roles = [Role::Overtaker, Role::FutureRow].into_iter().filter(|_| is_due);
+                share.suspects.extend(roles.filter_map(|role| {
+                    let Suspect { place, time, overtaken } = metrics.take_suspect(role)?;
+                    *shared_at = Some(Instant::now());
+                    Some(SharedSuspect { node, subtask, role, place: place(), time, overtaken })
+                }));
+            }
+        }
+        share
+    }
+
+    /// Takes in another process's figures.
+    pub fn absorb(&self, MetricsShare { subtasks, suspects, history }: MetricsShare) {
+        for SharedSuspect { node, subtask, role, place, time, overtaken } in suspects {
+            self.of(node)[subtask].suspect(role, Suspect { place: Arc::new(move || place.clone()), time, overtaken });
+        }
+        for (node, subtask, figures) in subtasks {
+            *self.of(node)[subtask].lock() = figures;
+        }
+        if let Some(history) = history {
+            *self.journal.history() = history;
+        }
     }
 }

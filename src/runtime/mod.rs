@@ -7,23 +7,34 @@ mod chain;
 mod checkpointer;
 mod control;
 mod coordinator;
+mod describe;
 mod exchange;
 mod graph;
 mod job;
+mod journal;
 mod metrics;
 mod monitor;
 mod pace;
 mod recovery;
+mod snapshot;
 mod source;
 mod stage;
+mod stopwatch;
+mod summary;
 mod suspects;
 mod watermark;
 mod worker;
 
+pub use describe::{Bound, Facts, Keeps};
 pub use graph::{
     DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning, Task,
     TimeUse,
 };
-pub use job::{CheckpointSettings, Job, JobSettings, JobStatus, Stop};
-pub use metrics::OperatorMetrics;
+pub use job::{CheckpointSettings, Job, JobSettings, JobStatus, JobWatch, Stop};
+pub use metrics::{Figure, OperatorMetrics};
+pub use snapshot::{
+    CheckpointSnapshot, History, Input, JobSnapshot, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot, StateBound,
+    SubtaskSnapshot,
+};
+pub use summary::Holdback;
 pub use worker::panic_message;

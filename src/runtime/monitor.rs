@@ -1,13 +1,12 @@
 //! Tells the user what the results do not show: dropped rows, and what a silent window waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::control::Attempt;
 use super::graph::{NodeId, TimeUse};
-use super::metrics::{Counter, SubtaskMetrics};
-use super::suspects::Suspect;
+use super::metrics::{Figure, Role};
+use super::summary::Holdback;
 use crate::data::time;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
@@ -16,23 +15,18 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 /// How long an operator may take rows and emit none before that is explained. The wait then doubles.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Where a source keeps the row that explains a count, and what is said of that row.
-type Evidence = (fn(&SubtaskMetrics) -> &Mutex<Option<Suspect>>, &'static str);
-type Loss = (fn(&SubtaskMetrics) -> &Counter, &'static str, Option<Evidence>);
+/// Which of a source's rows explains a count, and what is said of that row.
+type Evidence = (Role, &'static str);
 
-const LOSSES: [Loss; 5] = [
+const LOSSES: [(Figure, &str, Option<Evidence>); 5] = [
+    (|subtask| subtask.late_rows, "late rows dropped", Some((Role::Overtaker, "the watermark was moved by"))),
+    (|subtask| subtask.skipped_records, "unreadable records skipped", None),
+    (|subtask| subtask.nulled_fields, "unreadable fields set to NULL", None),
+    (|subtask| subtask.dead_letters, "unreadable records sent to its dead letter table", None),
     (
-        |metrics| &metrics.late_rows,
-        "late rows dropped",
-        Some((|metrics| &metrics.overtaker, "the watermark was moved by")),
-    ),
-    (|metrics| &metrics.skipped_records, "unreadable records skipped", None),
-    (|metrics| &metrics.nulled_fields, "unreadable fields set to NULL", None),
-    (|metrics| &metrics.dead_letters, "unreadable records sent to its dead letter table", None),
-    (
-        |metrics| &metrics.future_rows,
+        |subtask| subtask.future_rows,
         "rows far ahead of the clock were kept, but did not move the watermark",
-        Some((|metrics| &metrics.future_row, "one is")),
+        Some((Role::FutureRow, "one is")),
     ),
 ];
 
@@ -87,7 +81,7 @@ impl<'a> Monitor<'a> {
                 let count = self.attempt.metrics.total(id, counter);
                 if count > self.reported.insert((id, kind), count).unwrap_or(0) {
                     let blame = evidence.and_then(|evidence| self.blame(id, evidence)).unwrap_or_default();
-                    tracing::warn!("{}: {count} {what}{blame}", node.identity.name);
+                    self.attempt.metrics.journal.warn(&format!("{}: {count} {what}{blame}", node.identity.name));
                     any = true;
                 }
             }
@@ -96,44 +90,31 @@ impl<'a> Monitor<'a> {
     }
 
     /// Names the row among a node's sources that explains most, and forgets the others.
-    fn blame(&self, node: NodeId, (kept, role): Evidence) -> Option<String> {
+    fn blame(&self, node: NodeId, (role, said): Evidence) -> Option<String> {
         let sources = self.attempt.graph.upstream_sources().swap_remove(node);
         let subtasks = sources.into_iter().flat_map(|source| self.attempt.metrics.of(source));
-        let suspect =
-            subtasks.filter_map(|subtask| kept(subtask).lock().ok()?.take()).max_by_key(|row| row.overtaken)?;
-        Some(format!("; {role} the row at {}, whose time is {}", (suspect.place)(), time::display(suspect.time)))
+        let suspect = subtasks.filter_map(|subtask| subtask.take_suspect(role)).max_by_key(|row| row.overtaken)?;
+        Some(format!("; {said} the row at {}, whose time is {}", (suspect.place)(), time::display(suspect.time)))
     }
 }
 
 impl Waiting {
     fn check(&mut self, attempt: &Attempt, now: Instant) {
         let Attempt { graph, metrics, .. } = attempt;
-        let rows = (
-            metrics.total(self.node, |metrics| &metrics.rows_in),
-            metrics.total(self.node, |metrics| &metrics.rows_out),
-        );
+        let rows =
+            (metrics.total(self.node, |subtask| subtask.rows_in), metrics.total(self.node, |subtask| subtask.rows_out));
         if rows.1 > self.seen.1 {
             (self.seen, self.since) = (rows, None);
         }
         if rows.0 == self.seen.0 || now - *self.since.get_or_insert(now) < self.patience {
             return;
         }
-        let splits = self.sources.iter().flat_map(|&source| {
-            let slowest = metrics.of(source).iter().filter_map(|subtask| subtask.slowest_split.lock().ok()?.clone());
-            slowest.map(move |(watermark, split)| (watermark, split, &graph.nodes[source].identity.name))
-        });
-        let waits_for = match splits.min() {
-            Some((time::START, split, table)) => format!("the watermark waits for a first row in {split} ({table})"),
-            Some((watermark, split, table)) => {
-                format!(
-                    "the watermark is at {} and waits for later rows in {split} ({table})",
-                    time::display(watermark)
-                )
-            }
+        let waits_for = match Holdback::among(&metrics.operators(), |source| self.sources.contains(&source)) {
+            Some(holdback) => holdback.to_string(),
             None => "all inputs are idle, and the watermark waits for a row with a later time".to_owned(),
         };
         let name = &graph.nodes[self.node].identity.name;
-        tracing::warn!("{name} has taken rows and emitted none for {:?}: {waits_for}", self.patience);
+        metrics.journal.warn(&format!("{name} has taken rows and emitted none for {:?}: {waits_for}", self.patience));
         (self.seen, self.since, self.patience) = (rows, None, self.patience * 2);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::buffer::NullBuffer;
@@ -11,8 +12,9 @@ use arrow::datatypes::{DataType, Schema};
 
 use super::control::{Attempt, Part};
 use super::graph::{EventTime, NodeId};
-use super::metrics::SubtaskMetrics;
+use super::metrics::{Role, SubtaskMetrics};
 use super::pace::Pace;
+use super::snapshot::SplitSnapshot;
 use super::suspects::{Progress, Suspect, Suspects};
 use super::watermark::Watermarks;
 use crate::connector::{DeadLetter, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
@@ -24,6 +26,10 @@ use crate::operator::Event;
 
 /// A split pauses once it has read this many rows beyond the watermark of the slowest.
 const ROWS_AHEAD: usize = 1 << 16;
+/// How many of its splits a subtask lists in its figures.
+const LISTED_SPLITS: usize = 256;
+/// Listing looks at every split, so each adds this much to the time between two lists.
+const LISTING_PAUSE: Duration = Duration::from_micros(50);
 
 /// One subtask of a source.
 pub struct SourceDriver {
@@ -34,13 +40,21 @@ pub struct SourceDriver {
     event_time: Option<EventTime>,
     /// The sources whose splits this one's must not outrun.
     aligned_with: Vec<NodeId>,
-    names: HashMap<SplitId, String>,
+    splits: HashMap<SplitId, Split>,
+    next_listing: Instant,
     /// The splits that have a backlog.
     leads: HashMap<SplitId, Lead>,
     watermarks: Watermarks,
     suspects: Suspects,
     idle: bool,
     ended: bool,
+}
+
+struct Split {
+    name: String,
+    rows: u64,
+    /// When it last had rows, or else was added.
+    heard_at: Instant,
 }
 
 /// How far a split has run ahead of the slowest.
@@ -84,7 +98,8 @@ impl SourceDriver {
             reader,
             event_time,
             aligned_with,
-            names: HashMap::new(),
+            splits: HashMap::new(),
+            next_listing: Instant::now(),
             leads: HashMap::new(),
             watermarks: Watermarks::new(0),
             suspects: Suspects::default(),
@@ -105,12 +120,11 @@ impl SourceDriver {
         self.align(pace.slowest_backlog(&self.aligned_with));
         let read = self.poll(events);
         let ignored = self.reader.ignored();
-        self.metrics().skipped_records.set(ignored.records);
-        self.metrics().nulled_fields.set(ignored.fields);
+        let mut figures = self.metrics().lock();
+        (figures.skipped_records, figures.nulled_fields) = (ignored.records, ignored.fields);
+        drop(figures);
         let backlog = self.leads.keys().map(|&split| self.watermarks.of(split)).min();
         pace.own.backlog[self.node] = backlog.unwrap_or(time::END);
-        let slowest = self.watermarks.slowest().map(|split| (self.watermarks.of(split), self.names[&split].clone()));
-        *self.metrics().slowest_split.lock().expect("the lock is never held over a panic") = slowest;
         read
     }
 
@@ -120,10 +134,13 @@ impl SourceDriver {
                 SourceEvent::Added(split, name) => {
                     let restored = self.attempt.sources[&self.node].watermarks.get(&name);
                     self.watermarks.add(split, restored.copied().unwrap_or(time::START));
-                    self.names.insert(split, name);
+                    self.splits.insert(split, Split { name, rows: 0, heard_at: Instant::now() });
                 }
                 SourceEvent::Rows(split, batch) => {
-                    self.metrics().rows_out.add(batch.num_rows() as u64);
+                    self.metrics().lock().rows_out += batch.num_rows() as u64;
+                    if let Some(known) = self.splits.get_mut(&split) {
+                        (known.rows, known.heard_at) = (known.rows + batch.num_rows() as u64, Instant::now());
+                    }
                     self.watermarks.set_idle(split, false);
                     let batch = self.with_event_time(split, batch)?;
                     self.announce(Some(batch), events);
@@ -137,7 +154,7 @@ impl SourceDriver {
                 }
                 SourceEvent::Finished(split) => {
                     self.leads.remove(&split);
-                    self.names.remove(&split);
+                    self.splits.remove(&split);
                     self.suspects.forget(split);
                     self.watermarks.remove(split);
                 }
@@ -156,7 +173,7 @@ impl SourceDriver {
     /// The unreadable records that the last read has passed.
     pub fn dead_letters(&mut self) -> Result<Option<Batch>> {
         let letters = self.reader.dead_letters();
-        self.metrics().dead_letters.add(letters.len() as u64);
+        self.metrics().lock().dead_letters += letters.len() as u64;
         (!letters.is_empty()).then(|| DeadLetter::batch(&letters)).transpose()
     }
 
@@ -210,8 +227,7 @@ impl SourceDriver {
         let progress =
             Progress { times: &time::millis(&times).into_parts().1, before_each: &before_each, after: watermark };
         if let Some(suspect) = self.suspects.observe(split, &progress, |row| self.reader.bookmark(row)) {
-            let mut known = self.metrics().overtaker.lock().expect("the lock is never held over a panic");
-            *known = known.take().into_iter().chain([suspect]).max_by_key(|suspect| suspect.overtaken);
+            self.metrics().suspect(Role::Overtaker, suspect);
         }
 
         self.watermarks.raise(split, watermark);
@@ -234,10 +250,11 @@ impl SourceDriver {
             return Ok(proposed);
         }
         let first = is_future.iter().position(|is_future| is_future == Some(true));
-        let example =
-            first.map(|row| Suspect { place: self.reader.bookmark(row), time: times.value(row), overtaken: 0 });
-        *self.metrics().future_row.lock().expect("the lock is never held over a panic") = example;
-        self.metrics().future_rows.add(is_future.true_count() as u64);
+        if let Some(row) = first {
+            let example = Suspect { place: self.reader.bookmark(row), time: times.value(row), overtaken: 0 };
+            self.metrics().suspect(Role::FutureRow, example);
+        }
+        self.metrics().lock().future_rows += is_future.true_count() as u64;
         Ok(nullif(&proposed, &is_future)?.as_primitive().clone())
     }
 
@@ -271,8 +288,38 @@ impl SourceDriver {
         }
     }
 
+    /// Publishes the watermark, the lag and the splits.
+    pub fn measure(&mut self) {
+        let now = Instant::now();
+        if now < self.next_listing && !self.ended {
+            return;
+        }
+        self.next_listing = now + LISTING_PAUSE * self.splits.len() as u32;
+        let mut listed: Vec<_> = self.splits.iter().filter(|_| !self.ended).map(|(&id, split)| (id, split)).collect();
+        let (count, lag) = (listed.len() as u64, listed.iter().map(|&(id, _)| self.reader.lag(id)).sum());
+        listed.sort_by_cached_key(|&(id, _)| (self.watermarks.is_idle(id), self.watermarks.of(id), id));
+        let splits = listed.into_iter().take(LISTED_SPLITS).map(|(id, split)| SplitSnapshot {
+            name: split.name.clone(),
+            rows: split.rows,
+            watermark: Some(self.watermarks.of(id)).filter(|&watermark| watermark > time::START),
+            quiet_millis: (now - split.heard_at).as_millis() as u64,
+            idle: self.watermarks.is_idle(id),
+            paused: self.leads.get(&id).is_some_and(|lead| lead.paused),
+            lag: self.reader.lag(id),
+        });
+        let (splits, progress) = (splits.collect(), self.reader.progress());
+        let mut figures = self.metrics().lock();
+        figures.set_watermark(if self.ended { time::END } else { self.watermarks.combined() });
+        (figures.idle, figures.lag, figures.progress) = (self.idle, lag, progress);
+        (figures.split_count, figures.splits) = (count, splits);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
     pub fn snapshot(&self) -> Part {
-        let known = self.names.iter().map(|(&split, name)| (name.clone(), self.watermarks.of(split)));
+        let known = self.splits.iter().map(|(&id, split)| (split.name.clone(), self.watermarks.of(id)));
         let watermarks: BTreeMap<_, _> = known.filter(|(_, watermark)| *watermark > time::START).collect();
         Part::Source { positions: self.reader.positions(), watermarks }
     }

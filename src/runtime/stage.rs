@@ -72,6 +72,9 @@ pub trait Stage {
         true
     }
 
+    /// Publishes the figures that are not counted batch by batch.
+    fn measure(&mut self);
+
     /// When the stage has work even if no event comes.
     fn next_alarm(&self) -> Option<Millis> {
         None
@@ -91,6 +94,8 @@ pub struct OperatorStage {
     sent_watermark: Millis,
     /// Whether an operator with a watermark of its own has said that it is idle.
     sent_idle: bool,
+    /// Whether it has passed on that its input is idle.
+    input_is_idle: bool,
     ended: bool,
     expiries: Vec<Expiry>,
     /// The stores whose snapshot is not yet complete.
@@ -117,6 +122,7 @@ impl OperatorStage {
             watermark: time::START,
             sent_watermark: time::START,
             sent_idle: false,
+            input_is_idle: false,
             ended: false,
             expiries: expiries.collect(),
             unsaved: 0..0,
@@ -171,19 +177,35 @@ impl OperatorStage {
         let Some((input, event)) = queue.pop_front() else { return Ok(false) };
         match event {
             Event::Batch(batch) => {
-                self.place.metrics().rows_in.add(batch.num_rows() as u64);
+                self.place.metrics().lock().rows_in += batch.num_rows() as u64;
                 self.call(now, |operator, context| operator.on_batch(input, batch, context))?;
             }
             Event::Watermark(watermark) if watermark > self.watermark => {
+                if watermark == time::END {
+                    // The state is about to be emptied, perhaps before it has ever been measured.
+                    self.measure_state();
+                }
                 self.watermark = watermark;
                 self.call(now, |operator, context| operator.on_watermark(context))?;
             }
             Event::Watermark(_) => {}
             Event::Idle(_) if self.operator.own_watermark().is_some() => {}
-            Event::Idle(_) => emitted.push((0, event)),
+            Event::Idle(is_idle) => {
+                self.input_is_idle = is_idle;
+                emitted.push((0, event));
+            }
             Event::End => self.end(emitted),
         }
         Ok(true)
+    }
+
+    fn measure_state(&mut self) {
+        let stores = self.operator.stores();
+        let entries = stores.iter().map(|store| store.entries() as u64).sum();
+        let bytes = stores.iter().map(|store| store.bytes() as u64).sum();
+        let mut figures = self.place.metrics().lock();
+        (figures.state_entries, figures.state_bytes) = (entries, bytes);
+        figures.peak_state_bytes = figures.peak_state_bytes.max(bytes);
     }
 
     fn end(&mut self, emitted: &mut Emitted) {
@@ -204,8 +226,7 @@ impl Stage for OperatorStage {
             emitted.push((0, Event::Idle(own.idle)));
         }
         if let Some((port, batch)) = self.output.batches.pop_front() {
-            let metrics = self.place.metrics();
-            metrics.rows_out.add(batch.num_rows() as u64);
+            self.place.metrics().lock().rows_out += batch.num_rows() as u64;
             emitted.push((port, Event::Batch(batch)));
             return Ok(Turn::Worked);
         }
@@ -217,7 +238,9 @@ impl Stage for OperatorStage {
         if !self.output.batches.is_empty() || !emitted.is_empty() {
             return Ok(Turn::Worked);
         }
-        self.place.metrics().late_rows.set(self.output.late_rows);
+        if self.output.late_rows > 0 {
+            self.place.metrics().lock().late_rows += std::mem::take(&mut self.output.late_rows);
+        }
         self.expire(now);
         let is_ending = matches!(queue.front(), Some((_, Event::Watermark(time::END) | Event::End)));
         let watermark = match (self.watermark, own) {
@@ -263,6 +286,13 @@ impl Stage for OperatorStage {
         self.unsaved.is_empty()
     }
 
+    fn measure(&mut self) {
+        self.measure_state();
+        let mut figures = self.place.metrics().lock();
+        figures.set_watermark(if self.ended { time::END } else { self.watermark });
+        figures.idle = self.input_is_idle;
+    }
+
     fn next_alarm(&self) -> Option<Millis> {
         self.operator.next_alarm().filter(|_| !self.ended)
     }
@@ -292,7 +322,7 @@ impl Stage for SinkStage {
         }
         match queue.pop_front() {
             Some((_, Event::Batch(batch))) => {
-                self.place.metrics().rows_in.add(batch.num_rows() as u64);
+                self.place.metrics().lock().rows_in += batch.num_rows() as u64;
                 self.writer.write(&batch)?;
             }
             Some((_, Event::End)) => self.place.attempt.report(Report::SinkEnded),
@@ -312,6 +342,12 @@ impl Stage for SinkStage {
             self.epoch = barrier.epoch;
             self.place.report(Part::Sink(prepared));
         }))
+    }
+
+    fn measure(&mut self) {
+        let mut figures = self.place.metrics().lock();
+        figures.set_watermark(self.watermark);
+        figures.idle = self.is_idle;
     }
 
     fn pending_bytes(&self) -> usize {

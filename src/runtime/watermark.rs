@@ -59,6 +59,15 @@ impl Watermarks {
         }
     }
 
+    pub fn is_idle(&self, input: usize) -> bool {
+        !self.active.contains(&(self.of(input), input))
+    }
+
+    /// What [`advance`](Self::advance) last returned.
+    pub fn combined(&self) -> Millis {
+        self.combined
+    }
+
     /// Whether all inputs have ended.
     pub fn is_empty(&self) -> bool {
         self.inputs.is_empty()

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod conformance;
 mod define;
+mod explain;
 mod jobs;
 mod program;
 mod rows;
@@ -199,7 +200,9 @@ impl Session {
             Statement::Insert(inserts) => return self.insert(&inserts).await.map(Outcome::Job),
             Statement::CreateTable(table) => return self.create_table(*table).await,
             Statement::StopJob { id, savepoint, drain } => return self.stop_job(&id, savepoint, drain).await,
-            Statement::Explain(statement) => return self.explain(*statement).map(Outcome::Rows),
+            Statement::Explain { statement, analyze } => {
+                return self.explain(*statement, analyze).await.map(Outcome::Rows);
+            }
             Statement::Show { listing, database, like } => {
                 return self.show(listing, database.as_ref(), like).map(Outcome::Rows);
             }

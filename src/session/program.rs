@@ -64,7 +64,7 @@ impl Session {
                 Statement::CreateTable(table) => Vec::from_iter(self.define_table(*table).map_err(placed)?),
                 Statement::Query(_)
                 | Statement::StopJob { .. }
-                | Statement::Explain(_)
+                | Statement::Explain { .. }
                 | Statement::Show { .. }
                 | Statement::ShowCreateTable(_)
                 | Statement::Describe(_)

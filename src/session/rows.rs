@@ -23,15 +23,17 @@ pub struct Rows {
     updating: bool,
     zone: Tz,
     batches: Receiver<Batch>,
+    job: Option<Job>,
     /// The job's end, until that has come.
-    job: Option<BoxFuture<'static, Result<()>>>,
+    end: Option<BoxFuture<'static, Result<()>>>,
     outcome: Result<()>,
 }
 
 impl Rows {
     pub(crate) fn of_job(job: Job, batches: Receiver<Batch>, schema: SchemaRef, updating: bool, zone: Tz) -> Self {
-        let job = async move { job.wait().await.map(drop) };
-        Self { schema, updating, zone, batches, job: Some(job.boxed()), outcome: Ok(()) }
+        let awaited = job.clone();
+        let end = async move { awaited.wait().await.map(drop) };
+        Self { schema, updating, zone, batches, job: Some(job), end: Some(end.boxed()), outcome: Ok(()) }
     }
 
     /// A table of text.
@@ -46,7 +48,7 @@ impl Rows {
                 .try_send(Batch::new(&schema, (0..N).map(column).collect(), rows.len())?)
                 .expect("the channel has room");
         }
-        Ok(Self { schema, updating: false, zone: Tz::UTC, batches, job: None, outcome: Ok(()) })
+        Ok(Self { schema, updating: false, zone: Tz::UTC, batches, job: None, end: None, outcome: Ok(()) })
     }
 
     /// The names and types of the columns.
@@ -57,6 +59,11 @@ impl Rows {
     /// Whether rows may be taken back. If not, all are inserts.
     pub fn is_updating(&self) -> bool {
         self.updating
+    }
+
+    /// The job that makes the rows, if they are a query's. A clone of it keeps the query running.
+    pub fn job(&self) -> Option<&Job> {
+        self.job.as_ref()
     }
 
     /// The session's time zone, in which TIMESTAMP_LTZ is shown.
@@ -73,12 +80,12 @@ impl Stream for Rows {
             if let Poll::Ready(Some(batch)) = self.batches.poll_next_unpin(context) {
                 return Poll::Ready(Some(Ok(batch)));
             }
-            let Some(job) = &mut self.job else {
+            let Some(end) = &mut self.end else {
                 return Poll::Ready(std::mem::replace(&mut self.outcome, Ok(())).err().map(Err));
             };
             // Batches may have come since the look above, so there is one more.
-            self.outcome = ready!(job.poll_unpin(context));
-            self.job = None;
+            self.outcome = ready!(end.poll_unpin(context));
+            self.end = None;
         }
     }
 }

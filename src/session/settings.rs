@@ -16,6 +16,7 @@ use crate::runtime::{CheckpointSettings, JobSettings};
 use crate::sql::lower::Config;
 
 const DEFAULT_BATCH_ROWS: usize = 8_192;
+const DEFAULT_ANALYZE_TIME: Duration = Duration::from_secs(10);
 const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const HOUR: Duration = Duration::from_secs(3_600);
 const MAX_PARALLELISM: usize = 32_768;
@@ -50,6 +51,8 @@ pub struct Settings {
     pub state_dir: Option<PathBuf>,
     pub savepoint_dir: Option<PathBuf>,
     pub waits_for_inserts: bool,
+    /// How long EXPLAIN ANALYZE reads input that does not end.
+    pub analyze_time: Duration,
 }
 
 pub fn only_tunes_flink(key: &str) -> bool {
@@ -127,6 +130,7 @@ impl Settings {
             state_dir: path(either("execution.checkpointing.dir", "state.checkpoints.dir"))?,
             savepoint_dir: path(either("execution.checkpointing.savepoint-dir", "state.savepoints.dir"))?,
             waits_for_inserts: options.flag("table.dml-sync")?.unwrap_or(false),
+            analyze_time: options.duration("weir.analyze-time")?.unwrap_or(DEFAULT_ANALYZE_TIME),
         };
         // Asked for, so that a misspelling of one gets its name.
         TUNING.split(' ').for_each(|key| _ = options.text(key));

@@ -1,4 +1,4 @@
-//! Plans queries and INSERTs, and starts or explains their jobs.
+//! Plans queries and INSERTs, and starts their jobs.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use sqlparser::ast::Query;
 use super::{Rows, Session};
 use crate::connector::{self, Channel, Sink};
 use crate::data::Batch;
-use crate::error::{Result, bail};
-use crate::runtime::{CheckpointSettings, Job, JobSettings, JobStatus};
+use crate::error::Result;
+use crate::runtime::{CheckpointSettings, Job, JobGraph, JobSettings, JobStatus};
 use crate::sql::lower::Lowering;
-use crate::sql::parse::{Insert, Statement};
+use crate::sql::parse::Insert;
 use crate::sql::translate::Write;
 use crate::stream::Environment;
 
@@ -44,16 +44,17 @@ impl Session {
 
     pub(super) async fn select(&self, query: &Query) -> Result<Rows> {
         let PlannedQuery { environment, batches, schema, updating } = self.plan_query(query)?;
-        let job = Job::start(
-            environment.into_graph(),
-            JobSettings { checkpoints: None, ..self.settings.job.clone() },
-            false,
-        )?;
+        let job = self.start_query(environment.into_graph())?;
         Ok(Rows::of_job(job, batches, schema, updating, self.settings.plan.env.zone))
     }
 
+    /// Starts a job that takes no checkpoints.
+    pub(super) fn start_query(&self, graph: JobGraph) -> Result<Job> {
+        Job::start(graph, JobSettings { checkpoints: None, ..self.settings.job.clone() }, false)
+    }
+
     /// The job, whether it takes checkpoints, and whether it ends.
-    fn plan_inserts(&self, inserts: &[Insert]) -> Result<(Environment, bool, bool)> {
+    pub(super) fn plan_inserts(&self, inserts: &[Insert]) -> Result<(Environment, bool, bool)> {
         let mut translator = self.translator();
         let writes = inserts.iter().map(|insert| translator.insert(insert)).collect::<Result<Vec<_>>>()?;
         let sinks = writes.iter().map(|write| sink_of(write, true)).collect::<Result<Vec<_>>>()?;
@@ -96,21 +97,6 @@ impl Session {
             job.started().await?
         };
         Ok(job)
-    }
-
-    pub(super) fn explain(&mut self, statement: Statement) -> Result<Rows> {
-        let environment = match statement {
-            Statement::Query(query) => self.plan_query(&query)?.environment,
-            Statement::Insert(inserts) => self.plan_inserts(&inserts)?.0,
-            Statement::CreateTable(table) if table.query.is_some() => {
-                let before = self.catalog.clone();
-                let planned = self.define_table(*table).and_then(|insert| self.plan_inserts(insert.as_slice()));
-                self.catalog = before;
-                planned?.0
-            }
-            _ => bail!(Invalid, "EXPLAIN takes a query, an INSERT, a statement set or CREATE TABLE AS"),
-        };
-        Rows::of_text(["plan"], environment.explain().into_iter().map(|line| [Some(line)]).collect())
     }
 }
 

@@ -49,6 +49,11 @@ pub trait Store {
 
     /// The number of keys held.
     fn entries(&self) -> usize;
+
+    /// A cheap estimate of the memory held.
+    fn bytes(&self) -> usize {
+        self.current_bytes() as usize
+    }
 }
 
 /// The key groups that a subtask takes from one earlier subtask's snapshot.

@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 
+pub use self::explain::explain_measured;
 use crate::connector::{Sink, Source};
 use crate::function::Expr;
 use crate::operator::Operator;
 use crate::operator::calc::Calc;
-use crate::runtime::{Edge, EventTime, JobGraph, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
+use crate::runtime::{
+    Edge, EventTime, Facts, JobGraph, Keeps, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse,
+};
 use crate::state::checkpoint::StateIdentity;
 
 /// Collects a job. Nothing runs until its graph is started.
@@ -50,6 +53,7 @@ pub struct Step {
     pub build: Arc<dyn Fn() -> Box<dyn Operator> + Send + Sync>,
     pub time_use: TimeUse,
     pub time_to_live: Vec<Option<Duration>>,
+    pub keeps: Option<Keeps>,
     /// The output columns that hold its key.
     pub keyed_by: Vec<Vec<usize>>,
 }
@@ -65,6 +69,7 @@ macro_rules! step {
             build: std::sync::Arc::new(move || spec.build()),
             time_use: $crate::runtime::TimeUse::None,
             time_to_live: Vec::new(),
+            keeps: None,
             keyed_by: Vec::new(),
         }
     }};
@@ -135,8 +140,12 @@ impl Environment {
         };
         let keyed_by = input.keyed_by.iter().filter_map(|key| key.iter().map(moved).collect()).collect();
         let spec = calc.clone();
-        let operator =
-            OperatorNode { build: Arc::new(move || spec.build()), time_use: TimeUse::None, time_to_live: Vec::new() };
+        let operator = OperatorNode {
+            build: Arc::new(move || spec.build()),
+            time_use: TimeUse::None,
+            time_to_live: Vec::new(),
+            facts: Facts::default(),
+        };
         let identity = StateIdentity { name, ..StateIdentity::default() };
         let node = self.add(identity, Task::Operator(operator), &[(input, Distribution::Any)]);
         let stream = Stream { nodes: vec![node], schema: Arc::clone(&calc.output), keyed_by };
@@ -145,16 +154,26 @@ impl Environment {
     }
 
     pub fn apply(&mut self, step: Step, inputs: &[(&Stream, Distribution)]) -> Stream {
-        let Step { identity, description, schema, build, time_use, time_to_live, keyed_by } = step;
+        let Step { identity, description, schema, build, time_use, time_to_live, keeps, keyed_by } = step;
         let sources: Vec<_> = inputs.iter().map(|(stream, _)| &stream.nodes).collect();
         let description = format!("{description} {sources:?} {time_to_live:?}");
         if let Some((_, known)) = self.steps.iter().find(|(known, _)| *known == description) {
             return known.clone();
         }
-        let node = self.add(identity, Task::Operator(OperatorNode { build, time_use, time_to_live }), inputs);
+        let facts = Facts { keeps, ..Facts::default() };
+        let node = self.add(identity, Task::Operator(OperatorNode { build, time_use, time_to_live, facts }), inputs);
         let stream = Stream { nodes: vec![node], schema, keyed_by };
         self.steps.push((description, stream.clone()));
         stream
+    }
+
+    /// Records whether the operator that makes a stream takes rows back, and whether it ends.
+    pub fn characterize(&mut self, stream: &Stream, updating: bool, ends: bool) {
+        if let [node] = stream.nodes[..]
+            && let Task::Operator(OperatorNode { facts, .. }) = &mut self.graph.nodes[node].task
+        {
+            (facts.updating, facts.ends) = (Some(updating), ends);
+        }
     }
 
     pub fn sink(&mut self, identity: StateIdentity, sink: Arc<dyn Sink>, input: &Stream, distribution: Distribution) {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Datagen;
 use super::values::{Generator, RowNumbers, generate_fields};
-use crate::connector::{Positions, ReaderContext, SourceEvent, SourceReader, SplitId};
+use crate::connector::{Positions, Progress, ReaderContext, SourceEvent, SourceReader, SplitId};
 use crate::data::Batch;
 use crate::error::{Result, error};
 
@@ -140,6 +140,15 @@ impl SourceReader for GeneratingReader {
 
     fn set_paused(&mut self, split: SplitId, paused: bool) {
         self.splits[split].is_paused = paused;
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        let end = self.table.rows?;
+        let of_lane = |lane: Lane| {
+            let total = Lane { next: lane.next % lane.stride, ..lane }.rows_before(end);
+            Progress { done: total - lane.rows_before(end), total }
+        };
+        Some(self.splits.iter().map(|split| of_lane(split.lane)).sum())
     }
 
     fn positions(&self) -> Positions {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, TimestampMillisecondArray};
 
 use crate::connector::{
-    Bookmark, JobIdentity, Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start,
+    Bookmark, JobIdentity, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start,
 };
 use crate::data::{Batch, types};
 use crate::datastream::connector::Decode;
@@ -117,5 +117,13 @@ impl<T: Data> SourceReader for Typed<T, Box<dyn SourceReader>> {
 
     fn ignored(&self) -> Ignored {
         self.source.ignored()
+    }
+
+    fn lag(&self, split: SplitId) -> Lag {
+        self.source.lag(split)
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        self.source.progress()
     }
 }

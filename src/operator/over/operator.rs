@@ -65,7 +65,7 @@ impl Over {
     }
 
     /// The length of a range that is all that the calls look at, so that a quiet partition can be forgotten.
-    fn horizon(&self) -> Option<Millis> {
+    pub fn horizon(&self) -> Option<Millis> {
         let Frame::Range(range) = self.frame else { return None };
         range.filter(|_| self.calls.iter().all(|call| matches!(call, OverCall::Aggregate(_))))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::flow::{Flow, Origin, digest, identity, origin};
-use super::{Lowering, by_keys};
+use super::{Lowering, by_keys, keeps};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::function::aggregate::AggregateCall;
@@ -119,7 +119,8 @@ impl Lowering {
             zone: self.config.env.zone,
         };
         if is_session {
-            return Ok(self.keyed(Step { time_use: time_use(time), ..step!(identity, spec) }, &input, keys, origins));
+            let step = Step { time_use: time_use(time), keeps: Some(keeps::SESSION_ROWS), ..step!(identity, spec) };
+            return Ok(self.keyed(step, &input, keys, origins));
         }
         let history = digest(&format!("{meaning} {}", input.history));
         Ok(Flow::new(
@@ -144,6 +145,7 @@ impl Lowering {
         let (input, updating) = (self.input(source, needs)?, source.is_updating());
         let name = if calls.is_empty() { "DISTINCT" } else { "aggregate" }.to_owned() + &by_keys(source, keys);
         let keys = input.in_order(keys);
+        let keeps = Some(keeps::aggregate(!keys.is_empty(), updating, calls.iter().map(|(_, call)| *call)));
         let grouping = format!("group {} {updating}", key_layout(&input, &keys));
         let Calls { calls, origins, meaning } = lower_calls(calls, &input, &grouping, AggregateCall::new)?;
         let origins = input.origins().filter(|(id, ..)| keys.contains(id)).chain(origins);
@@ -151,6 +153,7 @@ impl Lowering {
             GroupAggregate { input: Arc::clone(&input.stream.schema), keys: input.positions(&keys), calls, updating };
         let step = Step {
             time_to_live: vec![self.time_to_live(time_to_live).filter(|_| !keys.is_empty())],
+            keeps,
             keyed_by: vec![(0..keys.len()).collect()],
             ..step!(identity(name, &meaning, &[&input]), spec)
         };
@@ -225,8 +228,8 @@ impl Lowering {
             }
         };
         let origins = input.origins().filter(|(id, ..)| keys.contains(id)).chain(origins);
-        let mut flow =
-            self.keyed(Step { keyed_by: vec![(0..keys.len()).collect()], ..step }, &input, positions, origins);
+        let step = Step { keeps: Some(keeps::WINDOW_AGGREGATES), keyed_by: vec![(0..keys.len()).collect()], ..step };
+        let mut flow = self.keyed(step, &input, positions, origins);
         let first_bound = flow.slots.len();
         for column in own.into_iter().map(|id| source.column(id)) {
             let part = bound_position(column, &bounds).expect("it was picked by that");

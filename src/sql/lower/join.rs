@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Lowering;
 use super::flow::{Flow, by_position, identity, render};
+use super::{Lowering, keeps};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::join::{IntervalJoin, Join, JoinKind, RegularJoin, TemporalJoin, WindowJoin};
@@ -62,6 +62,7 @@ impl Lowering {
             )
         };
         let positions = |[a, b]: [ColumnId; 2]| [left.position(a), right.position(b)];
+        let keeps = keeps::join(&chosen.strategy);
         let mut step = match chosen.strategy {
             JoinStrategy::Regular => {
                 let updating = [plan.inputs[0].is_updating(), plan.inputs[1].is_updating()];
@@ -96,6 +97,7 @@ impl Lowering {
                 }
             }
         };
+        step.keeps = Some(keeps);
         // A padded row has NULL for the other side's key.
         if !matches!(kind, JoinKind::Right | JoinKind::Full) {
             step.keyed_by.push(left_keys.clone());

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
-use super::Lowering;
 use super::flow::{Flow, Slot, by_position, digest, identity, render};
+use super::{Lowering, keeps};
 use crate::data::types;
 use crate::error::{Result, bail};
 use crate::function::Expr;
@@ -140,6 +140,7 @@ impl Lowering {
         let mut distribution = Distribution::Any;
         if updating {
             step.time_to_live = vec![self.time_to_live(joining.time_to_live[0])];
+            step.keeps = Some(keeps::LOOKUP_RESULTS);
             distribution = Distribution::Keyed((0..left.slots.len()).collect());
         }
         Ok(Flow::new(self.environment.apply(step, &[(&left.stream, distribution)]), origins, history))

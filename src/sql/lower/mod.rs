@@ -3,6 +3,7 @@
 mod aggregate;
 mod flow;
 mod join;
+mod keeps;
 mod lookup;
 mod order;
 mod pattern;
@@ -96,6 +97,12 @@ impl Lowering {
     }
 
     fn lower(&mut self, plan: &Plan, needs: &Needs) -> Result<Flow> {
+        let flow = self.lower_step(plan, needs)?;
+        self.environment.characterize(&flow.stream, plan.is_updating(), plan.bounded);
+        Ok(flow)
+    }
+
+    fn lower_step(&mut self, plan: &Plan, needs: &Needs) -> Result<Flow> {
         let input_needs = plan.input_needs(needs);
         match &plan.op {
             Op::Scan(scan) => self.scan(scan, &plan.added, needs),

@@ -6,7 +6,7 @@ use arrow::array::Int64Array;
 
 use super::aggregate::{Calls, lower_calls, refuse_updates, time_source, time_use};
 use super::flow::{Flow, identity, origin};
-use super::{Lowering, by_keys};
+use super::{Lowering, by_keys, keeps};
 use crate::data::SortOrder;
 use crate::error::{Result, bail};
 use crate::function::Expr;
@@ -67,7 +67,8 @@ impl Lowering {
         let keys = input.positions(&keys);
         let spec = Over { input: Arc::clone(&input.stream.schema), keys: keys.clone(), time, frame, calls };
         let (time_to_live, keyed_by) = (vec![self.time_to_live(None)], vec![keys.clone()]);
-        let step = Step { time_use: time_use(time), time_to_live, keyed_by, ..step!(identity, spec) };
+        let keeps = Some(keeps::over(&spec));
+        let step = Step { time_use: time_use(time), time_to_live, keeps, keyed_by, ..step!(identity, spec) };
         Ok(self.keyed(step, &input, keys, input.origins().chain(origins)))
     }
 
@@ -135,8 +136,9 @@ impl Lowering {
             }
         };
         let rank = with_rank.then(|| origin(&plan.added[0], &step.identity.meaning));
+        let keeps = Some(keeps::rank(strategy, !keys.is_empty(), source.is_updating()));
         let mut flow = self.keyed(
-            Step { keyed_by: vec![keys.clone()], ..step },
+            Step { keeps, keyed_by: vec![keys.clone()], ..step },
             &input,
             keys.clone(),
             input.origins().chain(rank),
@@ -165,14 +167,16 @@ impl Lowering {
         let meaning = format!("sort {time:?} {} {}", order_meaning(&order), input.layout());
         let identity = identity(format!("ORDER BY {}", first.name), &meaning, &[&input]);
         let time_use = if time.is_some() { TimeUse::Emits } else { TimeUse::None };
-        let step = Step { time_use, ..step!(identity, Sort { input: Arc::clone(&input.stream.schema), time, order }) };
+        let spec = Sort { input: Arc::clone(&input.stream.schema), time, order };
+        let step = Step { time_use, keeps: Some(keeps::sort(time.is_some())), ..step!(identity, spec) };
         Ok(self.keyed(step, &input, Vec::new(), input.origins()))
     }
 
     pub(super) fn limit(&mut self, plan: &Plan, offset: u64, count: Option<u64>, needs: &Needs) -> Result<Flow> {
         let input = self.input(&plan.inputs[0], needs)?;
         let identity = identity("LIMIT".into(), &format!("limit {offset} {count:?}"), &[&input]);
-        let step = step!(identity, Limit { input: Arc::clone(&input.stream.schema), offset, count });
+        let spec = Limit { input: Arc::clone(&input.stream.schema), offset, count };
+        let step = Step { keeps: Some(keeps::LIMIT), ..step!(identity, spec) };
         Ok(self.keyed(step, &input, Vec::new(), input.origins()))
     }
 }

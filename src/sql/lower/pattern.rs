@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::aggregate::{refuse_updates, time_source, time_use};
 use super::flow::{Flow, identity, origin};
 use super::order::{order_meaning, sort_order};
-use super::{Lowering, by_keys};
+use super::{Lowering, by_keys, keeps};
 use crate::error::Result;
 use crate::function::Expr;
 use crate::operator::pattern::{MatchRecognize, Navigation, Pattern, Skip, Term};
@@ -41,6 +41,7 @@ impl Lowering {
 
         let measures = plan.added.iter().map(|column| column.name.clone()).zip(measures).collect();
         let keys = input.positions(&keys);
+        let keeps = Some(keeps::pattern(pattern.within.is_some()));
         let spec = MatchRecognize {
             input: Arc::clone(&input.stream.schema),
             keys: keys.clone(),
@@ -50,8 +51,12 @@ impl Lowering {
             terms,
             measures,
         };
-        let step =
-            Step { time_use: time_use(time), keyed_by: vec![(0..keys.len()).collect()], ..step!(identity, spec) };
+        let step = Step {
+            time_use: time_use(time),
+            keeps,
+            keyed_by: vec![(0..keys.len()).collect()],
+            ..step!(identity, spec)
+        };
         Ok(self.keyed(step, &input, keys, origins))
     }
 }

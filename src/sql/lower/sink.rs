@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Lowering;
 use super::flow::{digest, identity};
+use super::{Lowering, keeps};
 use crate::connector::Sink;
 use crate::error::{Result, bail};
 use crate::function;
@@ -61,6 +61,7 @@ impl Lowering {
             );
             let mut step = step!(identity, TopN::materialize(Arc::clone(&flow.stream.schema), primary_key.clone()));
             (step.time_to_live, step.keyed_by) = (vec![self.time_to_live(None)], vec![primary_key.clone()]);
+            step.keeps = Some(keeps::SINK_ROWS);
             flow = self.keyed(step, &flow, primary_key.clone(), flow.origins());
         }
         let identity =

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::compute::concat;
 
-use super::Lowering;
 use super::flow::{Flow, Slot, by_position, digest, identity, origin};
+use super::{Lowering, keeps};
 use crate::connector::{Constant, Scan};
 use crate::data::{Batch, types};
 use crate::error::{Result, bail};
@@ -133,8 +133,12 @@ impl Lowering {
             &format!("upserts {keys:?} {}", flow.layout()),
             &[flow],
         );
-        let step =
-            Step { time_to_live: vec![self.time_to_live(None)], keyed_by: vec![keys.clone()], ..step!(identity, spec) };
+        let step = Step {
+            time_to_live: vec![self.time_to_live(None)],
+            keeps: Some(keeps::CURRENT_ROWS),
+            keyed_by: vec![keys.clone()],
+            ..step!(identity, spec)
+        };
         self.keyed(step, flow, keys, flow.origins())
     }
 

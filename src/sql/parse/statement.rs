@@ -40,7 +40,10 @@ pub enum Statement {
     },
     ShowCreateTable(Name),
     Describe(Name),
-    Explain(Box<Statement>),
+    Explain {
+        statement: Box<Statement>,
+        analyze: bool,
+    },
     StopJob {
         id: String,
         savepoint: bool,
@@ -131,7 +134,6 @@ const UNSUPPORTED: &[&str] = &[
     "REPLACE TABLE",
     "EXECUTE PLAN",
     "INSERT OVERWRITE",
-    "EXPLAIN ANALYZE",
 ];
 
 pub(super) fn refuse_next(parser: &mut Parser<'_>, prefix: &str, phrases: &[&'static str]) -> Result<()> {
@@ -168,10 +170,11 @@ pub(super) fn parse(parser: &mut Parser<'_>) -> Result<Statement> {
         "SHOW" => show(parser)?,
         "DESCRIBE" | "DESC" => Statement::Describe(Name::parse(parser)?),
         "EXPLAIN" => {
+            let analyze = parser.eat("ANALYZE");
             // The plan always shows which streams update.
             parser.eat_any(&["PLAN FOR", "CHANGELOG_MODE"]);
             refuse_next(parser, "EXPLAIN ", &["ESTIMATED_COST", "PLAN_ADVICE", "JSON_EXECUTION_PLAN", "EXPLAIN"])?;
-            Statement::Explain(Box::new(parse(parser)?))
+            Statement::Explain { statement: Box::new(parse(parser)?), analyze }
         }
         "STOP" => {
             parser.require("JOB")?;

@@ -46,6 +46,11 @@ impl Position {
         (self.end - self.offset).min(self.size)
     }
 
+    /// The bytes of the file that are yet to be read. Within a compressed file or a container there is no telling.
+    pub fn unread_bytes(&self) -> Option<u64> {
+        (self.offset == 0 || self.end == self.size || self.is_finished()).then(|| self.left())
+    }
+
     pub fn is_finished(&self) -> bool {
         self.offset == self.end
     }

@@ -17,7 +17,9 @@ use super::file::TableFile;
 use super::lines::Lines;
 use super::look_ahead::{Chunks, LookAhead, Next};
 use super::position::Position;
-use crate::connector::{Bookmark, DeadLetter, Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
+use crate::connector::{
+    Bookmark, DeadLetter, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId,
+};
 use crate::error::{ErrorKind, Result};
 use crate::format::Ignored;
 
@@ -306,6 +308,23 @@ impl SourceReader for FileReader {
 
     fn ignored(&self) -> Ignored {
         self.ignored
+    }
+
+    fn lag(&self, split: SplitId) -> Lag {
+        Lag { records: None, bytes: self.splits.get(&split).and_then(|split| split.position.unread_bytes()) }
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        if !self.source.is_bounded() {
+            return None;
+        }
+        let finished = self.finished.values().filter(|position| position.is_finished());
+        let files = finished.chain(self.splits.values().map(|split| &split.position));
+        let done = |file: &Position| file.unread_bytes().map_or(0, |unread| file.size - unread);
+        let progress: Progress = files.clone().map(|file| Progress { done: done(file), total: file.size }).sum();
+        // It would stand at nothing until the end.
+        let is_one_opaque_file = files.clone().all(|file| file.unread_bytes().is_none()) && files.count() == 1;
+        (!is_one_opaque_file).then_some(progress)
     }
 }
 

@@ -13,7 +13,9 @@ use crate::connector::kafka::Table;
 use crate::connector::kafka::client::{self, Cluster, Consumer};
 use crate::connector::kafka::queue::{self, Queue};
 use crate::connector::kafka::topics::Partition;
-use crate::connector::{Attendee, DeadLetter, Positions, ReaderContext, SourceEvent, SourceReader, SplitId};
+use crate::connector::{
+    Attendee, DeadLetter, Lag, Positions, Progress, ReaderContext, SourceEvent, SourceReader, SplitId,
+};
 use crate::error::Result;
 use crate::format::Ignored;
 
@@ -206,6 +208,16 @@ impl SourceReader for KafkaReader {
 
     fn ignored(&self) -> Ignored {
         self.decoder.ignored()
+    }
+
+    fn lag(&self, split: SplitId) -> Lag {
+        let Position { partition, next, stop } = &self.splits[split].position;
+        let end = stop.or_else(|| Some(self.scout.latest().ok()??.offsets.get(partition)?.end));
+        Lag { records: end.map(|end| (end - next).max(0).unsigned_abs()), bytes: None }
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        self.table.scan.stop.as_ref().map(|_| self.splits.iter().map(Split::progress).sum())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Position;
 use super::decoder::MessageDecoder;
 use crate::connector::kafka::queue::{Fetched, Queue};
-use crate::connector::{SourceEvent, SplitId};
+use crate::connector::{Progress, SourceEvent, SplitId};
 use crate::error::{ErrorKind, Result, bail};
 
 const IDLE_AFTER: Duration = Duration::from_secs(60);
@@ -25,6 +25,8 @@ pub enum Fetch {
 pub struct Split {
     pub id: SplitId,
     pub position: Position,
+    /// The offset at which this reader began.
+    first: i64,
     pub fetch: Fetch,
     pub paused: bool,
     pub idle: bool,
@@ -40,6 +42,7 @@ impl Split {
     pub fn new(id: SplitId, position: Position) -> Self {
         Self {
             id,
+            first: position.next,
             position,
             fetch: Fetch::Finished,
             paused: false,
@@ -52,6 +55,12 @@ impl Split {
 
     pub fn has_reached_stop(&self) -> bool {
         self.position.stop.is_some_and(|stop| self.position.next >= stop)
+    }
+
+    /// The offsets of a bounded scan that this reader has passed.
+    pub fn progress(&self) -> Progress {
+        let total = self.position.stop.map_or(0, |stop| (stop - self.first).max(0));
+        Progress { done: (self.position.next - self.first).clamp(0, total).unsigned_abs(), total: total.unsigned_abs() }
     }
 
     fn queue(&mut self) -> Option<&mut Queue> {
