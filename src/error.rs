@@ -30,32 +30,91 @@ pub enum ErrorKind {
     Internal,
 }
 
+/// Where in some SQL an error lies. Lines and columns count characters from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// The line.
+    pub line: usize,
+    /// The column of its first character.
+    pub column: usize,
+    /// How many characters of the line it covers, at least one.
+    pub length: usize,
+}
+
 /// A failure, with a message that names its place and its cause.
 #[derive(Clone, Debug)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    place: Option<Place>,
+    /// Names by which the place can be found in the statement, the most telling first.
+    subjects: Vec<String>,
+}
 
 impl Error {
     /// An error of the given kind.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new((kind, message.into())))
+        Self(Box::new(Details { kind, message: message.into(), place: None, subjects: Vec::new() }))
     }
 
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
+    }
+
+    /// The error's text without its [`place`](Self::place).
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Where in the SQL the error lies, if a statement has caused it.
+    pub fn place(&self) -> Option<Place> {
+        self.0.place
     }
 
     /// Puts the place where the error arose before its message.
     #[must_use]
     pub fn at(self, place: impl Display) -> Self {
-        Self::new(self.kind(), format!("{place}: {self}"))
+        self.reworded(|message| format!("{place}: {message}"))
+    }
+
+    pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        self.0.message = reword(&self.0.message);
+        self
+    }
+
+    /// Gives the error a place in the SQL, unless it has one.
+    pub(crate) fn placed(mut self, place: Option<Place>) -> Self {
+        self.0.place = self.0.place.or(place);
+        self
+    }
+
+    /// For code that does not see the SQL: the error lies where that has this name, key or value.
+    pub(crate) fn about(mut self, subject: impl Into<String>) -> Self {
+        self.0.subjects.extend(self.0.place.is_none().then(|| subject.into()));
+        self
+    }
+
+    pub(crate) fn subjects(&self) -> &[String] {
+        &self.0.subjects
+    }
+
+    /// Forgets where the error lies, as when that is in another text.
+    pub(crate) fn unplaced(self) -> Self {
+        Self::new(self.0.kind, self.0.message)
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        if let Some(Place { line, column, .. }) = self.0.place {
+            write!(f, "line {line}, column {column}: ")?;
+        }
+        f.write_str(&self.0.message)
     }
 }
 
@@ -106,6 +165,11 @@ macro_rules! bail {
 }
 
 pub(crate) use {bail, error};
+
+/// "there is no {what} '{name}'", with the nearest of the known names.
+pub(crate) fn unknown(what: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Error {
+    error!(Invalid, "there is no {what} '{name}'{}", suggestion(name, known)).about(name)
+}
 
 /// "; did you mean …?" with the known name nearest to a misspelt one, or nothing if none is near.
 pub(crate) fn suggestion(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {

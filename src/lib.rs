@@ -37,7 +37,7 @@ pub mod snapshot {
 pub use arrow;
 
 pub use self::data::{Batch, RowKind};
-pub use self::error::{Error, ErrorKind, Result};
+pub use self::error::{Error, ErrorKind, Place, Result};
 pub use self::runtime::{Job, JobSnapshot, JobStatus, OperatorMetrics, Stop};
 pub use self::session::{Outcome, Rows, Session};
 pub use self::sql::parse::Parameter;

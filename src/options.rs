@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use crate::error::{Error, Result, bail, error, suggestion};
+use crate::error::{Error, Result, error, suggestion};
 use crate::secret;
 
 /// Remembers which keys were asked for. [`Options::finish`] refuses all others.
@@ -37,6 +37,7 @@ impl Options {
         let read = |text: &str| {
             parse(text.trim()).ok_or_else(|| {
                 error!(Invalid, "option '{key}' is '{}', but it must be {expected}", secret::shown(key, text))
+                    .about(key)
             })
         };
         self.text(key).map(read).transpose()
@@ -89,8 +90,10 @@ impl Options {
             return Ok(Some(value.clone()));
         }
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-        let (hint, text) = (suggestion(text, &names), secret::shown(key, text));
-        bail!(Invalid, "option '{key}' is '{text}', but it must be one of '{}'{hint}", names.join("', '"))
+        let (hint, shown) = (suggestion(text, &names), secret::shown(key, text));
+        let error =
+            error!(Invalid, "option '{key}' is '{shown}', but it must be one of '{}'{hint}", names.join("', '"));
+        Err(error.about(text).about(key))
     }
 
     /// All options whose keys start with `prefix`, which is cut off.
@@ -101,7 +104,7 @@ impl Options {
     /// Refuses by name the options that Flink has and weir does not.
     pub fn refuse(&self, keys: &[&str]) -> Result<()> {
         match keys.iter().find(|key| self.text(key).is_some()) {
-            Some(key) => bail!(Unsupported, "option '{key}' is not supported"),
+            Some(key) => Err(error!(Unsupported, "option '{key}' is not supported").about(*key)),
             None => Ok(()),
         }
     }
@@ -110,7 +113,7 @@ impl Options {
     pub fn missing(&self, key: &str) -> Error {
         let asked = self.asked.borrow();
         match self.values.keys().find(|given| !asked.contains(*given) && !suggestion(given, [key]).is_empty()) {
-            Some(given) => error!(Invalid, "unknown option '{given}'; did you mean '{key}'?"),
+            Some(given) => error!(Invalid, "unknown option '{given}'; did you mean '{key}'?").about(given),
             None => {
                 self.incomplete.set(true);
                 error!(Invalid, "option '{key}' is required")
@@ -127,7 +130,7 @@ impl Options {
     pub fn finish(&self) -> Result<()> {
         let asked = self.asked.borrow();
         match self.values.keys().find(|key| !asked.contains(*key)) {
-            Some(key) => bail!(Invalid, "unknown option '{key}'{}", suggestion(key, &*asked)),
+            Some(key) => Err(error!(Invalid, "unknown option '{key}'{}", suggestion(key, &*asked)).about(key)),
             None => Ok(()),
         }
     }

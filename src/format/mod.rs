@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use self::column::{Column, TimeRules};
 use self::container::Container;
 use crate::data::{Batch, types};
-use crate::error::{Result, bail, suggestion};
+use crate::error::{Result, bail, error, suggestion};
 use crate::options::Options;
 
 /// A format with its options, for one table's columns.
@@ -216,7 +216,8 @@ pub fn create(name: &str, prefix: &str, options: &Options, columns: &SchemaRef, 
     let Some((name, factory)) = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
         let names: Vec<_> = FORMATS.iter().map(|(name, _)| *name).collect();
         let hint = suggestion(name, &names);
-        bail!(Unsupported, "format '{name}' is not supported; there are '{}'{hint}", names.join("', '"))
+        let error = error!(Unsupported, "format '{name}' is not supported; there are '{}'{hint}", names.join("', '"));
+        return Err(error.about(name));
     };
     factory(&Spec { prefix: format!("{prefix}{name}."), options, columns, zone })
 }

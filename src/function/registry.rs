@@ -3,7 +3,7 @@
 use super::binding::{Env, Function};
 use super::expr::Expr;
 use super::scalar::FAMILIES;
-use crate::error::{Result, bail, suggestion};
+use crate::error::{Result, bail, unknown};
 
 /// Flink's functions that weir lacks, with the reason. A name that ends in `*` stands for all that start so.
 pub(super) const LEFT_OUT: &[(&[&str], &str)] = &[
@@ -36,5 +36,5 @@ pub fn call(name: &str, args: Vec<Expr>, env: &Env) -> Result<Expr> {
         bail!(Unsupported, "the function {name} is not supported, as {reason}");
     }
     let plain_names = names().filter(|name| name.starts_with(char::is_alphabetic) && !name.contains(' '));
-    bail!(Invalid, "there is no function '{name}'{}", suggestion(name, plain_names))
+    Err(unknown("function", name, plain_names.chain(super::aggregate::names())))
 }

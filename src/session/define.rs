@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 
 use super::{Outcome, Session};
 use crate::data::types;
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::sql::catalog::{Definition, Entry};
 use crate::sql::parse::{ColumnDefinition, ColumnKind, CreateTable, CreateView, Insert, Name, ObjectKind};
 
@@ -13,7 +13,7 @@ impl Session {
     pub(super) fn free_path(&self, name: &Name, if_not_exists: bool) -> Result<Option<(String, String)>> {
         match self.catalog.get(name) {
             Ok(_) if if_not_exists => Ok(None),
-            Ok(_) => bail!(Invalid, "'{name}' already exists"),
+            Ok(_) => Err(error!(Invalid, "'{name}' already exists").about(&name.object)),
             Err(_) => self.catalog.path(name, self.catalog.current_database()).map(Some),
         }
     }
@@ -47,8 +47,10 @@ impl Session {
             insert =
                 Some(Insert { table: table.name.clone(), options: Vec::new(), partition: Vec::new(), columns, query });
         }
-        let schema =
-            self.translator().check_table(&table).map_err(|error| error.at(format_args!("table '{}'", table.name)))?;
+        let schema = self
+            .translator()
+            .check_table(&table)
+            .map_err(|error| error.at(format_args!("table '{}'", table.name)).about(&table.name.object))?;
         self.catalog_mut().insert(Entry { path, schema, definition: Definition::Table(Box::new(table)) });
         Ok(insert)
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::future::{join_all, try_join_all};
 
-use crate::error::{Result, error, suggestion};
+use crate::error::{Result, unknown};
 use crate::runtime::{Job, JobStatus, Stop};
 
 /// Cloning shares the list.
@@ -36,9 +36,7 @@ impl Jobs {
         let all = self.all();
         let found =
             all.iter().find(|job| job.id() == wanted).or_else(|| all.iter().rfind(|job| job.name() == Some(wanted)));
-        found
-            .cloned()
-            .ok_or_else(|| error!(Invalid, "there is no job '{wanted}'{}", suggestion(wanted, all.iter().map(Job::id))))
+        found.cloned().ok_or_else(|| unknown("job", wanted, all.iter().map(Job::id)))
     }
 
     /// Waits until all jobs are over, or one has failed.

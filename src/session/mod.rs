@@ -19,9 +19,8 @@ pub(crate) use self::jobs::Jobs;
 pub(crate) use self::program::Planned;
 pub use self::rows::Rows;
 use self::settings::Settings;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail, error};
 use crate::runtime::{Job, JobStatus, Stop};
-use crate::secret;
 use crate::sql::catalog::{Catalog, check_catalog};
 use crate::sql::parse::{Located, Parameter, Statement, parse_script_with};
 use crate::sql::translate::Translator;
@@ -111,11 +110,8 @@ impl Session {
         if let Some(early) =
             statements.iter().rev().skip(1).find(|located| matches!(located.statement, Statement::Query(_)))
         {
-            bail!(
-                Invalid,
-                "line {}: only the last statement can be a query, as only its rows are returned",
-                early.line
-            );
+            let error = error!(Invalid, "only the last statement can be a query, as only its rows are returned");
+            return Err(early.source.locate(error));
         }
         let mut outcome = Outcome::Done;
         for statement in statements {
@@ -190,8 +186,8 @@ impl Session {
         Ok(())
     }
 
-    pub(crate) async fn run(&mut self, Located { line, statement }: Located) -> Result<Outcome> {
-        self.run_statement(statement).await.map_err(|error| at_line(error, line))
+    pub(crate) async fn run(&mut self, Located { statement, source }: Located) -> Result<Outcome> {
+        self.run_statement(statement).await.map_err(|error| source.locate(error))
     }
 
     async fn run_statement(&mut self, statement: Statement) -> Result<Outcome> {
@@ -265,10 +261,4 @@ impl Session {
             _ => Ok(Outcome::Done),
         }
     }
-}
-
-/// An error names its statement's line, unless it has a better place, and shows no secret.
-fn at_line(error: Error, line: u64) -> Error {
-    let error = Error::new(error.kind(), secret::redact(&error.to_string()));
-    if error.to_string().starts_with("line ") { error } else { error.at(format_args!("line {line}")) }
 }

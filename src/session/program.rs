@@ -3,9 +3,9 @@
 use arrow::datatypes::SchemaRef;
 use futures::FutureExt;
 
+use super::Session;
 use super::submit::write_all;
-use super::{Session, at_line};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::function::UserFunction;
 use crate::runtime::NodeId;
 use crate::sql::catalog::{Definition, Entry};
@@ -57,8 +57,8 @@ impl Session {
     /// Runs the statements that start no job, and plans the INSERTs, if there are any.
     pub(crate) fn declare(&mut self, sql: &str) -> Result<Vec<Planned>> {
         let mut planned = Vec::new();
-        for Located { line, statement } in parse_script(sql)? {
-            let placed = |error| at_line(error, line);
+        for Located { statement, source } in parse_script(sql)? {
+            let placed = |error| source.locate(error);
             let inserts = match statement {
                 Statement::Insert(inserts) => inserts,
                 Statement::CreateTable(table) => Vec::from_iter(self.define_table(*table).map_err(placed)?),
@@ -69,10 +69,13 @@ impl Session {
                 | Statement::ShowCreateTable(_)
                 | Statement::Describe(_)
                 | Statement::Set(None) => {
-                    bail!(Invalid, "line {line}: a statement with rows needs Environment::query, or a Session")
+                    return Err(placed(error!(
+                        Invalid,
+                        "a statement with rows needs Environment::query, or a Session"
+                    )));
                 }
                 statement => {
-                    self.run(Located { line, statement }).now_or_never().expect("only jobs are waited for")?;
+                    self.run(Located { statement, source }).now_or_never().expect("only jobs are waited for")?;
                     continue;
                 }
             };
@@ -86,11 +89,12 @@ impl Session {
     }
 
     pub(crate) fn plan_selection(&self, sql: &str) -> Result<Planned> {
-        let [Located { statement: Statement::Query(query), .. }] = &parse_script(sql)?[..] else {
+        let [Located { statement: Statement::Query(query), source }] = &parse_script(sql)?[..] else {
             bail!(Invalid, "the SQL must be one query");
         };
         let mut translator = self.translator();
-        let (config, query) = (self.settings.plan.clone(), Some(translator.select(query)?));
+        let (config, query) =
+            (self.settings.plan.clone(), Some(translator.select(query).map_err(|error| source.locate(error))?));
         Ok(Planned { config, query, writes: Vec::new(), dead_letters: translator.take_dead_letters() })
     }
 }

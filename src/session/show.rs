@@ -10,15 +10,8 @@ use crate::operator::over::OverCall;
 use crate::runtime::{Job, JobStatus};
 use crate::secret;
 use crate::sql::catalog::CATALOG_NAME;
+use crate::sql::parse::render::{identifier, quoted};
 use crate::sql::parse::{ColumnDefinition, ColumnKind, Listing, Name, ObjectKind};
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
-
-fn identifier(name: impl AsRef<str>) -> String {
-    format!("`{}`", name.as_ref().replace('`', "``"))
-}
 
 fn identifiers(names: &[String]) -> String {
     names.iter().map(identifier).collect::<Vec<_>>().join(", ")

@@ -102,7 +102,7 @@ impl Session {
 
 fn sink_of(write: &Write, checkpointed: bool) -> Result<Arc<dyn Sink>> {
     let sink = write.connector.sink(&connector::Insert { metadata: write.metadata.clone(), checkpointed });
-    sink.map_err(|error| error.at(format_args!("table '{}'", write.table)))
+    sink.map_err(|error| error.at(format_args!("table '{}'", write.table)).about(&write.table))
 }
 
 pub(super) fn write_all(lowering: &mut Lowering, writes: &[Write], checkpointed: bool) -> Result<()> {

@@ -7,7 +7,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use regex::Regex;
 
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::options::Options;
 
 /// Java's names, and librdkafka's second names, with the one name that we use.
@@ -70,9 +70,10 @@ impl Properties {
             max_poll_records: options.number("properties.max.poll.records")?.map_or(usize::MAX, std::num::NonZero::get),
         };
         for (name, value) in options.with_prefix("properties.") {
-            let place = format_args!("option 'properties.{name}'");
-            for (setting, value) in translate(name, value, options).map_err(|error| error.at(place))? {
-                check(setting, &value).map_err(|error| error.at(place))?;
+            let key = format!("properties.{name}");
+            let placed = |error: Error| error.at(format_args!("option '{key}'")).about(&key);
+            for (setting, value) in translate(name, value, options).map_err(placed)? {
+                check(setting, &value).map_err(placed)?;
                 properties.settings.insert(setting.to_owned(), value);
             }
         }

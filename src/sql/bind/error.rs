@@ -1,8 +1,11 @@
 //! Errors on their way through DataFusion, and its own in our words.
 
-use datafusion_common::{DataFusionError, SchemaError};
+use datafusion_common::{DataFusionError, SchemaError, Span};
+use datafusion_expr::Expr;
+use sqlparser::tokenizer;
 
-use crate::error::{Error, ErrorKind, error, suggestion};
+use crate::error::{Error, ErrorKind, Place, error, suggestion};
+use crate::sql::parse::place_of;
 
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
@@ -15,11 +18,12 @@ impl From<DataFusionError> for Error {
         let first = all.iter().next().unwrap_or(&all);
         let diagnostic = first.diagnostic();
         let mut span = diagnostic.and_then(|diagnostic| diagnostic.span);
+        let mut subject = None;
         let error = match first.find_root() {
             DataFusionError::External(own) if let Some(own) = own.downcast_ref::<Self>() => return own.clone(),
             DataFusionError::SchemaError(cause, _) => match &**cause {
                 SchemaError::FieldNotFound { field, valid_fields } => {
-                    span = span.or(field.spans().first());
+                    (span, subject) = (span.or(field.spans().first()), Some(field.name.clone()));
                     let hint = suggestion(
                         &field.name,
                         valid_fields.iter().map(|known| &known.name).filter(|known| **known != field.name),
@@ -27,6 +31,7 @@ impl From<DataFusionError> for Error {
                     error!(Invalid, "there is no column '{}'{hint}", field.flat_name())
                 }
                 SchemaError::AmbiguousReference { field } => {
+                    subject = Some(field.name.clone());
                     error!(Invalid, "the column name '{}' is ambiguous; put its table's name before it", field.name)
                 }
                 SchemaError::DuplicateQualifiedField { qualifier, .. } => {
@@ -40,9 +45,16 @@ impl From<DataFusionError> for Error {
             }
             other => Self::new(ErrorKind::Internal, other.strip_backtrace()),
         };
-        match span {
-            Some(span) => error.at(format_args!("line {}, column {}", span.start.line, span.start.column)),
-            None => error,
-        }
+        subject.into_iter().fold(error.placed(span.and_then(place)), Self::about)
     }
+}
+
+/// Where the first column of some expressions was written.
+pub fn place_of_columns(exprs: &[Expr]) -> Option<Place> {
+    exprs.iter().flat_map(Expr::column_refs).filter_map(|column| place(column.spans().first()?)).min()
+}
+
+fn place(Span { start, end }: Span) -> Option<Place> {
+    let [start, end] = [start, end].map(|at| tokenizer::Location::new(at.line, at.column));
+    place_of(tokenizer::Span::new(start, end))
 }

@@ -20,6 +20,7 @@ use datafusion_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, Tabl
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 use sqlparser::ast;
 
+pub use self::error::place_of_columns;
 pub use self::pattern::{MatchClause, MatchTerm};
 use self::relation::Relations;
 pub use self::relation::{Leaf, LeafKind, Leaves};

@@ -15,8 +15,8 @@ use crate::data::types;
 use crate::error::{Result, bail};
 use crate::options::Options;
 use crate::sql::catalog::{Catalog, Entry};
-use crate::sql::parse::Name;
 use crate::sql::parse::syntax::{self, as_call};
+use crate::sql::parse::{Name, place_of};
 
 pub struct Leaf {
     pub kind: LeafKind,
@@ -106,7 +106,11 @@ impl RelationPlanner for Relations {
             }
             TableFactor::MatchRecognize { alias: Some(ref alias), .. } => {
                 let alias = alias.clone();
-                (pattern::bind(relation, context).map_err(|error| error.at("MATCH_RECOGNIZE"))?, alias)
+                (
+                    pattern::bind(relation, context)
+                        .map_err(|error| error.at("MATCH_RECOGNIZE").about("MATCH_RECOGNIZE"))?,
+                    alias,
+                )
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
@@ -120,12 +124,14 @@ impl Relations {
     }
 
     fn named(&self, name: &ast::ObjectName, context: &dyn RelationPlannerContext) -> Result<(LeafKind, Columns)> {
+        let place = name.0.first().and_then(|part| place_of(part.as_ident()?.span));
         let (name, options) = Name::with_hint(name)?;
         let common_table = context.get_cte(&datafusion_common::TableReference::bare(&*name.object));
         let (kind, columns) = match common_table.filter(|_| name.qualifiers.is_empty()) {
             Some(plan) => of_query(plan.clone()),
             None => {
-                let entry = self.catalog.get_within(&name, &self.database)?;
+                let entry =
+                    self.catalog.get_within(&name, &self.database).map_err(|error| error.unplaced().placed(place))?;
                 (LeafKind::Entry(Arc::clone(entry), options.clone()), columns_of(&entry.schema))
             }
         };

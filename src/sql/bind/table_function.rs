@@ -7,7 +7,7 @@ use datafusion_expr::{Expr, ExprSchemable};
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use super::relation::{Columns, LeafKind, columns_of, plan_query};
-use crate::error::{Result, bail, error, suggestion};
+use crate::error::{Result, bail, error, suggestion, unknown};
 use crate::function::{Body, UserFunction};
 use crate::sql::catalog::Catalog;
 use crate::sql::parse::syntax::{self, as_call, as_text};
@@ -24,10 +24,8 @@ pub fn bind(call: ast::Expr, context: Context<'_>) -> Result<(LeafKind, Columns)
         Some((syntax::VALUES, rows)) => values(&rows, context),
         Some((syntax::SET_OPERATION, args)) => set_operation(as_text(args[0]).unwrap_or_default(), &args[1..], context),
         Some((name, _)) => match WINDOWS.iter().find(|(known, _)| *known == name) {
-            Some((_, lengths)) => window(name, lengths, &call, context).map_err(|error| error.at(name)),
-            None => {
-                bail!(Invalid, "there is no table function '{name}'{}", suggestion(name, WINDOWS.map(|(name, _)| name)))
-            }
+            Some((_, lengths)) => window(name, lengths, &call, context).map_err(|error| error.at(name).about(name)),
+            None => Err(unknown("table function", name, WINDOWS.map(|(name, _)| name))),
         },
         None => bail!(Invalid, "TABLE(…) must hold a window function"),
     }
@@ -112,10 +110,8 @@ fn window(name: &str, lengths: &[&str], call: &ast::Expr, context: Context<'_>) 
     let input = table(data[0], context)?;
     let mut columns = columns_of(input.schema().as_arrow());
     let position = |wanted: &str| {
-        let unknown = || {
-            error!(Invalid, "there is no column '{wanted}'{}", suggestion(wanted, columns.iter().map(|(name, _)| name)))
-        };
-        columns.iter().position(|(name, _)| name == wanted).ok_or_else(unknown)
+        let names = || columns.iter().map(|(name, _)| name);
+        names().position(|name| name == wanted).ok_or_else(|| unknown("column", wanted, names()))
     };
     let keys = data[1..].iter().filter_map(|key| as_text(key)).map(position).collect::<Result<Vec<_>>>()?;
     if !keys.is_empty() && name != "SESSION" {

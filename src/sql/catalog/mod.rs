@@ -10,7 +10,7 @@ use sqlparser::ast::Query;
 
 use super::parse::{CreateTable, Name, ObjectKind};
 use super::plan::StreamScan;
-use crate::error::{Result, bail, error, suggestion};
+use crate::error::{Result, bail, error, suggestion, unknown};
 use crate::function::{self, UserFunction};
 
 pub const CATALOG_NAME: &str = "default_catalog";
@@ -106,8 +106,7 @@ impl Catalog {
     }
 
     fn database(&self, name: &str) -> Result<&BTreeMap<String, Arc<Entry>>> {
-        let missing = || error!(Invalid, "there is no database '{name}'{}", suggestion(name, self.database_names()));
-        self.databases.get(name).ok_or_else(missing)
+        self.databases.get(name).ok_or_else(|| unknown("database", name, self.database_names()))
     }
 
     /// The tables and views of a database, by default the current one.
@@ -127,7 +126,7 @@ impl Catalog {
     pub fn get_within(&self, name: &Name, within: &str) -> Result<&Arc<Entry>> {
         let entries = self.database(&self.path(name, within)?.0)?;
         let missing = || error!(Invalid, "there is no table '{name}'{}", suggestion(&name.object, entries.keys()));
-        entries.get(&name.object).ok_or_else(missing)
+        entries.get(&name.object).ok_or_else(|| missing().about(&name.object))
     }
 
     pub fn get(&self, name: &Name) -> Result<&Arc<Entry>> {

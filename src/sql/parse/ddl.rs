@@ -5,6 +5,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::normalize::normalize;
+use super::render::token_text;
 use super::statement::{Name, ObjectKind, Statement, query, refuse_next};
 use super::{SqlType, Words, bare_word, error_here, parse_options, types};
 use crate::error::{ErrorKind, Result};
@@ -215,11 +216,7 @@ fn set_primary_key(parser: &mut Parser<'_>, table: &mut CreateTable, columns: Ve
 fn expression(parser: &mut Parser<'_>) -> Result<(Expr, String)> {
     let start = parser.index();
     let expr = normalize(parser.parse_expr()?)?;
-    let tokens = (start..parser.index()).map(|index| match &parser.token_at(index).token {
-        Token::SingleQuotedString(text) => format!("'{}'", text.replace('\'', "''")),
-        Token::Whitespace(_) => " ".to_owned(),
-        other => other.to_string(),
-    });
+    let tokens = (start..parser.index()).map(|index| token_text(&parser.token_at(index).token));
     Ok((expr, tokens.collect::<String>().trim().to_owned()))
 }
 

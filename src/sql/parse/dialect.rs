@@ -9,8 +9,8 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use super::syntax::{self, call, text};
-use super::{Words, bare_word, interval, types, unexpected};
-use crate::error::{Error, Result};
+use super::{Words, bare_word, interval, into_parser_error, types, unexpected};
+use crate::error::Result;
 
 #[derive(Debug)]
 pub struct FlinkDialect;
@@ -101,10 +101,6 @@ impl Dialect for FlinkDialect {
         };
         Some(bounds().map(|between| syntax::not_if(form.starts_with("NOT"), between)).map_err(into_parser_error))
     }
-}
-
-fn into_parser_error(error: Error) -> ParserError {
-    ParserError::ParserError(error.to_string())
 }
 
 /// For a call that has keywords between its brackets, what reads its inside.

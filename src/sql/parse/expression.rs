@@ -6,8 +6,8 @@ use sqlparser::ast::{
 };
 
 use super::syntax::{self, as_call, as_text, call, not_if, text};
-use super::{quantified, unsupported};
-use crate::error::{Result, bail};
+use super::{place_of, quantified, unsupported};
+use crate::error::{Result, bail, error};
 
 /// The functions that are written without brackets.
 const BARE_FUNCTIONS: [&str; 5] = ["CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME", "LOCALTIME", "LOCALTIMESTAMP"];
@@ -40,14 +40,19 @@ pub fn rewrite(expr: Expr) -> Result<Expr> {
                 Expr::Value(literal)
             }
             Value::DoubleQuotedString(value) => {
-                bail!(Invalid, "\"{value}\" is in double quotes; write text as '{value}' and a name as `{value}`")
+                let error =
+                    error!(Invalid, "\"{value}\" is in double quotes; write text as '{value}' and a name as `{value}`");
+                return Err(error.placed(place_of(literal.span)));
             }
             other => return Err(unsupported(format_args!("the literal {other}"))),
         },
         Expr::Nested(inner) => *inner,
         Expr::Prefixed { prefix, value } if prefix.value.to_uppercase().starts_with("_UTF") => *value,
         Expr::Tuple(fields) => call("ROW", fields),
-        Expr::Function(function) => function_call(function)?,
+        Expr::Function(function) => {
+            let place = function.name.0.first().and_then(|part| place_of(part.as_ident()?.span));
+            function_call(function).map_err(|error| error.placed(place))?
+        }
         Expr::CompoundFieldAccess { root, access_chain } => access_chain.into_iter().try_fold(*root, access)?,
         Expr::IsNull(operand) => unary("IS NULL", operand),
         Expr::IsNotNull(operand) => unary("IS NOT NULL", operand),

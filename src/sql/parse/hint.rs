@@ -4,8 +4,8 @@ use sqlparser::ast::{ObjectName, OptimizerHint};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
-use super::{Name, Words, discreet, parse_options, parser_for, unsupported};
-use crate::error::{Result, bail};
+use super::{Name, Words, discreet, parse_options, parser_for, place_of, unsupported};
+use crate::error::{Error, Result, error};
 
 const MARK: &str = "/*+";
 /// Hints that choose among Flink's own ways to run a join.
@@ -22,12 +22,12 @@ pub fn attach_to_tables(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>
         let before = result.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
         match (comment.strip_prefix('+'), before.map(|token| &token.token)) {
             (Some(_), Some(Token::Word(word))) if word.keyword == Keyword::SELECT => result.push(token),
-            (Some(hint), Some(Token::Word(_))) => {
+            (Some(hint), Some(Token::Word(_) | Token::SingleQuotedString(_))) => {
                 let part = Token::make_word(&format!("{MARK}{hint}"), Some('`'));
                 result.extend([Token::Period, part].map(|part| TokenWithSpan::new(part, token.span)));
             }
             (Some(_), _) => {
-                bail!(Invalid, "line {}: a hint must follow SELECT or a table's name", token.span.start.line)
+                return Err(error!(Invalid, "a hint must follow SELECT or a table's name").placed(place_of(token.span)));
             }
             (None, _) => result.push(TokenWithSpan::new(Token::Whitespace(Whitespace::Space), token.span)),
         }
@@ -74,9 +74,10 @@ pub fn state_time_to_live(hints: &[OptimizerHint]) -> Result<Vec<(String, String
 }
 
 fn for_each_hint(text: &str, mut parse: impl FnMut(&mut sqlparser::parser::Parser<'_>) -> Result<()>) -> Result<()> {
-    let mut parser = parser_for(text, &[])?;
+    let in_hint = |error: Error| error.unplaced().at("in a hint");
+    let mut parser = parser_for(text).map_err(in_hint)?;
     while parser.peek_token_ref().token != Token::EOF {
-        parse(&mut parser).map_err(|error| discreet(error, &parser, 0).at("in a hint"))?;
+        parse(&mut parser).map_err(|error| in_hint(discreet(error, &parser)))?;
         let _optional = parser.consume_token(&Token::Comma);
     }
     Ok(())

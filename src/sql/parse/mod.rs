@@ -11,93 +11,43 @@ mod normalize;
 mod parameter;
 mod pattern;
 mod quantified;
+pub mod render;
+mod script;
 mod statement;
 pub mod syntax;
 mod types;
 
-use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 pub use self::ddl::{ColumnDefinition, ColumnKind, CreateTable, CreateView, Like, LikePart, Merge};
 use self::dialect::FlinkDialect;
 pub use self::parameter::Parameter;
+pub use self::script::{Located, is_complete, parse_script, parse_script_with, place_of};
 pub use self::statement::{Insert, Listing, Name, ObjectKind, Statement};
 pub use self::types::{SqlType, parse_type};
-use crate::error::{Error, ErrorKind, Result, error, suggestion};
+use crate::error::{Error, ErrorKind, Place, Result, error, suggestion};
 use crate::secret;
 
 /// How deep brackets and subqueries may nest.
 const MAX_NESTING: usize = 100;
 
-/// A statement and the line on which it begins.
-#[derive(Clone, Debug)]
-pub struct Located {
-    pub line: u64,
-    pub statement: Statement,
-}
-
-/// Parses statements that are separated by semicolons.
-pub fn parse_script(sql: &str) -> Result<Vec<Located>> {
-    parse_script_with(sql, &[])
-}
-
-pub fn parse_script_with(sql: &str, parameters: &[Parameter]) -> Result<Vec<Located>> {
-    let mut parser = parser_for(sql.trim_start_matches('\u{feff}'), parameters)?;
-    let mut statements = Vec::new();
-    loop {
-        while parser.consume_token(&Token::SemiColon) {}
-        if parser.peek_token_ref().token == Token::EOF {
-            return Ok(statements);
-        }
-        let line = parser.peek_token_ref().span.start.line;
-        let first_token = parser.index();
-        let statement = statement::parse(&mut parser).and_then(|statement| match parser.peek_token_ref().token {
-            Token::SemiColon | Token::EOF => Ok(statement),
-            _ => Err(unexpected(&parser, &["the end of the statement"])),
-        });
-        statements.push(Located { line, statement: statement.map_err(|error| discreet(error, &parser, first_token))? });
-    }
-}
-
 /// A syntax error does not show the token that it found if there is a sign of a secret up to there, or just after.
 /// A stray quote can turn any part of a password into that token.
-fn discreet(error: Error, parser: &Parser<'_>, first_token: usize) -> Error {
+fn discreet(error: Error, parser: &Parser<'_>) -> Error {
     const LOOK_AHEAD: usize = 32;
-    let text: String = (first_token..parser.index() + LOOK_AHEAD).map(|at| parser.token_at(at).to_string()).collect();
-    match error.to_string().split_once(", found ") {
-        Some((expected, _)) if secret::holds_secret(&text) => Error::new(error.kind(), expected),
-        _ => Error::new(error.kind(), secret::redact(&error.to_string())),
-    }
+    let text: String = (0..parser.index() + LOOK_AHEAD).map(|at| parser.token_at(at).to_string()).collect();
+    error.reworded(|message| match message.split_once(", found ") {
+        Some((expected, _)) if secret::holds_secret(&text) => expected.to_owned(),
+        _ => secret::redact(message),
+    })
 }
 
-/// Whether typed text is ready to run: it ends with a semicolon outside any quote, comment or statement set.
-pub fn is_complete(sql: &str) -> bool {
-    let tokens = match Tokenizer::new(&FlinkDialect, sql).tokenize() {
-        Ok(tokens) => tokens,
-        Err(error) => return !["Unterminated", "EOF"].iter().any(|sign| error.message.contains(sign)),
-    };
-    let tokens: Vec<_> = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).collect();
-    let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
-    let opened = tokens.windows(2).rposition(|pair| is(pair[0], Keyword::STATEMENT) && is(pair[1], Keyword::SET));
-    let closed = tokens.windows(2).rposition(|pair| *pair[0] == Token::SemiColon && is(pair[1], Keyword::END));
-    tokens.last().is_none_or(|last| **last == Token::SemiColon) && opened <= closed
+fn parser_for(sql: &str) -> Result<Parser<'static>> {
+    parser_of(Tokenizer::new(&FlinkDialect, sql).tokenize_with_location().map_err(ParserError::from)?)
 }
 
-/// Only LF ends a comment, so in a file with other line ends it would swallow the statements after it.
-fn check_comment(token: &TokenWithSpan) -> Result<()> {
-    match &token.token {
-        Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r') => {
-            Err(error!(Invalid, "line {}: it ends with CR alone; save the file with LF or CRLF", token.span.start.line))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn parser_for(sql: &str, parameters: &[Parameter]) -> Result<Parser<'static>> {
-    let mut tokens = Tokenizer::new(&FlinkDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
-    parameter::bind(&mut tokens, parameters)?;
-    tokens.iter().try_for_each(check_comment)?;
+fn parser_of(tokens: Vec<TokenWithSpan>) -> Result<Parser<'static>> {
     // `>>` only ever closes two types.
     let split = pattern::rewrite(hint::attach_to_tables(tokens)?)?.into_iter().flat_map(|token| match token.token {
         Token::ShiftRight => vec![TokenWithSpan::new(Token::Gt, token.span); 2],
@@ -106,6 +56,7 @@ fn parser_for(sql: &str, parameters: &[Parameter]) -> Result<Parser<'static>> {
     Ok(Parser::new(&FlinkDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(split.collect()))
 }
 
+/// sqlparser's errors have their place only as text, at their end.
 impl From<ParserError> for Error {
     fn from(error: ParserError) -> Self {
         let message = match error {
@@ -113,19 +64,27 @@ impl From<ParserError> for Error {
             ParserError::RecursionLimitExceeded => format!("the statement nests more than {MAX_NESTING} levels deep"),
         };
         let message = message.replace("Expected: ", "expected ").replace(", found: ", ", found ");
-        let placed = message
-            .rsplit_once(" at Line: ")
-            .map(|(what, place)| format!("line {}: {what}", place.replace("Column: ", "column ")));
-        Self::new(ErrorKind::Invalid, placed.unwrap_or(message))
+        let placed = message.rsplit_once(" at Line: ").and_then(|(what, place)| {
+            let (line, column) = place.split_once(", Column: ")?;
+            let place = Place { line: line.parse().ok()?, column: column.parse().ok()?, length: 1 };
+            Some(Self::new(ErrorKind::Invalid, what).placed(Some(place)))
+        });
+        placed.unwrap_or_else(|| Self::new(ErrorKind::Invalid, message))
     }
+}
+
+fn into_parser_error(error: Error) -> ParserError {
+    let place = error.place().map(|Place { line, column, .. }| format!(" at Line: {line}, Column: {column}"));
+    ParserError::ParserError(error.message().to_owned() + &place.unwrap_or_default())
+}
+
+fn next_place(parser: &Parser<'_>) -> Option<Place> {
+    place_of(parser.peek_token_ref().span)
 }
 
 /// An error at the next token.
 fn error_here(parser: &Parser<'_>, kind: ErrorKind, message: impl std::fmt::Display) -> Error {
-    match parser.peek_token_ref().span.start {
-        place if place.line == 0 => Error::new(kind, message.to_string()),
-        place => Error::new(kind, format!("line {}, column {}: {message}", place.line, place.column)),
-    }
+    Error::new(kind, message.to_string()).placed(next_place(parser))
 }
 
 fn unexpected(parser: &Parser<'_>, expected: &[&str]) -> Error {
@@ -135,7 +94,9 @@ fn unexpected(parser: &Parser<'_>, expected: &[&str]) -> Error {
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
-    error!(Unsupported, "{what} is not supported")
+    let error = error!(Unsupported, "{what} is not supported");
+    let keyword = error.message().split([' ', ',']).find(|word| word.bytes().all(|byte| byte.is_ascii_uppercase()));
+    keyword.map(str::to_owned).into_iter().fold(error, Error::about)
 }
 
 /// Flink has many words that sqlparser has no keyword for, so all are matched by their text.
@@ -225,30 +186,4 @@ fn parse_option(parser: &mut Parser<'_>) -> Result<(String, String)> {
     let key = parser.string()?;
     parser.expect_token(&Token::Eq)?;
     Ok((key, parser.string()?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_statement_is_complete_at_a_semicolon_outside_quotes_and_sets() {
-        for complete in ["SELECT 1;", "SELECT ';'; -- done", "", "BEGIN STATEMENT SET; INSERT INTO a SELECT 1; END;"] {
-            assert!(is_complete(complete), "{complete}");
-        }
-        for open in
-            ["SELECT 1", "SELECT ';", "SELECT 1 -- ;", "/* ;", "EXECUTE STATEMENT SET BEGIN INSERT INTO a SELECT 1;"]
-        {
-            assert!(!is_complete(open), "{open}");
-        }
-    }
-
-    #[test]
-    fn a_syntax_error_names_its_place_and_the_nearest_word() {
-        let message = parse_script("SELECT 1;\nCREATE TABEL t (a INT)").unwrap_err().to_string();
-        assert!(
-            message.starts_with("line 2, column 8: expected TABLE") && message.ends_with("did you mean 'TABLE'?"),
-            "{message}"
-        );
-    }
 }

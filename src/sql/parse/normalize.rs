@@ -13,7 +13,7 @@ use sqlparser::ast::{
 
 use super::syntax::{self, alias_of, call, text};
 use super::{Name, expression, hint, unsupported};
-use crate::error::{Error, Result, bail, suggestion};
+use crate::error::{Error, Result, bail, error, suggestion};
 
 pub fn normalize<T: VisitMut>(mut syntax: T) -> Result<T> {
     match syntax.visit(&mut Normalizer::default()) {
@@ -242,7 +242,9 @@ fn after_select(select: &mut Select) -> Result<()> {
     for (table, duration) in hinted {
         let Some(position) = aliases.iter().position(|alias| alias.name.value == table) else {
             let hint = suggestion(&table, aliases.iter().map(|alias| &alias.name.value));
-            bail!(Invalid, "STATE_TTL names '{table}', which is not in this SELECT's FROM{hint}");
+            return Err(
+                error!(Invalid, "STATE_TTL names '{table}', which is not in this SELECT's FROM{hint}").about(table)
+            );
         };
         // The binder finds it there. Flink has no use for that part of an alias.
         aliases[position].at = Some(Ident::new(duration));

@@ -2,8 +2,9 @@
 
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::bare_word;
-use crate::error::{Result, bail};
+use super::render::token_text;
+use super::{bare_word, place_of};
+use crate::error::{Result, bail, error};
 
 /// The value of a `?`. It takes the place of a literal after the text has been read, so it is never taken for SQL.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,15 +63,21 @@ impl Parameter {
 }
 
 /// Puts the parameters in place of the marks, in order. Within `PATTERN (…)` a `?` is a quantifier.
-pub(super) fn bind(tokens: &mut [TokenWithSpan], parameters: &[Parameter]) -> Result<()> {
+pub(super) fn bind(tokens: &mut [TokenWithSpan], texts: &mut [String], parameters: &[Parameter]) -> Result<()> {
     let (mut marks, mut pattern_depth, mut follows_pattern) = (0, 0, false);
-    for TokenWithSpan { token, .. } in tokens.iter_mut().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
+    let mut unbound = None;
+    for (TokenWithSpan { token, span }, text) in tokens.iter_mut().zip(texts) {
         match token {
+            Token::Whitespace(_) => continue,
             Token::LParen if follows_pattern || pattern_depth > 0 => pattern_depth += 1,
             Token::RParen if pattern_depth > 0 => pattern_depth -= 1,
             Token::Placeholder(mark) if mark == "?" && pattern_depth == 0 => {
-                if let Some(parameter) = parameters.get(marks) {
-                    *token = parameter.token()?;
+                match parameters.get(marks) {
+                    Some(parameter) => {
+                        *token = parameter.token()?;
+                        *text = format!(" {} ", token_text(token));
+                    }
+                    None => unbound = unbound.or(place_of(*span)),
                 }
                 marks += 1;
             }
@@ -79,7 +86,8 @@ pub(super) fn bind(tokens: &mut [TokenWithSpan], parameters: &[Parameter]) -> Re
         follows_pattern = bare_word(token).is_some_and(|word| word.eq_ignore_ascii_case("PATTERN"));
     }
     if marks != parameters.len() {
-        bail!(Invalid, "the SQL has {marks} '?', but {} parameters are given", parameters.len());
+        let error = error!(Invalid, "the SQL has {marks} '?', but {} parameters are given", parameters.len());
+        return Err(error.placed(unbound));
     }
     Ok(())
 }

@@ -6,9 +6,10 @@
 
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
+use super::place_of;
 use super::syntax::{PATTERN_INPUT, PATTERN_WITHIN};
 use super::{bare_word, unsupported};
-use crate::error::{Result, bail};
+use crate::error::{Result, error};
 use crate::sql::bind::is_aggregate;
 
 pub fn rewrite(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
@@ -26,11 +27,8 @@ pub fn rewrite(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         };
         let table = result.split_off(table_start(&result));
         if table.is_empty() || rest[1 + length].token != Token::RParen {
-            bail!(
-                Invalid,
-                "line {}: MATCH_RECOGNIZE needs a table before it and its clauses in brackets",
-                token.span.start.line
-            );
+            let error = error!(Invalid, "MATCH_RECOGNIZE needs a table before it and its clauses in brackets");
+            return Err(error.placed(place_of(token.span)));
         }
         result.extend([name(PATTERN_INPUT), token.clone(), rest[0].clone()]);
         result.extend(clauses(&rest[1..=length])?);
@@ -81,7 +79,9 @@ fn clauses(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
             result.extend([keyword("DEFINE"), name(PATTERN_WITHIN), keyword("AS")]);
             result.extend(length.iter().cloned().chain([symbol(Token::Comma)]));
         }
-        [other, ..] => bail!(Invalid, "line {}: expected WITHIN or DEFINE, found {other}", other.span.start.line),
+        [other, ..] => {
+            return Err(error!(Invalid, "expected WITHIN or DEFINE, found {other}").placed(place_of(other.span)));
+        }
     }
     if let Some(definitions) = tokens.get(define + 1..) {
         result.extend(definitions.iter().cloned().chain([symbol(Token::Comma)]));

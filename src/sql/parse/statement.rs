@@ -8,8 +8,8 @@ use sqlparser::tokenizer::Token;
 
 use super::ddl::{self, CreateTable, CreateView};
 use super::normalize::normalize;
-use super::{Words, error_here, parse_option, syntax, unexpected};
-use crate::error::{ErrorKind, Result, bail};
+use super::{Words, error_here, next_place, parse_option, syntax, unexpected};
+use crate::error::{ErrorKind, Result, bail, error};
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -137,9 +137,9 @@ const UNSUPPORTED: &[&str] = &[
 ];
 
 pub(super) fn refuse_next(parser: &mut Parser<'_>, prefix: &str, phrases: &[&'static str]) -> Result<()> {
-    let line = parser.peek_token_ref().span.start.line;
+    let place = next_place(parser);
     match parser.eat_any(phrases) {
-        Some(phrase) => bail!(Unsupported, "line {line}: {prefix}{phrase} is not supported"),
+        Some(phrase) => Err(error!(Unsupported, "{prefix}{phrase} is not supported").placed(place)),
         None => Ok(()),
     }
 }
@@ -193,13 +193,12 @@ fn has_more(parser: &Parser<'_>) -> bool {
 }
 
 pub(super) fn query(parser: &mut Parser<'_>) -> Result<Box<Query>> {
-    let line = parser.peek_token_ref().span.start.line;
     let query = if parser.eat("TABLE") {
         syntax::select_all(Some(syntax::table(parser.parse_object_name(false)?)))
     } else {
         parser.parse_query()?
     };
-    normalize(query).map_err(|error| error.at(format_args!("line {line}")))
+    normalize(query)
 }
 
 /// What follows the word INSERT.

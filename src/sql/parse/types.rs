@@ -68,7 +68,7 @@ const NAMES: &[&str] = &[
 ];
 
 pub fn parse_type(text: &str) -> Result<SqlType> {
-    parse(&mut parser_for(text, &[])?)
+    parse(&mut parser_for(text)?)
 }
 
 pub(super) fn parse(parser: &mut Parser<'_>) -> Result<SqlType> {

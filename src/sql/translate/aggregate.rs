@@ -172,7 +172,9 @@ impl Translator {
             }
             let data_type = match &call.user {
                 Some(function) => function.result.clone(),
-                None => AggregateCall::new(name, call.args.clone(), call.distinct, call.filter)?.data_type(),
+                None => AggregateCall::new(name, call.args.clone(), call.distinct, call.filter)
+                    .map_err(|error| error.about(name))?
+                    .data_type(),
             };
             let column = self.new_column(call.describe(&input), data_type);
             results.push(column.expr());

@@ -10,8 +10,9 @@ use datafusion_expr::expr::ScalarFunction;
 
 use super::{Relation, Translator};
 use crate::data::types;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::function::{self, Expr};
+use crate::sql::bind::place_of_columns;
 use crate::sql::parse::{SqlType, parse_type, syntax};
 use crate::sql::plan::expr::conjuncts;
 
@@ -48,6 +49,11 @@ fn as_text(expr: &Logical) -> &str {
         Logical::Literal(ScalarValue::Utf8(Some(text)), _) => text,
         _ => "",
     }
+}
+
+/// Calls keep no place of their own, but a function's name stands before its first column.
+fn in_call(error: Error, name: &str, args: &[Logical]) -> Error {
+    error.about(name).placed(place_of_columns(args))
 }
 
 impl Translator {
@@ -94,10 +100,13 @@ impl Translator {
         input: &mut Relation,
     ) -> Result<Vec<Expr>> {
         let mut conditions = Vec::new();
-        for condition in self.exprs(terms, input)? {
+        for term in terms {
+            let condition = self.expr(term, input)?;
             if !matches!(condition.data_type(), DataType::Boolean | DataType::Null) {
                 let found = types::name(&condition.data_type());
-                bail!(Invalid, "the condition {} is {found}, not BOOLEAN", input.plan.describe(&condition));
+                let error =
+                    error!(Invalid, "the condition {} is {found}, not BOOLEAN", input.plan.describe(&condition));
+                return Err(error.placed(place_of_columns(std::slice::from_ref(term))));
             }
             conditions.extend(conjuncts(self.cast(condition, &DataType::Boolean)?));
         }
@@ -111,6 +120,7 @@ impl Translator {
             (syntax::CAST | syntax::TRY_CAST, [value, target]) => {
                 let value = self.expr(value, input)?;
                 self.written_cast(value, &parse_type(as_text(target))?, name == syntax::TRY_CAST)
+                    .map_err(|error| in_call(error, name.trim_start_matches('$'), args))
             }
             (syntax::DAY_TIME_INTERVAL, [length]) => literal(Arc::new(DurationMillisecondArray::from(vec![
                 as_text(length).parse::<i64>().map_err(too_long)?,
@@ -119,17 +129,20 @@ impl Translator {
                 literal(Arc::new(IntervalYearMonthArray::from(vec![as_text(length).parse::<i32>().map_err(too_long)?])))
             }
             ("CURRENT_DATABASE", []) => Ok(Expr::text(self.catalog.current_database())),
-            (syntax::FIELD, [row, name]) => Expr::field(self.expr(row, input)?, as_text(name)),
+            (syntax::FIELD, [row, name]) => {
+                Expr::field(self.expr(row, input)?, as_text(name)).map_err(|error| error.about(as_text(name)))
+            }
             (_, [window]) if syntax::WINDOW_BOUNDS.contains(&name) => self.window_bound(name, window, input),
             ("TUMBLE" | "HOP" | "SESSION", _) => {
                 bail!(Invalid, "{name}_START, {name}_END and their like need the same {name}(…) in GROUP BY")
             }
             _ => {
-                let args = self.exprs(args, input)?;
-                match self.catalog.function(name) {
-                    Some(function) => function.call(args, &self.env),
-                    None => self.call(name, args),
-                }
+                let values = self.exprs(args, input)?;
+                let call = match self.catalog.function(name) {
+                    Some(function) => function.call(values, &self.env),
+                    None => self.call(name, values),
+                };
+                call.map_err(|error| in_call(error, name, args))
             }
         }
     }

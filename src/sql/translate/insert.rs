@@ -4,7 +4,7 @@ use super::table::find_metadata;
 use super::{Selection, Translator};
 use crate::connector::Connector;
 use crate::data::types;
-use crate::error::{Result, bail, suggestion};
+use crate::error::{Result, bail, error, suggestion};
 use crate::function::{Expr, is_assignable};
 use crate::sql::parse::{ColumnDefinition, ColumnKind, CreateTable, Insert, SqlType};
 use crate::sql::plan::{Column, Plan};
@@ -35,7 +35,7 @@ impl Translator {
         let (table, rows) = (entry.table()?, self.select(&insert.query)?);
         let given = self.given_values(table, insert, &rows.columns);
         let write = given.and_then(|given| self.write(table, &insert.options, &given, rows.plan));
-        write.map_err(|error| error.at(format_args!("table '{}'", insert.table)))
+        write.map_err(|error| error.at(format_args!("table '{}'", insert.table)).about(&insert.table.object))
     }
 
     /// `given` has the value for each column that is filled.
@@ -126,11 +126,8 @@ impl Translator {
         }
         for (name, column) in names.into_iter().zip(selected) {
             if stored.iter().all(|column| column.name != name) {
-                bail!(
-                    Invalid,
-                    "it has no column '{name}' that takes a value{}",
-                    suggestion(&name, stored.iter().map(|column| &column.name))
-                );
+                let hint = suggestion(&name, stored.iter().map(|column| &column.name));
+                return Err(error!(Invalid, "it has no column '{name}' that takes a value{hint}").about(name));
             }
             if given.iter().any(|(known, _)| *known == name) {
                 bail!(Invalid, "column '{name}' is given twice");

@@ -167,9 +167,9 @@ impl Translator {
     fn leaf(&mut self, leaf: &Leaf) -> Result<Relation> {
         let relation = match &leaf.kind {
             LeafKind::Entry(entry, options) => match &entry.definition {
-                Definition::Table(_) => {
-                    self.scan(entry, options).map_err(|error| error.at(format_args!("table '{}'", entry.path.1)))?
-                }
+                Definition::Table(_) => self
+                    .scan(entry, options)
+                    .map_err(|error| error.at(format_args!("table '{}'", entry.path.1)).about(&entry.path.1))?,
                 Definition::Stream(scan) => self.stream(entry, scan),
                 Definition::View(query, database) => self.view(entry, query, database)?,
             },
@@ -179,7 +179,7 @@ impl Translator {
             LeafKind::Match(clause) => self.match_recognize(clause)?,
             LeafKind::Values(rows) => self.values(rows)?,
             LeafKind::Window { function, input, time, keys, lengths } => {
-                self.window_function(function, input, *time, keys, lengths)?
+                self.window_function(function, input, *time, keys, lengths).map_err(|error| error.about(function))?
             }
             LeafKind::Unnest { collection, with_ordinality } => {
                 let one_row = self.values(&[Vec::new()])?;
@@ -208,8 +208,9 @@ impl Translator {
         self.view_depth += 1;
         let relation = self.query(query, database);
         self.view_depth -= 1;
-        let relation = relation
-            .map_err(|error| if self.view_depth == 0 { error.at(format_args!("view '{name}'")) } else { error })?;
+        let relation = relation.map_err(|error| {
+            if self.view_depth == 0 { error.unplaced().at(format_args!("view '{name}'")).about(name) } else { error }
+        })?;
         if !relation.columns().map(|column| &column.data_type).eq(view
             .schema
             .fields()

@@ -11,7 +11,7 @@ use sqlparser::ast;
 use super::{Relation, Translator};
 use crate::connector::{self, Connector, Metadata, Scan, TableSpec};
 use crate::data::types;
-use crate::error::{Result, bail, error, suggestion};
+use crate::error::{Result, bail, error, suggestion, unknown};
 use crate::function::Expr;
 use crate::options::Options;
 use crate::secret;
@@ -40,20 +40,26 @@ pub fn physical_columns(table: &CreateTable) -> SchemaRef {
 fn positions(names: &[String], physical: &SchemaRef, clause: &str) -> Result<Vec<usize>> {
     let position = |name: &String| {
         let hint = || suggestion(name, physical.fields().iter().map(|field| field.name()));
-        physical
-            .index_of(name)
-            .map_err(|_| error!(Invalid, "{clause} names '{name}', which is not a physical column{}", hint()))
+        physical.index_of(name).map_err(|_| {
+            error!(Invalid, "{clause} names '{name}', which is not a physical column{}", hint()).about(name)
+        })
     };
     names.iter().map(position).collect()
 }
 
 pub fn find_metadata(connector: &dyn Connector, key: &str) -> Result<Metadata> {
     let known = connector.metadata();
-    let hint = suggestion(key, known.iter().map(|metadata| &metadata.key));
-    known
-        .into_iter()
-        .find(|metadata| metadata.key == key)
-        .ok_or_else(|| error!(Invalid, "there is no metadata '{key}'{hint}"))
+    let missing = || unknown("metadata", key, known.iter().map(|metadata| &metadata.key));
+    known.iter().find(|metadata| metadata.key == key).cloned().ok_or_else(missing)
+}
+
+/// How a user can make event time of a column.
+fn to_time(name: &str, value: &Expr) -> String {
+    match value.data_type() {
+        DataType::Timestamp(_, Some(_)) => format!("CAST({name} AS TIMESTAMP_LTZ(3))"),
+        number if number.is_numeric() => format!("TO_TIMESTAMP_LTZ({name}, 3)"),
+        _ => format!("CAST({name} AS TIMESTAMP(3))"),
+    }
 }
 
 impl Translator {
@@ -85,7 +91,7 @@ impl Translator {
     fn options(&self, table: &CreateTable, hint: &[(String, String)]) -> Result<Options> {
         let expanded = |(key, value): &(String, String)| {
             let value = if self.catalog.reads_environment { secret::expand(value) } else { Ok(value.clone()) };
-            Ok((key.clone(), value.map_err(|error| error.at(format_args!("option '{key}'")))?))
+            Ok((key.clone(), value.map_err(|error| error.at(format_args!("option '{key}'")).about(key))?))
         };
         table.options.iter().chain(hint).map(expanded).collect()
     }
@@ -166,19 +172,24 @@ impl Translator {
         let mut columns = Columns { source, declared, event_time: None };
         if let Some(watermark) = &table.watermark {
             self.add_event_time(&mut columns, &watermark.column, &watermark.expr)
-                .map_err(|error| error.at("WATERMARK"))?;
+                .map_err(|error| error.at("WATERMARK").about("WATERMARK"))?;
         }
         Ok(columns)
     }
 
     fn add_event_time(&mut self, columns: &mut Columns, name: &str, watermark: &ast::Expr) -> Result<()> {
-        let hint = suggestion(name, columns.declared.iter().map(|(name, _)| name));
+        let missing = unknown("column", name, columns.declared.iter().map(|(name, _)| name));
         let Some((_, value)) = columns.declared.iter_mut().find(|(known, _)| known == name) else {
-            bail!(Invalid, "there is no column '{name}'{hint}");
+            return Err(missing);
         };
         if !matches!(value.data_type(), DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _)) {
             let found = types::name(&value.data_type());
-            bail!(Invalid, "'{name}' is {found}, but must be TIMESTAMP or TIMESTAMP_LTZ with a precision of at most 3");
+            let (wanted, conversion) =
+                ("TIMESTAMP or TIMESTAMP_LTZ with a precision of at most 3", to_time(name, value));
+            bail!(
+                Invalid,
+                "'{name}' is {found}, but must be {wanted}; use a column such as `event_time AS {conversion}`"
+            );
         }
         if matches!(value, Expr::Call(call) if call.name == "PROCTIME") {
             bail!(Invalid, "'{name}' is processing time, which needs no watermark");
