@@ -2,7 +2,10 @@
 
 #![warn(missing_docs)]
 // What only an optional part uses is not marked item by item.
-#![cfg_attr(not(all(feature = "jdbc", feature = "kafka", feature = "shell")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "jdbc", feature = "kafka", feature = "shell", feature = "web")),
+    allow(dead_code, unused_imports)
+)]
 
 mod connector;
 mod data;
@@ -24,6 +27,8 @@ pub mod shell;
 mod sql;
 mod state;
 mod stream;
+#[cfg(feature = "web")]
+pub mod web;
 
 /// The parts of a [`JobSnapshot`].
 pub mod snapshot {

@@ -216,6 +216,10 @@ impl Job {
         self.0.watch.snapshot()
     }
 
+    pub(crate) fn watch(&self) -> JobWatch {
+        self.0.watch.clone()
+    }
+
     /// Writes a savepoint to a new folder below `parent`, and returns that folder. The job goes on.
     pub async fn savepoint(&self, parent: impl Into<PathBuf>) -> Result<PathBuf> {
         let (reply, answer) = oneshot::channel();

@@ -10,6 +10,7 @@ mod rows;
 mod settings;
 mod show;
 mod submit;
+mod watched;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ pub(crate) use self::jobs::Jobs;
 pub(crate) use self::program::Planned;
 pub use self::rows::Rows;
 use self::settings::Settings;
+pub(crate) use self::watched::{Watched, WatchedJob};
 use crate::error::{Result, bail, error};
 use crate::runtime::{Job, JobStatus, Stop};
 use crate::sql::catalog::{Catalog, check_catalog};
@@ -53,6 +55,7 @@ pub struct Session {
     settings: Settings,
     pub(crate) start: StartOptions,
     jobs: Jobs,
+    watched: Watched,
     has_noted_tuning: bool,
 }
 
@@ -93,6 +96,7 @@ impl Session {
             settings: Settings::parse(&BTreeMap::new()).expect("the defaults are valid"),
             start: StartOptions::default(),
             jobs: Jobs::default(),
+            watched: Watched::default(),
             has_noted_tuning: false,
         }
     }
@@ -176,6 +180,10 @@ impl Session {
 
     pub(crate) fn jobs(&self) -> Jobs {
         self.jobs.clone()
+    }
+
+    pub(crate) fn watched(&self) -> Watched {
+        self.watched.clone()
     }
 
     /// Waits for a script's jobs. If all have finished, the script's next start runs them again.

@@ -51,6 +51,7 @@ impl Session {
     /// Starts a job that takes no checkpoints.
     pub(super) fn start_query(&self, graph: JobGraph) -> Result<Job> {
         Job::start(graph, JobSettings { checkpoints: None, ..self.settings.job.clone() }, false)
+            .inspect(|job| self.watched.add(job, true))
     }
 
     /// The job, whether it takes checkpoints, and whether it ends.
@@ -85,6 +86,7 @@ impl Session {
                 ..checkpoints
             });
         Job::start(environment.into_graph(), JobSettings { checkpoints, ..self.settings.job.clone() }, bounded)
+            .inspect(|job| self.watched.add(job, false))
     }
 
     pub(super) async fn insert(&self, inserts: &[Insert]) -> Result<Job> {

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::log::LogFormat;
 use self::output::Format;
 use crate::error::{Result, error};
 use crate::session::{Session, StartOptions};
@@ -40,6 +41,13 @@ struct Common {
     /// Also report each checkpoint
     #[arg(long, short, global = true)]
     verbose: bool,
+    /// How errors, warnings and notices are written
+    #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    log_format: LogFormat,
+    /// Serve a page of the jobs, with /metrics and /health, at this port of 127.0.0.1, or at HOST:PORT
+    #[cfg(feature = "web")]
+    #[arg(long, global = true, value_name = "ADDRESS")]
+    web: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -70,7 +78,7 @@ enum Command {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    log::to_standard_error(cli.common.verbose);
+    log::to_standard_error(cli.common.verbose, cli.common.log_format);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let runtime = runtime.map_err(|cause| error!(External, "cannot start: {cause}"));
     match runtime.and_then(|runtime| run(cli, &runtime)) {
@@ -87,6 +95,8 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
     session.read_environment();
     session.start =
         StartOptions { state_dir: common.state_dir.clone(), fresh: common.fresh, ..StartOptions::default() };
+    #[cfg(feature = "web")]
+    let _page = common.web.as_ref().map(|address| serve_page(&session, address)).transpose()?;
     match command {
         None => interactive::run(session, common.format, runtime),
         Some(Command::Run { file, execute, once }) => {
@@ -102,6 +112,16 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
             }
         }
     }
+}
+
+#[cfg(feature = "web")]
+fn serve_page(session: &Session, address: &str) -> Result<crate::web::Server> {
+    let server = crate::web::Server::with_warnings(session, address, log::recent_warnings)?;
+    tracing::info!("the job page is at http://{}/", server.address());
+    if !server.is_private() {
+        tracing::warn!("the job page has no login: whoever reaches its port can read the jobs' plans and errors");
+    }
+    Ok(server)
 }
 
 /// Takes over some signals from now on. The future is ready when one of them comes.

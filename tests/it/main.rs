@@ -3,6 +3,7 @@
 mod api;
 mod bad_rows;
 mod cli;
+mod explain;
 mod files;
 mod jdbc;
 mod kafka;
@@ -14,3 +15,4 @@ mod shell;
 mod socket;
 mod statements;
 mod support;
+mod web;

@@ -6,6 +6,7 @@ mod confluent;
 mod crash;
 mod idleness;
 mod job;
+mod page;
 mod recovery;
 mod registry;
 mod security;

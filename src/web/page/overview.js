@@ -1,0 +1,100 @@
+// The top of a job's page: its status, its main figures, and what keeps it from making output.
+
+import { el, meter, tag } from "./dom.js";
+import * as figures from "./figures.js";
+import { age, bytes, count, dateTime, duration, isOver, most, NONE, percent, plural, sum, total } from "./figures.js";
+
+/** Input is called quiet after this many milliseconds, and a source backpressured above this share of the time. */
+const [QUIET, BACKPRESSURED] = [10_000, 0.5];
+const TONES = { RUNNING: "good", STARTING: "warn", RESTARTING: "warn", FAILED: "bad" };
+
+export const titleOf = (job) => job.name ?? (job.is_query ? job.id.replace("job-", "query ") : job.id);
+export const toneOf = (job) => TONES[job.status] ?? "";
+
+export function heading(job) {
+  const facts = [
+    job.name !== null && job.id,
+    `${isOver(job) ? "ran for" : "up"} ${duration(age(job))}`,
+    job.history.restarts > 0 && plural(job.history.restarts, "restart"),
+  ];
+  return el(
+    "div.title",
+    el("h1", titleOf(job)),
+    tag(job.status.toLowerCase(), toneOf(job)),
+    el("span.note", facts.filter(Boolean).join(" · ")),
+    job.progress !== null && el("span.progress", meter([job.progress, "busy"]), percent(job.progress)),
+  );
+}
+
+function trend(rates) {
+  const top = Math.max(...rates, 1e-9);
+  const points = rates.map((rate, index) => `${(100 * index) / (rates.length - 1)} ${22 - (20 * rate) / top}`);
+  const shape = { viewBox: "0 0 100 24", preserveAspectRatio: "none", "aria-hidden": true };
+  return rates.length > 1 && el("svg.trend", shape, el("path", { d: `M${points.join("L")}` }));
+}
+
+export function tiles(job) {
+  const tile = (label, value, note, tone = "") =>
+    el("div.tile", el("div.label", label), el(`div.value.${tone}`, value), el("div.note", note));
+  const state = (figure) => sum(job.operators, (operator) => total(operator, figure));
+  const [checkpoint, hasTime] = [job.history.checkpoints.at(-1), figures.sources(job).some((each) => each.event_time)];
+  const noWatermark = !hasTime ? "no event time in use" : isOver(job) ? "the job is over" : "none yet";
+  const { records, bytes: unreadBytes } = job.lag;
+  const lag = records !== null ? count(records) : unreadBytes !== null ? bytes(unreadBytes) : NONE;
+  const lagNote = records === null ? "unread" : `unread records${unreadBytes ? `, and ${bytes(unreadBytes)}` : ""}`;
+  return el(
+    "div.tiles",
+    tile("Rows read", [figures.perSecond(job.rate), trend(job.trend)], `${figures.exact(job.rows_read)} in all`),
+    tile(
+      "Watermark",
+      figures.timeOfDay(job.watermark),
+      job.watermark === null ? noWatermark : dateTime(job.watermark).split(" ")[0],
+      job.holdback?.stalled ? "warn" : "",
+    ),
+    tile("Lag", lag, lag === NONE ? "none that is known" : lagNote),
+    tile("State", bytes(state("state_bytes")), plural(state("state_entries"), "key")),
+    tile("Late rows", count(job.late_rows), plural(job.bad_rows, "bad row"), job.late_rows > 0 ? "warn" : ""),
+    tile(
+      "Checkpoint",
+      checkpoint ? `#${checkpoint.number}` : NONE,
+      checkpoint ? `${duration(Math.max(job.taken_at - checkpoint.completed_at, 1000))} ago` : "none so far",
+    ),
+  );
+}
+
+const banner = (tone, title, ...text) => el(`div.cause.${tone}`, el("strong", title), el("p", text));
+
+function stall({ source, split, furthest }) {
+  const state =
+    split.watermark === null
+      ? `It has had no row in ${duration(split.quiet_millis)}, so there is no watermark yet.`
+      : `Its last row came ${duration(split.quiet_millis)} ago, and it is ` +
+        `${duration(furthest - split.watermark)} behind the furthest split.`;
+  const advice = split.lag.records > 0
+    ? `It holds ${plural(split.lag.records, "unread record")}, perhaps of a transaction that is still open.`
+    : split.lag.records === 0 &&
+      ["A quiet partition is waited for until its ", el("code", "'scan.watermark.idle-timeout'"), " has passed."];
+  const title = `The watermark waits for ${split.name} of ${source}`;
+  return banner("warn", title, `${state} Nothing that waits for a later time is emitted. `, advice);
+}
+
+/** Why the job makes no output, or less than it could. */
+export function cause(job) {
+  const { status, holdback, operators } = job;
+  const lastNotice = job.history.notices.at(-1)?.message;
+  if (status === "FAILED") return banner("bad", "The job has failed", lastNotice);
+  if (status === "RESTARTING") return banner("warn", "The job is restarting", lastNotice);
+  if (status !== "RUNNING") return null;
+  const sources = figures.sources(job);
+  const backpressured = Math.max(...sources.map((source) => source.rates.backpressured));
+  if (backpressured > BACKPRESSURED) {
+    const busiest = most(operators, (operator) => operator.rates.busy);
+    const text = `The busiest step is #${operators.indexOf(busiest) + 1} ${busiest.name}, `;
+    return banner("calm", `Reading is paused ${percent(backpressured)} of the time`, text, `at ${percent(busiest.rates.busy)}.`);
+  }
+  if (holdback?.stalled) return stall(holdback);
+  const splits = sources.flatMap((source) => source.subtasks).flatMap((subtask) => subtask.splits);
+  const isQuiet = job.rate === 0 && age(job) >= QUIET && splits.every((split) => split.quiet_millis >= QUIET);
+  const consequence = operators.some((operator) => operator.event_time) ? " The watermark moves only with rows." : "";
+  return isQuiet && banner("calm", "No rows are coming in", `All sources are waiting for input.${consequence}`);
+}

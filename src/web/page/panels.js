@@ -1,0 +1,92 @@
+// The tables below the graph.
+
+import { el, meter, panel, table, tag } from "./dom.js";
+import * as figures from "./figures.js";
+import { bytes, dateTime, duration, exact, isOver, NONE, percent, plural, sum, total } from "./figures.js";
+
+/** A subtask with this many times the average of rows is pointed out, once there are enough to tell. */
+const SKEW = { ratio: 1.5, rows: 1000 };
+const SHOWN_SPLITS = 200;
+
+const empty = (text) => el("p.empty", text);
+
+export function subtasks(job, position) {
+  const operator = job.operators[position];
+  const { kind, state, subtasks } = operator;
+  const load = kind === "source" ? "rows_out" : "rows_in";
+  const [all, largest] = [total(operator, load), Math.max(...subtasks.map((subtask) => subtask[load]))];
+  const skew = (largest * subtasks.length) / all;
+  const isSkewed = skew >= SKEW.ratio && all >= SKEW.rows;
+  const share = (subtask) => meter([subtask[load] / largest, isSkewed && subtask[load] === largest ? "held" : "busy"]);
+  const watermark = (subtask) => (subtask.ended ? "ended" : subtask.idle ? "idle" : dateTime(subtask.watermark));
+  const hasState = state || total(operator, "state_bytes") > 0;
+  const columns = [
+    ["Subtask", (_, index) => String(index), "text"],
+    ["Share of rows", share, "wide"],
+    kind !== "source" && ["Rows in", (subtask) => exact(subtask.rows_in)],
+    kind !== "sink" && ["Rows out", (subtask) => exact(subtask.rows_out)],
+    total(operator, "late_rows") > 0 && ["Late", (subtask) => exact(subtask.late_rows)],
+    ["Busy", (subtask) => percent(subtask.rates.busy)],
+    ["Backpressured", (subtask) => percent(subtask.rates.backpressured)],
+    hasState && ["Keys", (subtask) => exact(subtask.state_entries)],
+    hasState && ["State", (subtask) => bytes(subtask.state_bytes)],
+    operator.event_time && ["Watermark", watermark],
+  ];
+  const tags = [
+    operator.updating && tag("updating"),
+    isSkewed && tag(`skewed: ${skew.toFixed(1)} times the average`, "warn"),
+  ];
+  const keeps = state && el("p.keeps", `Keeps ${state.description}. `, state.remedy && el("span.warn", `To bound it, ${state.remedy}.`));
+  return panel("subtasks", [el("span.ordinal", `#${position + 1}`), operator.name], tags, keeps, table(columns, subtasks));
+}
+
+export function splits(job) {
+  const { holdback, operators } = job;
+  const listed = operators.flatMap((source, position) =>
+    source.subtasks.flatMap((subtask) => subtask.splits.map((split) => ({ ...split, source, position }))),
+  );
+  const holdsBack = (split) => holdback?.operator === split.position && holdback.split.name === split.name;
+  const isStalled = (split) => holdsBack(split) && holdback.stalled;
+  const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
+  listed.sort((a, b) => isStalled(b) - isStalled(a) || a.position - b.position || byName(a, b));
+  const shown = listed.filter((split, index) => index < SHOWN_SPLITS || holdsBack(split));
+  const status = (split) => [
+    holdsBack(split) && (holdback.stalled ? tag("holds the watermark back", "warn") : tag("slowest")),
+    split.idle && tag("idle"),
+    split.paused && tag("paused: far ahead"),
+  ];
+  const columns = [
+    ["Split", (split) => [split.name, status(split)], "wide"],
+    ["Source", (split) => split.source.name, "text"],
+    ["Rows", (split) => exact(split.rows)],
+    ["Lag", (split) => figures.lag(split.lag)],
+    ["Last row", ({ rows, quiet_millis: quiet }) => (!rows ? NONE : quiet < 2000 ? "now" : `${duration(quiet)} ago`)],
+    listed.some((split) => split.source.event_time) && ["Watermark", (split) => dateTime(split.watermark)],
+  ];
+  const all = sum(operators, (operator) => total(operator, "split_count"));
+  const note = shown.length < all ? `${exact(shown.length)} of ${exact(all)}` : "partitions and unfinished files";
+  const content = all ? table(columns, shown, (split) => (isStalled(split) ? "stalled" : "")) : empty("There are none.");
+  return panel("splits", "Splits", note, content);
+}
+
+export function checkpoints(job) {
+  const { checkpoints, checkpoint_count: completed } = job.history;
+  const columns = [
+    ["Number", (checkpoint) => `#${checkpoint.number}`, "text"],
+    ["Wrote", (checkpoint) => (checkpoint.full ? "all state" : "changes"), "text"],
+    ["Completed", (checkpoint) => figures.timeOfDay(checkpoint.completed_at)],
+    ["Took", (checkpoint) => duration(checkpoint.duration_millis)],
+    ["Size", (checkpoint) => bytes(checkpoint.bytes)],
+  ];
+  const none = job.is_query ? "A query takes none." : isOver(job) ? "The job took none." : "None so far.";
+  const content = completed ? table(columns, checkpoints.toReversed()) : empty(none);
+  return panel("checkpoints", "Checkpoints", completed > 0 && plural(completed, "checkpoint"), content);
+}
+
+export function notices(all) {
+  const item = ({ at, fatal, message }) =>
+    el(`li.${fatal ? "bad" : ""}`, el("time", { title: dateTime(at) }, figures.timeOfDay(at)), el("span", message));
+  const latestFirst = all.toSorted((a, b) => b.at - a.at);
+  const content = all.length ? el("ol.scrolls", latestFirst.map(item)) : empty("There have been none.");
+  return panel("notices", "Recent warnings and errors", null, content);
+}
