@@ -2,6 +2,7 @@
 
 pub mod decoder;
 mod object;
+mod plain;
 #[cfg(test)]
 mod tests;
 pub mod value;

@@ -1,40 +1,47 @@
 //! Reads JSON objects into the fields of a row.
 //!
 //! Records mostly have the keys of the record before, in its order and with its spacing. So the bytes between
-//! one value and the next are remembered once jiter has parsed them, and from then on only compared.
+//! one value and the next are remembered once jiter has parsed them, and from then on only compared. If they are not
+//! the expected ones, they are looked up among the others.
 
 use arrow::datatypes::Fields;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashTable};
 use jiter::Jiter;
 use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::value::{Context, Fault, Parsed, Shape, skip_space, skip_value};
 use crate::format::column::Column;
+
+/// Beyond this many bytes of leads, the keys are taken to be data, and are forgotten.
+const MOST_KNOWN_BYTES: usize = 256 << 10;
+const LONGEST_INDEXED_LEAD: usize = 256;
 
 pub struct ObjectReader {
     fields: Fields,
     shapes: Vec<Shape>,
     exact: HashMap<String, Target>,
     lower_case: HashMap<String, usize>,
-    /// The members of the latest object, by position.
-    members: Vec<Member>,
+    known: Vec<Member>,
+    known_bytes: usize,
+    /// Both hold places in `known`: by [`key_hash`], and by position in the latest object.
+    by_key: HashTable<usize>,
+    latest: Vec<usize>,
     scratch: String,
 }
 
 /// What a key stands for.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Target {
     Field(usize),
     /// The key differs from this field's name only by case, and counts if the name itself is not there.
     OtherCase(usize),
-    #[default]
     Unread,
 }
 
-#[derive(Default)]
 struct Member {
     /// All that comes before the value, such as `,"price":`.
-    lead: Vec<u8>,
+    lead: Box<[u8]>,
     /// The first 16 bytes of `lead` as two words, each with a mask that covers its part.
     head: [(u64, u64); 2],
     target: Target,
@@ -53,14 +60,19 @@ impl Member {
         }
     }
 
-    fn set(&mut self, lead: &[u8], target: Target) {
-        self.lead.clear();
-        self.lead.extend_from_slice(lead);
+    fn new(lead: &[u8], target: Target) -> Self {
         let (mut head, length) = ([0; 16], lead.len().min(16));
         head[..length].copy_from_slice(&lead[..length]);
         let (head, mask) = (u128::from_le_bytes(head), u128::MAX >> (128 - 8 * length));
-        (self.head, self.target) = ([0, 64].map(|shift| ((head >> shift) as u64, (mask >> shift) as u64)), target);
+        Self { lead: lead.into(), head: [0, 64].map(|shift| ((head >> shift) as u64, (mask >> shift) as u64)), target }
     }
+}
+
+/// A hash of the text up to its first colon, and that colon's place.
+#[inline]
+fn key_hash(text: &[u8]) -> (u64, usize) {
+    let colon = memchr::memchr(b':', &text[..text.len().min(LONGEST_INDEXED_LEAD)]).unwrap_or(0);
+    (xxh3_64(&text[..colon]), colon)
 }
 
 impl ObjectReader {
@@ -77,7 +89,10 @@ impl ObjectReader {
             shapes: shapes.collect(),
             exact: unread.chain(names().map(|(name, index)| (name.clone(), Target::Field(index)))).collect(),
             lower_case: names().map(|(name, index)| (name.to_lowercase(), index)).collect(),
-            members: Vec::new(),
+            known: Vec::new(),
+            known_bytes: 0,
+            by_key: HashTable::new(),
+            latest: Vec::new(),
             scratch: String::new(),
         }
     }
@@ -90,14 +105,18 @@ impl ObjectReader {
         row: usize,
         cx: &mut Context,
     ) -> Parsed<&'a [u8]> {
+        if self.known_bytes > MOST_KNOWN_BYTES {
+            (self.known, self.known_bytes, self.by_key, self.latest) = Default::default();
+        }
         let mut other_case = SmallVec::<[(usize, &[u8]); 8]>::new();
         let mut position = 0;
         let rest = loop {
-            let expected = self.members.get(position).and_then(|member| Some((member.strip(text)?, member.target)));
+            let expected = self.latest.get(position).map(|&place| &self.known[place]);
+            let expected = expected.and_then(|member| Some((member.strip(text)?, member.target)));
             let (value, target) = match (expected, text) {
                 (Some(found), _) => found,
                 (None, [b'}', rest @ ..]) if position > 0 => break rest,
-                (None, _) => match self.learn(text, position)? {
+                (None, _) => match self.identify(text, position)? {
                     (value, Some(target)) => (value, target),
                     (rest, None) => break rest,
                 },
@@ -120,24 +139,44 @@ impl ObjectReader {
         Ok(rest)
     }
 
-    /// Parses and remembers the lead of the next member. There is no target at the object's end.
+    /// Passes the lead of a member that was not expected. There is no target at the object's end.
     #[inline(never)]
-    fn learn<'a>(&mut self, text: &'a [u8], position: usize) -> Parsed<(&'a [u8], Option<Target>)> {
+    fn identify<'a>(&mut self, text: &'a [u8], position: usize) -> Parsed<(&'a [u8], Option<Target>)> {
+        let is_in_place = (position == 0) == skip_space(text).starts_with(b"{");
+        let found = self.by_key.find(key_hash(text).0, |&place| is_in_place && self.known[place].strip(text).is_some());
+        let place = match found.copied() {
+            Some(place) => place,
+            None if let Some(rest) = self.learn(text, position)? => return Ok((rest, None)),
+            None => self.known.len() - 1,
+        };
+        match self.latest.get_mut(position) {
+            Some(latest) => *latest = place,
+            None => self.latest.push(place),
+        }
+        Ok((&text[self.known[place].lead.len()..], Some(self.known[place].target)))
+    }
+
+    /// Parses and remembers the lead of the next member. If the object ends instead, it returns the text after that.
+    fn learn<'a>(&mut self, text: &'a [u8], position: usize) -> Parsed<Option<&'a [u8]>> {
         let mut json = Jiter::new(text);
         let Some(key) = (if position == 0 { json.next_object() } else { json.next_key() })? else {
-            return Ok((&text[json.current_index()..], None));
+            return Ok(Some(&text[json.current_index()..]));
         };
         let target = self.exact.get(key).copied().unwrap_or_else(|| {
             self.scratch.clear();
             self.scratch.extend(key.chars().flat_map(char::to_lowercase));
             self.lower_case.get(&self.scratch).map_or(Target::Unread, |&field| Target::OtherCase(field))
         });
-        let value = skip_space(&text[json.current_index()..]);
-        if position == self.members.len() {
-            self.members.push(Member::default());
+        let lead = &text[..text.len() - skip_space(&text[json.current_index()..]).len()];
+        // Keys that hold a colon could all have one hash.
+        if let (hash, colon) = key_hash(lead)
+            && colon + 1 == json.current_index()
+        {
+            self.by_key.insert_unique(hash, self.known.len(), |&place| key_hash(&self.known[place].lead).0);
         }
-        self.members[position].set(&text[..text.len() - value.len()], target);
-        Ok((value, Some(target)))
+        self.known.push(Member::new(lead, target));
+        self.known_bytes += lead.len();
+        Ok(None)
     }
 
     /// Deals with the fields whose own names were not among the keys of the object just read.
@@ -151,8 +190,8 @@ impl ObjectReader {
         cx: &mut Context,
     ) -> Parsed<()> {
         let mut found = SmallVec::<[bool; 256]>::from_elem(false, self.fields.len());
-        for member in &self.members[..members] {
-            if let Target::Field(field) = member.target {
+        for &place in &self.latest[..members] {
+            if let Target::Field(field) = self.known[place].target {
                 found[field] = true;
             }
         }

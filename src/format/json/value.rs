@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use arrow::datatypes::DataType;
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, NumberInt, Peek};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::object::ObjectReader;
+use super::plain;
 use crate::data::types;
 use crate::format::column::Column;
 use crate::format::excerpt;
@@ -91,23 +92,18 @@ impl Shape {
     #[inline(always)]
     pub fn read<'a>(&mut self, text: &'a [u8], column: &mut Column, row: usize, cx: &mut Context) -> Parsed<&'a [u8]> {
         match text {
-            [b'"', ..] => {
-                let mut json = Jiter::with_tape(text, mem::take(&mut cx.tape));
-                let converted = column.set_text(row, json.known_str()?.as_bytes());
-                let rest = &text[json.current_index()..];
-                cx.tape = json.into_tape();
-                return if converted { Ok(rest) } else { reject(text, column, cx) };
+            [b'"', ..] if let Some((string, rest)) = plain::string(text) => {
+                return if column.set_text(row, string) { Ok(rest) } else { reject(text, column, cx) };
             }
             [b'n', b'u', b'l', b'l', rest @ ..] => {
                 column.set_null(row);
                 return Ok(rest);
             }
-            [first @ (b'0'..=b'9' | b'-'), ..] if column.is_integer() => {
-                let mut json = Jiter::new(text);
-                if let Ok(NumberInt::Int(value)) = json.known_int(Peek::new(*first))
+            [b'0'..=b'9' | b'-', ..] if column.is_integer() => {
+                if let Some((value, rest)) = plain::integer(text)
                     && column.set_integer(row, value)
                 {
-                    return Ok(&text[json.current_index()..]);
+                    return Ok(rest);
                 }
             }
             [b'{', ..] if let Self::Object(reader) = self => return reader.read(text, column.set_row(row), row, cx),
@@ -126,6 +122,13 @@ impl Shape {
     ) -> Parsed<&'a [u8]> {
         match (text.first(), &mut *self) {
             (Some(b' ' | b'\t' | b'\r' | b'\n'), _) => self.read(skip_space(text), column, row, cx),
+            (Some(b'"'), _) => {
+                let mut json = Jiter::with_tape(text, mem::take(&mut cx.tape));
+                let converted = column.set_text(row, json.known_str()?.as_bytes());
+                let rest = &text[json.current_index()..];
+                cx.tape = json.into_tape();
+                if converted { Ok(rest) } else { reject(text, column, cx) }
+            }
             (Some(b'['), Self::Array(element)) => element.read_elements(text, column, row, cx),
             (Some(b'{'), Self::Map(value)) => value.read_entries(text, column, row, cx),
             (first, _) => {
@@ -227,15 +230,22 @@ pub fn skip_space(mut text: &[u8]) -> &[u8] {
     text
 }
 
-/// Checks a value and passes over it. jiter limits how deeply it may nest.
+/// Checks a value and passes over it.
 #[inline(always)]
 pub fn skip_value(text: &[u8]) -> Parsed<&[u8]> {
-    let mut json = Jiter::new(text);
     match text {
-        [b'"', ..] => drop(json.known_bytes()?),
-        [b'n', b'u', b'l', b'l', rest @ ..] => return Ok(rest),
-        _ => json.next_skip()?,
+        [b'"', ..] if let Some((_, rest)) = plain::string(text) => Ok(rest),
+        [b'0'..=b'9' | b'-', ..] if let Some((_, rest)) = plain::integer(text) => Ok(rest),
+        [b'n', b'u', b'l', b'l', rest @ ..] => Ok(rest),
+        _ => skip_other(text),
     }
+}
+
+/// jiter limits how deeply a value may nest.
+#[inline(never)]
+fn skip_other(text: &[u8]) -> Parsed<&[u8]> {
+    let mut json = Jiter::new(text);
+    json.next_skip()?;
     Ok(&text[json.current_index()..])
 }
 
