@@ -1,6 +1,8 @@
 //! DISTINCT: the sets that keep a value's later copies from the calls behind them.
 
-use hashbrown::{Equivalent, HashMap};
+use std::hash::{Hash, Hasher};
+
+use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::fold::Step;
@@ -19,12 +21,19 @@ pub struct Sets {
 
 #[derive(Default)]
 struct Set {
-    members: HashMap<Row, Member>,
+    /// Numbers and times, in half the memory.
+    short: HashMap<Short, Member>,
+    long: HashMap<Row, Member>,
     /// How many values have ever joined.
     arrivals: u32,
 }
 
+/// A value, zeros, and the value's length.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Short([u8; 12]);
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
+#[repr(C, packed(4))]
 struct Member {
     /// The number of copies in a retracting set, and else the [`Marks`] of the calls that have seen the value.
     seen: u64,
@@ -48,40 +57,74 @@ impl Admitted {
     }
 }
 
+impl Short {
+    #[inline]
+    fn new(value: &[u8]) -> Option<Self> {
+        let word = match *value {
+            [mark, a, b, c, d, e, f, g, h] => {
+                u128::from(mark) | u128::from(u64::from_le_bytes([a, b, c, d, e, f, g, h])) << 8
+            }
+            _ if value.len() < size_of::<Self>() => value.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte)),
+            _ => return None,
+        };
+        (word | (value.len() as u128) << 88).to_le_bytes().first_chunk().copied().map(Self)
+    }
+
+    fn value(&self) -> &[u8] {
+        let [value @ .., length] = &self.0;
+        &value[..usize::from(*length)]
+    }
+}
+
+impl Hash for Short {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let [a, b, c, d, e, f, g, h, rest @ ..] = self.0;
+        (u64::from_le_bytes([a, b, c, d, e, f, g, h]), u32::from_le_bytes(rest)).hash(hasher);
+    }
+}
+
 impl Set {
+    /// A new value has been seen by nobody.
+    #[inline]
+    fn member(&mut self, value: &[u8]) -> &mut Member {
+        let mut new = || {
+            let arrival = self.arrivals;
+            self.arrivals = arrival.wrapping_add(1);
+            Member { seen: 0, arrival }
+        };
+        match Short::new(value) {
+            Some(short) => self.short.entry(short).or_insert_with(new),
+            None => self.long.raw_entry_mut().from_key(value).or_insert_with(|| (value.into(), new())).1,
+        }
+    }
+
+    fn members(&self) -> impl Iterator<Item = (&[u8], Member)> {
+        let short = self.short.iter().map(|(short, &member)| (short.value(), member));
+        short.chain(self.long.iter().map(|(row, &member)| (&**row, member)))
+    }
+
     /// Records a value, and returns the calls to which it is new.
     #[inline]
     fn add(&mut self, value: &[u8], seen: u64, retracting: bool) -> Marks {
-        let before = match self.members.get_mut(&Probe(value)) {
-            Some(member) => {
-                let after = if retracting { member.seen + seen } else { member.seen | seen };
-                std::mem::replace(&mut member.seen, after)
-            }
-            None => {
-                self.members.insert(value.into(), Member { seen, arrival: self.arrivals });
-                self.arrivals = self.arrivals.wrapping_add(1);
-                0
-            }
-        };
+        let member = self.member(value);
+        let before = member.seen;
+        member.seen = if retracting { before + seen } else { before | seen };
         if retracting { all_if(before == 0) } else { (seen & !before) as Marks }
     }
 
     /// Takes back one copy of a value, and returns the calls that lose it.
     fn remove(&mut self, value: &[u8]) -> Marks {
-        let Some(member) = self.members.get_mut(value) else { return 0 };
-        member.seen -= 1;
-        all_if(member.seen == 0 && self.members.remove(value).is_some())
-    }
-}
-
-/// A value to look up. It hashes as a [`Row`] does.
-#[derive(Hash)]
-struct Probe<'a>(&'a [u8]);
-
-impl Equivalent<Row> for Probe<'_> {
-    #[inline(always)]
-    fn equivalent(&self, row: &Row) -> bool {
-        row.is(self.0)
+        let member = self.member(value);
+        let before = member.seen;
+        member.seen = before.saturating_sub(1);
+        if before <= 1 {
+            match Short::new(value) {
+                Some(short) => self.short.remove(&short),
+                None => self.long.remove(value),
+            };
+        }
+        all_if(before == 1)
     }
 }
 
@@ -120,14 +163,14 @@ impl Sets {
         values: &mut Rows,
         admitted: &mut Admitted,
     ) {
-        let add = |(value, member): (&Row, &Member)| {
+        let add = |(value, member): (&[u8], Member)| {
             let marks = self.sets[into as usize].add(value, member.seen, self.retracting);
             if marks != 0 {
                 admitted.push(Step::add(values.len(), into), marks);
                 values.push(&[value]);
             }
         };
-        let members = other.sets[from as usize].members.iter();
+        let members = other.sets[from as usize].members();
         if in_order {
             let mut members = Vec::from_iter(members);
             members.sort_unstable_by_key(|(_, member)| member.arrival);
@@ -154,14 +197,18 @@ impl Slots for Sets {
 
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
         let set = &self.sets[slot as usize];
-        state::save(&(set.arrivals, set.members.len()), out);
-        set.members.iter().for_each(|member| state::save(&member, out));
+        state::save(&(set.arrivals, set.short.len() + set.long.len()), out);
+        set.members().for_each(|member| state::save(&member, out));
     }
 
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
         let (arrivals, length): (u32, usize) = state::load(bytes)?;
-        let members = (0..length).map(|_| state::load::<(Row, Member)>(bytes)).collect::<Result<_>>()?;
-        self.sets[slot as usize] = Set { members, arrivals };
+        let mut set = Set::default();
+        for _ in 0..length {
+            let (value, member) = state::load(bytes)?;
+            *set.member(value) = member;
+        }
+        self.sets[slot as usize] = Set { arrivals, ..set };
         Ok(())
     }
 }
