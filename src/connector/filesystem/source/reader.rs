@@ -241,10 +241,11 @@ impl FileReader {
     }
 }
 
-/// Gives each file, from the largest down, to the subtask that has the least to read.
+/// Gives each file, from the largest down, to the subtask that has the least to read. Files of about one size go by
+/// name, so that those of one period, which are read together, have different readers.
 fn share_out<'a>(files: impl Iterator<Item = &'a (String, Position)>, parallelism: usize) -> HashMap<String, usize> {
     let mut by_size: Vec<_> = files.collect();
-    by_size.sort_by_key(|(_, position)| Reverse(position.left()));
+    by_size.sort_by_key(|(_, position)| Reverse(position.left().checked_ilog2()));
     let mut loads = vec![0; parallelism];
     let owners = by_size.into_iter().map(|(name, position)| {
         let owner = (0..parallelism).min_by_key(|&subtask| loads[subtask]).unwrap_or(0);
