@@ -23,6 +23,7 @@ impl<'a> Key<'a> {
 }
 
 /// The keys of a batch's rows.
+#[derive(Default)]
 pub struct Keys {
     rows: Rows,
     hashes: Vec<u64>,
@@ -38,8 +39,16 @@ impl Keys {
         Self::hashing(Rows::encode(columns, rows))
     }
 
-    /// Keys that are already encoded.
-    pub fn hashing(rows: Rows) -> Self {
+    /// The keys that `write` appends. All are written before any is hashed, as reading bytes that were just written
+    /// one by one stalls the processor.
+    pub fn encode<T>(items: impl IntoIterator<Item = T>, write: impl Fn(T, &mut Vec<u8>)) -> Self {
+        let items = items.into_iter();
+        let mut rows = Rows::with_capacity(items.size_hint().0);
+        items.for_each(|item| rows.push_with(|bytes| write(item, bytes)));
+        Self::hashing(rows)
+    }
+
+    fn hashing(rows: Rows) -> Self {
         Self { hashes: rows.iter().map(|bytes| Key::new(bytes).hash).collect(), rows }
     }
 

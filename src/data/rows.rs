@@ -57,6 +57,13 @@ impl Rows {
         Self { bytes, bounds }
     }
 
+    /// None, with room for this many short ones.
+    pub fn with_capacity(rows: usize) -> Self {
+        let mut bounds = Vec::with_capacity(rows + 1);
+        bounds.push(0);
+        Self { bytes: Vec::with_capacity(rows * 16), bounds }
+    }
+
     /// The row in which each of `columns` columns is NULL.
     pub fn all_null(columns: usize) -> Row {
         Row::from(&vec![NULL; columns][..])

@@ -53,6 +53,7 @@ mod keyed;
 mod partition;
 mod plan;
 mod process;
+mod queue;
 mod records;
 mod results;
 mod sink;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::Data;
 use super::guard::guard;
 use super::records::Records;
-use crate::data::{Batch, KeyGroups, Keys, Rows};
-use crate::error::{Result, bail, error};
+use crate::data::{Batch, KeyGroups, Keys};
+use crate::error::{Result, bail};
 use crate::runtime::{Fan, Partitioner, Partitioning};
 
 /// Appends a record's encoded key.
@@ -120,41 +120,30 @@ impl<T: Data> Partitioner for Router<T> {
         if count == 1 || matches!(self.route, Route::Blind(Pattern::Broadcast)) {
             return Ok(vec![batch; count]);
         }
-        let shares = guard(|| {
+        let owners = self.owners(Records::view(&batch), fan);
+        let owners = owners.map_err(|error| error.at(format_args!("the partitioning for {}", self.target)))?;
+        Ok(Records::<T>::of(batch).deal(&owners, count).map(Records::into_batch).collect())
+    }
+}
+
+impl<T: Data> Router<T> {
+    /// Each record's receiver.
+    fn owners(&self, records: &[T], fan: &Fan) -> Result<Vec<usize>> {
+        let count = fan.receivers.len();
+        let owners: Vec<_> = guard(|| {
             Ok(match &self.route {
                 Route::Key(write) => {
-                    let (key_groups, keys) = (KeyGroups(fan.owners.len()), keys_of(Records::view(&batch), write));
-                    let mut owners = keys.iter().map(|key| fan.owners[key_groups.group_of(key)]);
-                    deal(batch, count, |_: &T| owners.next().unwrap_or_default())
+                    let key_groups = KeyGroups(fan.owners.len());
+                    Keys::encode(records, &**write).iter().map(|key| fan.owners[key_groups.group_of(key)]).collect()
                 }
-                Route::Custom(choose) => deal(batch, count, |record| choose(record, count)),
-                Route::Blind(Pattern::Shuffle) => deal(batch, count, |_: &T| rand::random_range(0..count)),
-                Route::Blind(_) => {
-                    let mut turns = (0..count).cycle().skip(fan.turn % count);
-                    deal(batch, count, |_: &T| turns.next().unwrap_or_default())
-                }
-            }?)
-        });
-        shares.map_err(|error| error.at(format_args!("the partitioning for {}", self.target)))
+                Route::Custom(choose) => records.iter().map(|record| choose(record, count)).collect(),
+                Route::Blind(Pattern::Shuffle) => records.iter().map(|_| rand::random_range(0..count)).collect(),
+                Route::Blind(_) => (0..count).cycle().skip(fan.turn % count).take(records.len()).collect(),
+            })
+        })?;
+        match owners.iter().find(|&&owner| owner >= count) {
+            Some(owner) => bail!(User, "it chose subtask {owner}, but there are {count}"),
+            None => Ok(owners),
+        }
     }
-}
-
-/// All are written before any is hashed, as reading bytes that were just written one by one stalls the processor.
-pub fn keys_of<T>(records: &[T], write: &KeyWriter<T>) -> Keys {
-    let mut keys = Rows::default();
-    records.iter().for_each(|record| keys.push_with(|bytes| write(record, bytes)));
-    Keys::hashing(keys)
-}
-
-fn deal<T: Data>(batch: Batch, count: usize, mut choose: impl FnMut(&T) -> usize) -> Result<Vec<Batch>> {
-    let records = Records::<T>::of(batch);
-    let room = |length: usize| (length + length / 8) / count;
-    let share = |_| Records::with_capacity(room(records.values.len()), room(records.stamps.len()));
-    let mut shares: Vec<_> = (0..count).map(share).collect();
-    for (value, stamp) in records {
-        let to = choose(&value);
-        let share = shares.get_mut(to).ok_or_else(|| error!(User, "it chose subtask {to}, but there are {count}"))?;
-        share.push(value, stamp);
-    }
-    Ok(shares.into_iter().map(Records::into_batch).collect())
 }

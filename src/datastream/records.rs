@@ -91,7 +91,7 @@ impl<T: Data> Records<T> {
         rows.with_payload(Arc::new(self))
     }
 
-    pub fn with_capacity(values: usize, stamps: usize) -> Self {
+    fn with_capacity(values: usize, stamps: usize) -> Self {
         Self { values: Vec::with_capacity(values), stamps: Vec::with_capacity(stamps) }
     }
 
@@ -100,14 +100,33 @@ impl<T: Data> Records<T> {
         std::mem::replace(self, Self::with_capacity(self.values.len(), self.stamps.len()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: T, stamp: Stamp) {
         if stamp.time != time::START || !self.stamps.is_empty() {
             if self.stamps.len() < self.values.len() {
-                self.stamps.resize(self.values.len(), Stamp::NONE);
+                self.stamp_earlier_values();
             }
             self.stamps.push(stamp);
         }
         self.values.push(value);
     }
+
+    #[cold]
+    fn stamp_earlier_values(&mut self) {
+        self.stamps.resize(self.values.len(), Stamp::NONE);
+    }
+
+    /// Gives each record to the share with its number.
+    pub fn deal(self, owners: &[usize], shares: usize) -> impl Iterator<Item = Self> {
+        let mut sizes = vec![0; shares];
+        owners.iter().for_each(|&owner| sizes[owner] += 1);
+        let shares = deal(self.values, owners, &sizes).into_iter().zip(deal(self.stamps, owners, &sizes));
+        shares.map(|(values, stamps)| Self { values, stamps })
+    }
+}
+
+fn deal<T>(items: Vec<T>, owners: &[usize], sizes: &[usize]) -> Vec<Vec<T>> {
+    let mut shares: Vec<_> = sizes.iter().map(|&size| Vec::with_capacity(size.min(items.len()))).collect();
+    items.into_iter().zip(owners).for_each(|(item, &owner)| shares[owner].push(item));
+    shares
 }

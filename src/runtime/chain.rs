@@ -170,8 +170,10 @@ impl Chain {
             shared.round.worked |= self.begin_checkpoint(barrier)?;
         }
         if self.saving {
-            shared.round.worked = true;
-            self.saving = !self.links.iter_mut().all(|link| link.stage.continue_checkpoint());
+            let mut turns = self.links.iter_mut().map(|link| link.stage.continue_checkpoint());
+            let turn = turns.find(|&turn| turn != Turn::Drained);
+            shared.round.worked |= turn != Some(Turn::Blocked);
+            self.saving = turn.is_some();
             if !self.saving {
                 // A job ends with a checkpoint, so its last figures are exact.
                 self.measure();

@@ -226,12 +226,9 @@ impl<'a> Checkpointer<'a> {
                 let operator = self.operators.entry(node).or_insert_with(new);
                 operator.watermark = operator.watermark.max(watermark);
             }
-            Part::Store { store, mut chunks } => {
-                let bytes = if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat() };
-                if let (Some(state), Some(operator), false) =
-                    (&mut self.state, self.operators.get_mut(&node), bytes.is_empty())
-                {
-                    let (parallelism, segment) = (self.graph.nodes[node].parallelism, state.append(bytes.into())?);
+            Part::Store { store, chunk } => {
+                if let (Some(state), Some(operator)) = (&mut self.state, self.operators.get_mut(&node)) {
+                    let (parallelism, segment) = (self.graph.nodes[node].parallelism, state.append(chunk)?);
                     operator.segments.push(StoreSegment { store, subtask, parallelism, segment });
                 }
             }

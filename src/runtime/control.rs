@@ -15,7 +15,7 @@ use crate::connector::{JobIdentity, Positions, Prepared, RollCall};
 use crate::data::KeyGroups;
 use crate::data::time::Millis;
 use crate::error::{Error, Result};
-use crate::state::checkpoint::{Folder, OperatorState, SourceState};
+use crate::state::checkpoint::{Chunk, Folder, OperatorState, SourceState};
 
 /// One run of the workers, from a checkpoint until the job ends or fails.
 pub struct Attempt {
@@ -117,7 +117,7 @@ pub enum Part {
     },
     Store {
         store: usize,
-        chunks: Vec<Vec<u8>>,
+        chunk: Chunk,
     },
     /// How much of a store's snapshots, this one included, is not outdated.
     CurrentBytes(u64),

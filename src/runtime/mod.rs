@@ -10,6 +10,7 @@ mod coordinator;
 mod describe;
 mod exchange;
 mod graph;
+mod handover;
 mod job;
 mod journal;
 mod metrics;

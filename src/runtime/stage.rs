@@ -3,18 +3,21 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
 
 use super::control::{Attempt, Barrier, Part, Report, Snapshot};
 use super::graph::{NodeId, OperatorNode};
+use super::handover::Handover;
 use super::metrics::SubtaskMetrics;
 use crate::connector::{Sink, SinkWriter, WriterContext};
 use crate::data::time::{self, Millis};
 use crate::error::{Result, bail};
 use crate::operator::{Context, Event, InFlight, Operator, Output, Subtask};
-use crate::state::Share;
+use crate::state::{CHUNK_BYTES, Share};
 
-/// How many bytes of a snapshot are written between two turns of processing.
-const SNAPSHOT_SLICE: usize = 4 << 20;
+/// Measuring a state with a very large entry takes long, so then it is done less often.
+const WORK_PER_MEASURING: u32 = 500;
+const LONGEST_UNMEASURED: Duration = Duration::from_secs(10);
 /// State outlives its time to live by up to two of this many parts of it.
 const EXPIRY_ROUNDS: Millis = 16;
 
@@ -67,9 +70,9 @@ pub trait Stage {
     /// Begins this subtask's part of a checkpoint, once it is drained. It is called again while it is pending.
     fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>>;
 
-    /// Reports more of the checkpoint. Returns whether it is complete.
-    fn continue_checkpoint(&mut self) -> bool {
-        true
+    /// Reports more of the checkpoint. It is drained once that is complete.
+    fn continue_checkpoint(&mut self) -> Turn {
+        Turn::Drained
     }
 
     /// Publishes the figures that are not counted batch by batch.
@@ -100,6 +103,8 @@ pub struct OperatorStage {
     expiries: Vec<Expiry>,
     /// The stores whose snapshot is not yet complete.
     unsaved: std::ops::Range<usize>,
+    handover: Handover,
+    next_measure: Instant,
     /// The epoch that follows the last checkpoint begun.
     epoch: u64,
 }
@@ -126,6 +131,8 @@ impl OperatorStage {
             ended: false,
             expiries: expiries.collect(),
             unsaved: 0..0,
+            next_measure: Instant::now(),
+            handover: Handover::new(waker.clone()),
             epoch: 0,
         };
         stage.operator.attach(Subtask { index: stage.place.subtask, parallelism: stage.place.parallelism(), waker });
@@ -200,9 +207,14 @@ impl OperatorStage {
     }
 
     fn measure_state(&mut self) {
+        let began = Instant::now();
+        if began < self.next_measure {
+            return;
+        }
         let stores = self.operator.stores();
         let entries = stores.iter().map(|store| store.entries() as u64).sum();
-        let bytes = stores.iter().map(|store| store.bytes() as u64).sum();
+        let bytes = stores.iter().map(|store| store.bytes()).sum();
+        self.next_measure = began + (began.elapsed() * WORK_PER_MEASURING).min(LONGEST_UNMEASURED);
         let mut figures = self.place.metrics().lock();
         (figures.state_entries, figures.state_bytes) = (entries, bytes);
         figures.peak_state_bytes = figures.peak_state_bytes.max(bytes);
@@ -273,17 +285,21 @@ impl Stage for OperatorStage {
         Ok(Poll::Ready(()))
     }
 
-    fn continue_checkpoint(&mut self) -> bool {
-        if !self.unsaved.is_empty() {
-            let (store, mut chunks) = (self.unsaved.start, Vec::new());
-            let saving = self.operator.stores().swap_remove(store);
-            if saving.continue_snapshot(SNAPSHOT_SLICE, &mut chunks) {
-                self.unsaved.start += 1;
-                self.place.report(Part::CurrentBytes(saving.current_bytes()));
-            }
-            self.place.report(Part::Store { store, chunks });
+    fn continue_checkpoint(&mut self) -> Turn {
+        if self.unsaved.is_empty() {
+            return Turn::Drained;
         }
-        self.unsaved.is_empty()
+        if self.handover.is_full() {
+            return Turn::Blocked;
+        }
+        let (store, mut chunks) = (self.unsaved.start, Vec::new());
+        let saving = self.operator.stores().swap_remove(store);
+        if saving.continue_snapshot(CHUNK_BYTES, &mut chunks) {
+            self.unsaved.start += 1;
+            self.place.report(Part::CurrentBytes(saving.current_bytes()));
+        }
+        self.handover.wrap(chunks).for_each(|chunk| self.place.report(Part::Store { store, chunk }));
+        Turn::Worked
     }
 
     fn measure(&mut self) {

@@ -67,4 +67,10 @@ impl<T: Serialize + DeserializeOwned> Store for Cell<T> {
     fn entries(&self) -> usize {
         0
     }
+
+    fn bytes(&self) -> u64 {
+        let mut saved = Vec::new();
+        record::save(&self.value, &mut saved);
+        saved.len() as u64
+    }
 }

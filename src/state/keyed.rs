@@ -7,6 +7,7 @@ use hashbrown::HashTable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::log::{CHUNK_BYTES, Log};
 use super::record::{self, Record};
 use super::{Share, Store};
 use crate::data::time::Millis;
@@ -79,6 +80,10 @@ const OWED: u8 = 4;
 /// A snapshot holds the key, so its removal must be recorded.
 const SAVED: u8 = 8;
 
+const SAMPLED_ENTRIES: usize = 32;
+/// A table with more keys than this is not in the core's cache.
+const CACHED_KEYS: usize = 1 << 15;
+
 /// A map from keys to values. The key must be the one that the stream is partitioned by.
 ///
 /// A slot may be changed only after [`entry`](Self::entry), [`entries_for`](Self::entries_for), [`touch`](Self::touch) or
@@ -104,9 +109,9 @@ pub struct KeyedStore<S> {
     /// The window that this store is in a [`WindowedStore`](super::WindowedStore).
     window: Millis,
     /// Removals since the last snapshot began.
-    removals: Vec<u8>,
+    removals: Log,
     /// The running snapshot's records, and the first slot that it has not looked at.
-    snapshot: Vec<u8>,
+    snapshot: Log,
     cursor: usize,
     /// The size of each entry's latest record, and their sum. Empty until a snapshot is taken.
     saved_sizes: Vec<u32>,
@@ -137,8 +142,8 @@ impl<S: Slots> KeyedStore<S> {
             written: Vec::new(),
             clock: None,
             window,
-            removals: Vec::new(),
-            snapshot: Vec::new(),
+            removals: Log::default(),
+            snapshot: Log::default(),
             cursor: 0,
             saved_sizes: Vec::new(),
             current_bytes: 0,
@@ -167,7 +172,17 @@ impl<S: Slots> KeyedStore<S> {
 
     /// [`entry`](Self::entry) for each row of a batch.
     pub fn entries_for(&mut self, keys: &Keys) -> Vec<Slot> {
+        self.prefetch(keys);
         keys.iter().map(|key| self.entry(key)).collect()
+    }
+
+    /// Draws the keys' places into the cache. In a loop this short, the misses overlap.
+    pub fn prefetch(&self, keys: &Keys) {
+        if self.table.len() > CACHED_KEYS {
+            let place = |key: Key<'_>| self.table.find_bucket_index(table_hash(key.hash as u32), |_| true);
+            let found = keys.iter().filter_map(|key| self.table.get_bucket(place(key)?));
+            std::hint::black_box(found.fold(0, |all, (slot, _)| all ^ slot));
+        }
     }
 
     fn insert(&mut self, key: Key<'_>) -> Slot {
@@ -204,7 +219,7 @@ impl<S: Slots> KeyedStore<S> {
         self.touch(slot);
         let key = std::mem::take(&mut self.keys[slot as usize]);
         if std::mem::take(&mut self.flags[slot as usize]) & SAVED != 0 {
-            record::save(&Record::Remove { window: self.window, key: &key }, &mut self.removals);
+            self.removals.push(|out| record::save(&Record::Remove { window: self.window, key: &key }, out));
             self.set_saved_size(slot, 0);
         }
         let hash = table_hash(Key::new(&key).hash as u32);
@@ -270,11 +285,25 @@ impl<S: Slots> KeyedStore<S> {
     fn save(&mut self, slot: Slot) {
         let index = slot as usize;
         self.flags[index] &= !OWED;
-        let start = self.snapshot.len();
         let (timer, written) = (self.timers.get(index).copied().flatten(), self.written.get(index).copied());
-        record::save(&Record::Put { window: self.window, key: &self.keys[index], timer, written }, &mut self.snapshot);
-        record::save_sized(&mut self.snapshot, |out| self.values.save(slot, out));
-        self.set_saved_size(slot, (self.snapshot.len() - start) as u32);
+        let size = self.snapshot.push(|out| {
+            record::save(&Record::Put { window: self.window, key: &self.keys[index], timer, written }, out);
+            record::save_sized(out, |out| self.values.save(slot, out));
+        });
+        self.set_saved_size(slot, size as u32);
+    }
+
+    /// Leaves an expired entry out of the running snapshot. Once restored, it would expire before it was read.
+    fn waive(&mut self, slot: Slot) {
+        let index = slot as usize;
+        if self.flags[index] & OWED != 0 {
+            self.flags[index] &= !(OWED | SAVED);
+            if self.saved_sizes.get(index).is_some_and(|&size| size > 0) {
+                self.snapshot
+                    .push(|out| record::save(&Record::Remove { window: self.window, key: &self.keys[index] }, out));
+                self.set_saved_size(slot, 0);
+            }
+        }
     }
 
     fn set_saved_size(&mut self, slot: Slot, size: u32) {
@@ -340,10 +369,7 @@ impl<V: Default + Serialize + DeserializeOwned> KeyedStore<Vec<V>> {
 
 impl<S: Slots> Store for KeyedStore<S> {
     fn begin_snapshot(&mut self, full: bool) {
-        self.snapshot = std::mem::take(&mut self.removals);
-        if full {
-            self.snapshot.clear();
-        }
+        self.snapshot = Some(std::mem::take(&mut self.removals)).filter(|_| !full).unwrap_or_default();
         let wanted = if full { LIVE } else { CHANGED };
         for flags in &mut self.flags {
             *flags = if *flags & wanted != 0 { LIVE | OWED | SAVED } else { *flags };
@@ -352,18 +378,17 @@ impl<S: Slots> Store for KeyedStore<S> {
     }
 
     fn continue_snapshot(&mut self, budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool {
-        let limit = self.snapshot.len().saturating_add(budget);
-        // Growing by steps would copy the records again.
-        self.snapshot.reserve(budget.saturating_add(budget / 8).min(self.current_bytes as usize));
-        while self.cursor < self.flags.len() && self.snapshot.len() < limit {
+        let limit = self.snapshot.bytes().saturating_add(budget);
+        if self.current_bytes > CHUNK_BYTES as u64 && self.cursor < self.flags.len() {
+            self.snapshot.expect_much();
+        }
+        while self.cursor < self.flags.len() && self.snapshot.bytes() < limit {
             if self.flags[self.cursor] & OWED != 0 {
                 self.save(self.cursor as Slot);
             }
             self.cursor += 1;
         }
-        if !self.snapshot.is_empty() {
-            chunks.push(std::mem::take(&mut self.snapshot));
-        }
+        self.snapshot.move_to(chunks);
         self.cursor == self.flags.len()
     }
 
@@ -379,11 +404,24 @@ impl<S: Slots> Store for KeyedStore<S> {
         self.clock = Some(now);
         self.written.resize(self.flags.len(), now);
         let expired: Vec<_> = self.slots().filter(|&slot| self.written[slot as usize] < cutoff).collect();
-        expired.into_iter().for_each(|slot| self.remove(slot));
+        for slot in expired {
+            self.waive(slot);
+            self.remove(slot);
+        }
     }
 
     fn entries(&self) -> usize {
         self.table.len()
+    }
+
+    fn bytes(&self) -> u64 {
+        let (mut sample, stride) = (Vec::new(), self.flags.len() / SAMPLED_ENTRIES + 1);
+        for index in (0..self.flags.len()).step_by(stride).filter(|&index| self.flags[index] & LIVE != 0) {
+            sample.extend_from_slice(&self.keys[index]);
+            self.values.save(index as Slot, &mut sample);
+        }
+        let columns = size_of_val(&self.keys[..]) + size_of_val(&self.timers[..]) + size_of_val(&self.written[..]);
+        (self.table.allocation_size() + columns + sample.len() * stride) as u64
     }
 }
 
@@ -460,5 +498,22 @@ mod tests {
         store.entry(Key::new(b"b"));
         store.expire(20, 10);
         assert_eq!(contents(&store).map(|(key, _)| key).collect::<Vec<_>>(), b"b");
+    }
+
+    #[test]
+    fn an_entry_that_expires_during_a_snapshot_is_not_restored_in_an_earlier_version() {
+        let (mut store, mut restored, mut log) = (Counts::default(), Counts::default(), Vec::new());
+        store.expire(0, 0);
+        store.entry(Key::new(b"a"));
+        store.begin_snapshot(true);
+        store.continue_snapshot(usize::MAX, &mut log);
+        store.entries_for(&Keys::encode([b"a", b"b"], |key, out| out.extend(key)));
+        store.expire(10, 0);
+        store.entry(Key::new(b"c"));
+        store.begin_snapshot(false);
+        store.expire(20, 10);
+        store.continue_snapshot(usize::MAX, &mut log);
+        log.iter().for_each(|chunk| restored.restore(chunk, &Share::new(KeyGroups::default(), 0, 1)).unwrap());
+        assert_eq!(contents(&restored).map(|(key, _)| key).collect::<Vec<_>>(), b"c");
     }
 }

@@ -6,6 +6,7 @@
 mod cell;
 pub mod checkpoint;
 mod keyed;
+mod log;
 mod record;
 mod windowed;
 
@@ -13,6 +14,7 @@ use std::ops::Range;
 
 pub use cell::Cell;
 pub use keyed::{KeyedStore, Slot, Slots};
+pub use log::CHUNK_BYTES;
 pub use record::{load, load_sized, save, save_sized};
 pub use windowed::WindowedStore;
 
@@ -50,10 +52,8 @@ pub trait Store {
     /// The number of keys held.
     fn entries(&self) -> usize;
 
-    /// A cheap estimate of the memory held.
-    fn bytes(&self) -> usize {
-        self.current_bytes() as usize
-    }
+    /// An estimate of the memory held, from a few entries. It takes long if one of those is very large.
+    fn bytes(&self) -> u64;
 }
 
 /// The key groups that a subtask takes from one earlier subtask's snapshot.

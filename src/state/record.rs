@@ -32,7 +32,33 @@ fn as_bytes<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok,
 /// Appends a value in postcard's format, which is specified and stable.
 #[inline]
 pub fn save<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
-    postcard::to_io(value, out).expect("state serializes, and a vector takes any bytes");
+    postcard::serialize_with_flavor(value, Append(out)).expect("state serializes, and a vector takes any bytes");
+}
+
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    /// Numbers come this way, made byte by byte. Copying them in one go would stall the processor.
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes.len() {
+            ..=4 => bytes.iter().for_each(|&byte| self.0.push(byte)),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 /// Takes a value off the front of `bytes`.

@@ -9,6 +9,8 @@ use crate::data::Key;
 use crate::data::time::Millis;
 use crate::error::Result;
 
+const SAMPLED_WINDOWS: usize = 4;
+
 /// One [`KeyedStore`] for each window or slice, named by a time such as its end.
 pub struct WindowedStore<S> {
     windows: BTreeMap<Millis, Window<S>>,
@@ -108,5 +110,12 @@ impl<S: Slots> Store for WindowedStore<S> {
 
     fn entries(&self) -> usize {
         self.windows.values().map(|window| window.store.entries()).sum()
+    }
+
+    fn bytes(&self) -> u64 {
+        let sample = self.windows.values().step_by(self.windows.len() / SAMPLED_WINDOWS + 1);
+        let (bytes, entries) = sample
+            .fold((0, 0), |(bytes, entries), Window { store, .. }| (bytes + store.bytes(), entries + store.entries()));
+        bytes / entries.max(1) as u64 * self.entries() as u64
     }
 }

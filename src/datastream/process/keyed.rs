@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use super::unkeyed::broadcast_state;
 use super::{Context, KeyedBroadcastProcessFunction, KeyedContext, Role, TimeDomain, Timer};
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, Keys, Rows};
+use crate::data::{Batch, Keys};
 use crate::datastream::guard::guard;
-use crate::datastream::partition::{KeyWriter, keys_of};
+use crate::datastream::partition::KeyWriter;
 use crate::datastream::plan::Blueprint;
 use crate::datastream::records::{Records, Stamp, Stamped};
 use crate::datastream::{Data, Persist};
@@ -46,7 +46,7 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
             context: KeyedContext::new(Context::new(blueprint)),
             records: Records::default().into_iter(),
             next_row: 0,
-            keys: Keys::hashing(Rows::default()),
+            keys: Keys::default(),
             slots: Vec::new(),
             busy: false,
             closed: false,
@@ -100,7 +100,7 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
     fn on_batch(&mut self, input: usize, batch: Batch, job: &mut operator::Context<'_>) -> Result<()> {
         if input == 0 {
             let records = Records::of(batch);
-            self.keys = guard(|| Ok(keys_of(&records.values, &self.write_key)))?;
+            self.keys = guard(|| Ok(Keys::encode(&records.values, &*self.write_key)))?;
             // In a loop of their own, the lookups' cache misses overlap.
             self.slots = self.context.store.entries_for(&self.keys);
             (self.records, self.next_row) = (records.into_iter(), 0);

@@ -48,7 +48,7 @@ impl<K: Persist, Out: Data> KeyedContext<K, Out> {
     /// The key's value of a state, to read or change. It starts empty, and its time to live starts anew.
     ///
     /// A key whose states are all empty, and which has no timer, takes no memory.
-    #[inline]
+    #[inline(always)]
     pub fn state<S: StateValue>(&mut self, state: &State<S>) -> &mut S {
         self.parts(state).state
     }
@@ -82,7 +82,7 @@ impl<K: Persist, Out: Data> KeyedContext<K, Out> {
         self.store.values_mut().1.delete(self.slot, timer);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::datastream) fn parts<S: StateValue>(&mut self, state: &State<S>) -> KeyParts<'_, S, Out> {
         let (slot, now) = (self.slot, self.context.processing_time());
         let (columns, timers) = self.store.values_mut();

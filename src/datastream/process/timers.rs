@@ -1,10 +1,11 @@
 //! Any number of timers for each key, in both kinds of time.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::BinaryHeap;
 
 use crate::data::time::Millis;
-use crate::datastream::Window;
+use crate::datastream::queue::Queue;
+use crate::datastream::{StateValue, Window};
 use crate::error::Result;
 use crate::state::{Slot, Slots};
 
@@ -46,7 +47,7 @@ pub struct Timers([Agenda; 2]);
 #[derive(Default)]
 struct Agenda {
     /// Each slot's timers, in order.
-    timers: Vec<VecDeque<(Millis, Window)>>,
+    timers: Vec<Queue<(Millis, Window)>>,
     /// When to look at each slot, which is never after its first timer. Putting a timer off leaves it as it is.
     looks: Vec<Option<Millis>>,
     /// Holds outdated looks too.
@@ -56,7 +57,7 @@ struct Agenda {
 impl Agenda {
     #[inline]
     fn schedule(&mut self, slot: Slot) {
-        let (Some(&(first, _)), look) = (self.timers[slot as usize].front(), &mut self.looks[slot as usize]) else {
+        let (Some(&(first, _)), look) = (self.timers[slot as usize].get(0), &mut self.looks[slot as usize]) else {
             return;
         };
         if look.is_none_or(|look| first < look) {
@@ -71,7 +72,8 @@ impl Timers {
     pub fn set(&mut self, slot: Slot, Timer { time, domain, window }: Timer) {
         let agenda = &mut self.0[domain as usize];
         let timers = &mut agenda.timers[slot as usize];
-        if let Err(position) = timers.binary_search(&(time, window)) {
+        let position = timers.partition_point(|&other| other < (time, window));
+        if timers.get(position) != Some(&(time, window)) {
             timers.insert(position, (time, window));
             agenda.schedule(slot);
         }
@@ -80,7 +82,8 @@ impl Timers {
     #[inline]
     pub fn delete(&mut self, slot: Slot, Timer { time, domain, window }: Timer) {
         let timers = &mut self.0[domain as usize].timers[slot as usize];
-        if let Ok(position) = timers.binary_search(&(time, window)) {
+        let position = timers.partition_point(|&other| other < (time, window));
+        if timers.get(position) == Some(&(time, window)) {
             timers.remove(position);
         }
     }
@@ -101,7 +104,7 @@ impl Timers {
             let agenda = &mut self.0[domain as usize];
             let Reverse((time, slot)) = agenda.queue.pop()?;
             if agenda.looks[slot as usize].take_if(|look| *look == time).is_some() {
-                if agenda.timers[slot as usize].front().is_some_and(|&(first, _)| first == time) {
+                if agenda.timers[slot as usize].get(0).is_some_and(|&(first, _)| first == time) {
                     return Some(slot);
                 }
                 agenda.schedule(slot);
@@ -112,7 +115,7 @@ impl Timers {
 
     pub fn pop(&mut self, domain: TimeDomain, slot: Slot) -> Timer {
         let agenda = &mut self.0[domain as usize];
-        let (time, window) = agenda.timers[slot as usize].pop_front().expect("the slot was due");
+        let (time, window) = agenda.timers[slot as usize].remove(0).expect("the slot was due");
         agenda.schedule(slot);
         Timer { time, domain, window }
     }
@@ -127,11 +130,7 @@ impl Slots for Timers {
     }
 
     fn reset(&mut self, slot: Slot) {
-        // A little room stays for the slot's next key.
-        self.0.iter_mut().map(|agenda| &mut agenda.timers[slot as usize]).for_each(|timers| {
-            timers.clear();
-            timers.shrink_to(4);
-        });
+        self.0.iter_mut().for_each(|agenda| agenda.timers.reset(slot));
     }
 
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {

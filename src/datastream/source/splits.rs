@@ -116,6 +116,7 @@ impl<S: SplitSource> Source for Splits<S> {
             turn: 0,
             events: VecDeque::new(),
             batch_rows,
+            latest_rows: 0,
             buffer_timeout: self.buffer_timeout,
             idle_timeout,
             waker,
@@ -139,6 +140,7 @@ struct Reader<S: SplitSource> {
     turn: SplitId,
     events: VecDeque<SourceEvent>,
     batch_rows: usize,
+    latest_rows: usize,
     buffer_timeout: Duration,
     idle_timeout: Option<Duration>,
     waker: Waker,
@@ -188,7 +190,7 @@ impl<S: SplitSource> Reader<S> {
     fn read(&mut self, id: SplitId) -> Result<()> {
         let Split { name, reader: open, paused: false, activity } = &mut self.splits[id] else { return Ok(()) };
         let Some(reader) = open else { return Ok(()) };
-        let (began, mut records) = (Instant::now(), Vec::new());
+        let (began, mut records) = (Instant::now(), Vec::with_capacity(self.latest_rows));
         let stop = guard(|| {
             loop {
                 match reader.next(&self.waker)? {
@@ -202,6 +204,7 @@ impl<S: SplitSource> Reader<S> {
             }
         });
         let stop = stop.map_err(|error| error.at(place(name)))?;
+        self.latest_rows = records.len();
         if !records.is_empty() {
             *activity = Activity::Reading;
             self.events.push_back(SourceEvent::Rows(id, Records::from(records).into_batch()));

@@ -1,6 +1,6 @@
 //! An operator's keyed states, side by side, so that one lookup of a key finds them all.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 
 use super::{State, StateValue, decode, wrong_type};
 use crate::data::time::{self, Millis};
@@ -18,6 +18,8 @@ pub struct Columns {
 struct Column {
     name: Box<str>,
     values: Box<dyn Values>,
+    /// That of the decoded values, which saves asking them.
+    value_type: Option<TypeId>,
     /// Empty unless values expire. A slot that does not has [`time::END`].
     expiries: Vec<Millis>,
 }
@@ -84,13 +86,14 @@ impl Column {
     fn decode<S: StateValue>(&mut self) {
         let Some(Undecoded(saved)) = (&*self.values as &dyn Any).downcast_ref() else { wrong_type::<S>(&self.name) };
         let values = saved.iter().map(|bytes| if bytes.is_empty() { S::default() } else { decode(&self.name, bytes) });
-        self.values = Box::new(values.collect::<Vec<S>>());
+        (self.values, self.value_type) = (Box::new(values.collect::<Vec<S>>()), Some(TypeId::of::<S>()));
     }
 }
 
 impl Columns {
     /// The slot must have been announced to its store.
-    #[inline]
+    /// Inlined, the state's name and time to live are constants.
+    #[inline(always)]
     pub fn get<S: StateValue>(&mut self, state: &State<S>, slot: Slot, now: Millis, renews: bool) -> &mut S {
         let position = self.position(state.name);
         let column = &mut self.columns[position];
@@ -100,16 +103,18 @@ impl Columns {
         if renews {
             let expiry = state.time_to_live.map(|time_to_live| now.saturating_add(time_to_live));
             column.set_expiry(slot, expiry.unwrap_or(time::END));
-            self.next_expiry = earlier(self.next_expiry, expiry);
+            if expiry.is_some() {
+                self.next_expiry = earlier(self.next_expiry, expiry);
+            }
         }
-        if !(&*column.values as &dyn Any).is::<Vec<S>>() {
+        if column.value_type != Some(TypeId::of::<S>()) {
             column.decode::<S>();
         }
         let values = (&mut *column.values as &mut dyn Any).downcast_mut::<Vec<S>>();
         &mut values.expect("it has been decoded")[slot as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&mut self, name: &str) -> usize {
         self.columns.iter().position(|column| *column.name == *name).unwrap_or_else(|| self.add(name))
     }
@@ -118,7 +123,7 @@ impl Columns {
     fn add(&mut self, name: &str) -> usize {
         let mut values = Box::<Undecoded>::default();
         values.grow(self.slots);
-        self.columns.push(Column { name: name.into(), values, expiries: Vec::new() });
+        self.columns.push(Column { name: name.into(), values, value_type: None, expiries: Vec::new() });
         self.columns.len() - 1
     }
 

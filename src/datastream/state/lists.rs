@@ -120,4 +120,8 @@ impl Store for Lists {
     fn entries(&self) -> usize {
         0
     }
+
+    fn bytes(&self) -> u64 {
+        self.lists.values().flat_map(|list| list.items.encoded().0).map(|item| item.len() as u64).sum()
+    }
 }

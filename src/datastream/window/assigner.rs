@@ -90,12 +90,14 @@ impl Windows {
         }
     }
 
+    #[inline]
     pub(super) fn merges(self) -> bool {
         matches!(self.shape, Shape::Session { .. })
     }
 
+    #[inline]
     pub(super) fn is_global(self) -> bool {
-        self.shape == Shape::Global
+        matches!(self.shape, Shape::Global)
     }
 
     /// The windows that hold a time, latest first. A session is that of this one record.

@@ -1,6 +1,5 @@
 //! The function that keeps each key's open windows, and fires them.
 
-use std::collections::VecDeque;
 use std::marker::PhantomData;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +8,7 @@ use super::contents::Contents;
 use super::{Trigger, TriggerContext, TriggerResult, Window, Windows};
 use crate::data::time::{self, Millis};
 use crate::datastream::process::{KeyParts, Timers};
+use crate::datastream::queue::Queue;
 use crate::datastream::records::Stamp;
 use crate::datastream::state::encode;
 use crate::datastream::{
@@ -96,7 +96,7 @@ impl<T, R> Rules<T, R> {
     fn ask<C, S, Out: Data>(
         &self,
         position: usize,
-        KeyParts { state, timers, slot, context }: &mut KeyParts<'_, VecDeque<Pane<C, S>>, Out>,
+        KeyParts { state, timers, slot, context }: &mut KeyParts<'_, Queue<Pane<C, S>>, Out>,
         call: impl FnOnce(&mut S, &mut TriggerContext) -> TriggerResult,
     ) -> TriggerResult {
         let pane = &mut state[position];
@@ -134,14 +134,24 @@ where
     Out: Data,
 {
     /// In order of their windows' ends.
-    const PANES: State<VecDeque<PaneOf<T, R, C>>> = State::new("panes");
+    const PANES: State<Queue<PaneOf<T, R, C>>> = State::new("panes");
 
-    /// The position of the pane for a record's own window, unless that is over. Sessions that it touches become one.
+    /// The position of the pane for a record's own window, unless that is over.
     #[inline]
-    fn pane_for(
+    fn pane_for(&mut self, window: Window, parts: &mut KeyParts<'_, Queue<PaneOf<T, R, C>>, Out>) -> Option<usize> {
+        let is_latest = !self.rules.windows.merges() && parts.state.last().is_some_and(|pane| pane.window == window);
+        if !is_latest {
+            return self.find_or_open(window, parts);
+        }
+        (!self.rules.is_over(window, parts.context.record_watermark())).then(|| parts.state.len() - 1)
+    }
+
+    /// Sessions that the window touches become one.
+    #[inline(never)]
+    fn find_or_open(
         &mut self,
         mut window: Window,
-        parts: &mut KeyParts<'_, VecDeque<PaneOf<T, R, C>>, Out>,
+        parts: &mut KeyParts<'_, Queue<PaneOf<T, R, C>>, Out>,
     ) -> Option<usize> {
         let KeyParts { state: panes, timers, slot, context } = parts;
         let (rules, watermark) = (&self.rules, context.record_watermark());
@@ -149,18 +159,12 @@ where
             // A session that the record's own watermark has closed is over, even if its timer has yet to fire.
             let first =
                 panes.partition_point(|pane| pane.window.end < window.start || rules.is_over(pane.window, watermark));
-            first
-                ..first
-                    + panes.range(first..).rposition(|pane| pane.window.start <= window.end).map_or(0, |last| last + 1)
+            first..(first..panes.len()).rfind(|&at| panes[at].window.start <= window.end).map_or(first, |last| last + 1)
         } else {
-            let first = if panes.back().is_some_and(|pane| pane.window == window) {
-                panes.len() - 1
-            } else {
-                panes.partition_point(|pane| pane.window < window)
-            };
+            let first = panes.partition_point(|pane| pane.window < window);
             first..first + usize::from(panes.get(first).is_some_and(|pane| pane.window == window))
         };
-        for Pane { window: other, .. } in panes.range(touched.clone()) {
+        for other in touched.clone().map(|position| panes[position].window) {
             window = Window { start: window.start.min(other.start), end: window.end.max(other.end) };
         }
         if rules.is_over(window, watermark) {
@@ -168,7 +172,7 @@ where
         }
         if touched.len() != 1 || panes[touched.start].window != window {
             let mut merged = Pane { window, kept: None, trigger: R::State::default(), timers: Vec::new() };
-            for (count, pane) in panes.drain(touched.clone()).enumerate() {
+            for (count, pane) in touched.clone().filter_map(|_| panes.remove(touched.start)).enumerate() {
                 rules.delete_timers(&pane, timers, *slot);
                 if count == 0 {
                     merged = Pane { window, ..pane };
@@ -185,7 +189,7 @@ where
     }
 
     /// Hands the record back if its window is over.
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, window: Window, record: T, context: &mut KeyedContext<K, Out>) -> Fallible<Option<T>> {
         let mut parts = context.parts(&Self::PANES);
         let Some(position) = self.pane_for(window, &mut parts) else { return Ok(Some(record)) };
@@ -198,6 +202,7 @@ where
         Ok(None)
     }
 
+    #[inline(never)]
     fn obey(
         &mut self,
         result: TriggerResult,
@@ -213,7 +218,10 @@ where
         if purges && window == Window::GLOBAL {
             // It never ends, so this is when a key that is not seen again can be forgotten.
             let is_blank = |state: &R::State| encode(state) == encode(&R::State::default());
-            context.state(&Self::PANES).retain(|pane| !pane.timers.is_empty() || !is_blank(&pane.trigger));
+            let panes = context.state(&Self::PANES);
+            if panes[position].timers.is_empty() && is_blank(&panes[position].trigger) {
+                panes.remove(position);
+            }
         }
         let Some(contents) = contents else { return Ok(()) };
         let of_record = std::mem::replace(&mut context.stamp, Stamp::at(window.last()));

@@ -57,6 +57,7 @@ impl Joiner {
         // To a semi or anti join only the first copy of a right row matters.
         let is_set = side == RIGHT && !join.kind.shows_pairs();
         let made_room = (!self.updating[side] && !is_set).then(|| make_room(own, &keys, &rows, &can_match));
+        other.prefetch(&keys);
         let mut probers = Vec::with_capacity(batch.num_rows());
         let (mut counted, mut shrunk) = (Vec::new(), Vec::new());
         for (row, (key, bytes)) in keys.iter().zip(rows.iter()).enumerate() {
@@ -115,6 +116,7 @@ impl Joiner {
 
 /// Finds the bag of each row that can match, and grows each bag once. In loops this short, cache misses overlap.
 fn make_room(bags: &mut Bags, keys: &Keys, rows: &Rows, can_match: impl Fn(usize) -> bool) -> Vec<Slot> {
+    bags.prefetch(keys);
     let slots: Vec<_> =
         keys.iter().enumerate().map(|(row, key)| if can_match(row) { bags.entry(key) } else { 0 }).collect();
     let mut sizes = HashMap::<Slot, usize>::with_capacity(slots.len());

@@ -13,10 +13,11 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Segment;
+use super::data_file::DataFile;
 use crate::error::{Error, Result, bail, error};
 use crate::s3;
 
-/// A folder whose files appear whole or not at all, and are on disk when a write returns.
+/// A folder whose files are on disk when a write returns. All but data files appear whole or not at all.
 #[derive(Clone)]
 pub struct Folder {
     store: Arc<dyn ObjectStore>,
@@ -72,6 +73,14 @@ impl Folder {
     pub fn write(&self, name: &str, parts: Vec<Bytes>) -> Result<()> {
         let written = self.wait(self.store.put(&self.path(name), PutPayload::from_iter(parts)));
         written.map(drop).map_err(|cause| self.failure(name, &cause))
+    }
+
+    pub(super) fn write_data(&self, name: &str, data: DataFile) -> Result<()> {
+        if self.is_remote {
+            return self.write(name, data.parts);
+        }
+        let file = self.shown.join(name);
+        data.write_to(&file).map_err(|cause| error!(Transient, "cannot use {}: {cause}", file.display()))
     }
 
     /// Makes an empty file. Returns false if it was there already.

@@ -1,15 +1,13 @@
 //! One job's folder, as the process that owns it sees it.
 
-use bytes::Bytes;
-use xxhash_rust::xxh3::xxh3_64;
-
+use super::data_file::{Chunk, DataFile};
 use super::{Folder, Manifest, Segment};
 use crate::error::{Error, Result, error};
 
 const GENERATIONS: &str = "generations";
 const CHECKPOINTS: &str = "checkpoints";
 /// Data is written once this much has gathered, so that a large snapshot is never whole in memory.
-const DATA_FILE_BYTES: u64 = 32 << 20;
+pub const DATA_FILE_BYTES: usize = 32 << 20;
 
 /// The right to write a job's checkpoints. It lasts until another start claims the next generation.
 pub struct JobState {
@@ -17,8 +15,7 @@ pub struct JobState {
     generation: u64,
     /// The number of the next file.
     next_file: u64,
-    unwritten: Vec<Bytes>,
-    unwritten_bytes: u64,
+    unwritten: Option<DataFile>,
 }
 
 impl JobState {
@@ -38,7 +35,7 @@ impl JobState {
         if !folder.create(&generation_file(latest + 1))? {
             return Err(taken_over(&folder));
         }
-        Ok(Self { folder, generation: latest + 1, next_file: 0, unwritten: Vec::new(), unwritten_bytes: 0 })
+        Ok(Self { folder, generation: latest + 1, next_file: 0, unwritten: None })
     }
 
     pub fn folder(&self) -> &Folder {
@@ -72,22 +69,20 @@ impl JobState {
     }
 
     /// Adds data to the checkpoint that is being taken.
-    pub fn append(&mut self, bytes: Bytes) -> Result<Segment> {
-        let (offset, length) = (self.unwritten_bytes, bytes.len() as u64);
-        let segment = Segment { file: self.file_name("data"), offset, length, checksum: xxh3_64(&bytes) };
-        self.unwritten.push(bytes);
-        self.unwritten_bytes += length;
-        if self.unwritten_bytes >= DATA_FILE_BYTES {
+    pub fn append(&mut self, data: impl Into<Chunk>) -> Result<Segment> {
+        let Chunk { bytes, checksum } = data.into();
+        let (file, unwritten) = (self.file_name("data"), self.unwritten.get_or_insert_default());
+        let segment = Segment { file, length: bytes.len() as u64, offset: unwritten.add(bytes) as u64, checksum };
+        if unwritten.length() >= DATA_FILE_BYTES {
             self.write_data()?;
         }
         Ok(segment)
     }
 
     fn write_data(&mut self) -> Result<()> {
-        if !self.unwritten.is_empty() {
-            let parts = std::mem::take(&mut self.unwritten);
-            self.folder.write(&self.file_name("data"), parts)?;
-            (self.next_file, self.unwritten_bytes) = (self.next_file + 1, 0);
+        if let Some(data) = self.unwritten.take() {
+            self.folder.write_data(&self.file_name("data"), data)?;
+            self.next_file += 1;
         }
         Ok(())
     }

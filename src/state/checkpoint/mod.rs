@@ -7,14 +7,16 @@
 //! SAVEPOINT/savepoint.json, SAVEPOINT/checkpoints/*.data
 //! ```
 
+mod data_file;
 mod folder;
 mod job_state;
 mod manifest;
 mod savepoint;
 mod state_dir;
 
+pub use data_file::Chunk;
 pub use folder::Folder;
-pub use job_state::JobState;
+pub use job_state::{DATA_FILE_BYTES, JobState};
 pub use manifest::{
     JobDescription, Manifest, OperatorState, SavepointOrigin, Segment, SinkState, SourceState, StateIdentity, Status,
     StoreSegment,
