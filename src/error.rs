@@ -4,12 +4,13 @@ use std::fmt::{self, Display};
 use std::io;
 
 use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
 
 /// A result whose error is weir's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, as far as it decides what to do next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A statement, option or setting is wrong.
@@ -22,6 +23,8 @@ pub enum ErrorKind {
     External,
     /// An outside system failed in a way that may pass. A job with checkpoints restarts after it.
     Transient,
+    /// Another process of the cluster is gone or silent. A job with checkpoints waits for it.
+    Disconnected,
     /// Saved state is damaged, does not fit the job, or belongs to another process.
     State,
     /// A function of the program has returned an error, or panicked.
@@ -31,7 +34,7 @@ pub enum ErrorKind {
 }
 
 /// Where in some SQL an error lies. Lines and columns count characters from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     /// The line.
     pub line: usize,
@@ -42,10 +45,10 @@ pub struct Place {
 }
 
 /// A failure, with a message that names its place and its cause.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Details {
     kind: ErrorKind,
     message: String,
@@ -64,6 +67,11 @@ impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Whether another try may succeed.
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Transient | ErrorKind::Disconnected)
     }
 
     /// The error's text without its [`place`](Self::place).

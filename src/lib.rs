@@ -3,10 +3,11 @@
 #![warn(missing_docs)]
 // What only an optional part uses is not marked item by item.
 #![cfg_attr(
-    not(all(feature = "jdbc", feature = "kafka", feature = "shell", feature = "web")),
+    not(all(feature = "cluster", feature = "jdbc", feature = "kafka", feature = "shell", feature = "web")),
     allow(dead_code, unused_imports)
 )]
 
+mod cluster;
 mod connector;
 mod data;
 pub mod datastream;
@@ -41,6 +42,7 @@ pub mod snapshot {
 
 pub use arrow;
 
+pub use self::cluster::Cluster;
 pub use self::data::{Batch, RowKind};
 pub use self::error::{Error, ErrorKind, Place, Result};
 pub use self::runtime::{Job, JobSnapshot, JobStatus, OperatorMetrics, Stop};

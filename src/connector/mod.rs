@@ -31,7 +31,8 @@ use chrono_tz::Tz;
 pub use constant::Constant;
 pub use dead_letter::DeadLetter;
 pub use lookup::{Caching, LookupClient, LookupTable};
-pub use roll_call::{Attendee, RollCall};
+pub use roll_call::{Attendee, Envoy, RollCall};
+use serde::{Deserialize, Serialize};
 pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{
     Bookmark, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start,
@@ -162,7 +163,7 @@ pub fn create(table: &TableSpec, options: &Options) -> Result<Box<dyn Connector>
 }
 
 /// Which job a source or sink belongs to.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JobIdentity {
     /// The same whenever this job is started. It has only letters, digits, `-` and `_`.
     pub job: String,

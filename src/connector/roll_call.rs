@@ -14,6 +14,8 @@ pub struct RollCall(Arc<Mutex<Roll>>);
 #[derive(Default)]
 struct Roll {
     latest_call: Option<Instant>,
+    /// The latest that a reader of this process has made.
+    latest_local_call: Option<Instant>,
     entries: Vec<Entry>,
 }
 
@@ -29,12 +31,27 @@ impl Entry {
     }
 }
 
+impl Roll {
+    fn call(&mut self) -> Instant {
+        let call = *self.latest_call.insert(Instant::now());
+        self.entries.iter().filter(|entry| !entry.has_answered(call)).for_each(|entry| entry.waker.wake_by_ref());
+        call
+    }
+}
+
 impl RollCall {
     /// Adds a reader, which is woken when it is asked and when it is answered.
     pub fn attend(&self, waker: Waker) -> Attendee {
         let mut roll = self.lock();
         roll.entries.push(Entry { waker, idle_as_of: None });
         Attendee { roll_call: self.clone(), index: roll.entries.len() - 1 }
+    }
+
+    /// Adds one who stands for the readers of all other processes. They may have idle splits at any time.
+    pub fn envoy(&self, waker: Waker) -> Envoy {
+        let envoy = Envoy(self.attend(waker));
+        envoy.answer(Instant::now());
+        envoy
     }
 
     fn lock(&self) -> MutexGuard<'_, Roll> {
@@ -51,10 +68,9 @@ pub struct Attendee {
 impl Attendee {
     /// Has all idle splits looked at anew.
     pub fn call(&self) -> Instant {
-        let (mut roll, call) = (self.roll_call.lock(), Instant::now());
-        roll.latest_call = Some(call);
-        roll.entries.iter().filter(|entry| !entry.has_answered(call)).for_each(|entry| entry.waker.wake_by_ref());
-        call
+        let mut roll = self.roll_call.lock();
+        let call = roll.call();
+        *roll.latest_local_call.insert(call)
     }
 
     pub fn is_answered(&self, call: Instant) -> bool {
@@ -82,11 +98,53 @@ impl Drop for Attendee {
     }
 }
 
+/// Passes this process's calls on to the others, and makes theirs here.
+pub struct Envoy(Attendee);
+
+impl Envoy {
+    /// The call of this process that the others have yet to answer.
+    pub fn open_call(&self) -> Option<Instant> {
+        let roll = self.0.roll_call.lock();
+        roll.latest_local_call.filter(|&call| !roll.entries[self.0.index].has_answered(call))
+    }
+
+    /// All other processes have answered.
+    pub fn answer(&self, call: Instant) {
+        self.0.answer(Some(call));
+    }
+
+    /// Makes another process's call, which is not passed on again.
+    pub fn call(&self) -> Instant {
+        self.0.roll_call.lock().call()
+    }
+
+    /// Whether the readers of this process have answered.
+    pub fn is_answered(&self, call: Instant) -> bool {
+        let roll = self.0.roll_call.lock();
+        roll.entries.iter().enumerate().all(|(index, entry)| index == self.0.index || entry.has_answered(call))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use super::*;
+
+    #[test]
+    fn an_envoy_passes_on_only_the_calls_of_its_own_process() {
+        let roll_call = RollCall::default();
+        let (envoy, reader) = (roll_call.envoy(Waker::noop().clone()), roll_call.attend(Waker::noop().clone()));
+        reader.answer(Instant::now().checked_sub(Duration::from_millis(1)));
+        let theirs = envoy.call();
+        assert_eq!((envoy.open_call(), reader.open_call(), envoy.is_answered(theirs)), (None, Some(theirs), false));
+        reader.answer(None);
+        assert!(envoy.is_answered(theirs));
+        let ours = reader.call();
+        assert_eq!((envoy.open_call(), reader.is_answered(ours)), (Some(ours), false));
+        envoy.answer(ours);
+        assert!(reader.is_answered(ours));
+    }
 
     #[test]
     fn a_call_waits_only_for_readers_with_idle_splits() {

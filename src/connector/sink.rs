@@ -35,7 +35,7 @@ pub trait Sink: Send + Sync {
         Ok(None)
     }
 
-    /// Makes one subtask's writer.
+    /// Makes one subtask's writer. In a cluster only process 0 has called [`start`](Self::start).
     fn writer(&self, context: WriterContext<'_>) -> Result<Box<dyn SinkWriter>>;
 }
 

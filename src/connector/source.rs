@@ -39,6 +39,7 @@ pub trait Source: Send + Sync {
     }
 
     /// Makes one subtask's reader. Together the readers must cover each split once.
+    /// In a cluster only process 0, which has subtask 0, has called [`start`](Self::start).
     fn reader(&self, context: ReaderContext<'_>) -> Result<Box<dyn SourceReader>>;
 
     /// A checkpoint with these positions is complete, and its output is committed. It may block briefly.

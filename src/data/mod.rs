@@ -11,9 +11,9 @@ pub mod testing;
 pub mod text;
 pub mod time;
 pub mod types;
-mod wire;
+pub mod wire;
 
-pub use batch::{Batch, RowKind};
+pub use batch::{Batch, Payload, RowKind};
 pub use key::{Key, KeyGroups, Keys};
 pub use rows::{Row, Rows, decode_rows};
 pub use sort_key::{SortOrder, sort_keys};

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
+use super::codec::Codecs;
 use super::plan::{Plan, Step, StepId};
-use super::{Data, DataStream, Sender, Source};
+use super::{Data, DataStream, Persist, Sender, Source};
+use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::runtime::{Job, Task};
 use crate::session::Session;
@@ -35,7 +37,13 @@ impl Default for Environment {
 impl From<Session> for Environment {
     /// An environment with a session's settings, tables and functions.
     fn from(session: Session) -> Self {
-        let plan = Plan { steps: Vec::new(), chains: true, buffer_timeout: DEFAULT_BUFFER_TIMEOUT, mistake: None };
+        let plan = Plan {
+            steps: Vec::new(),
+            chains: true,
+            buffer_timeout: DEFAULT_BUFFER_TIMEOUT,
+            codecs: Codecs::default(),
+            mistake: None,
+        };
         Self { plan: Rc::new(RefCell::new(plan)), session: Rc::new(RefCell::new(session)) }
     }
 }
@@ -84,6 +92,39 @@ impl Environment {
     /// Discards the job's checkpoints when it starts, as `weir run --fresh` does.
     pub fn fresh(self) -> Self {
         self.session.borrow_mut().start.fresh = true;
+        self
+    }
+
+    /// A job with checkpoints that has finished stays finished, as with `weir run --once`.
+    pub fn once(self) -> Self {
+        self.session.borrow_mut().once();
+        self
+    }
+
+    /// Runs the job on all processes of a cluster, each of which must describe and start the same one.
+    /// Call it before adding any SQL.
+    ///
+    /// The records that [`collect`](DataStream::collect) and [`execute_and_collect`](DataStream::execute_and_collect)
+    /// hand back arrive at process 0.
+    ///
+    /// ```no_run
+    /// use weir::datastream::Environment;
+    ///
+    /// let cluster = weir::Cluster::from_env()?.expect("WEIR_PEERS is set");
+    /// let env = Environment::new().cluster(cluster).exchanges::<i64>();
+    /// env.sequence(0..1_000).key_by(|number| number % 7).reduce(|a, b| a + b).print();
+    /// env.execute("sums")?;
+    /// # Ok::<(), weir::Error>(())
+    /// ```
+    pub fn cluster(self, cluster: Cluster) -> Self {
+        self.session.borrow_mut().join(cluster);
+        self
+    }
+
+    /// Lets records of this type go to another process of the cluster. A job that needs this for some type, and
+    /// lacks it, does not start, and names the type. On one process it changes nothing.
+    pub fn exchanges<T: Data + Persist>(self) -> Self {
+        self.plan.borrow_mut().codecs.add::<T>();
         self
     }
 
@@ -159,13 +200,12 @@ impl Environment {
     /// The job, and whether it takes checkpoints.
     fn graph(&self) -> Result<(Graph, bool)> {
         let (plan, session) = (self.plan.borrow(), self.session.borrow());
-        let parallelism = session.parallelism();
-        let with_checkpoints = plan.build(parallelism, true)?;
+        let with_checkpoints = plan.build(&session, true)?;
         let is_durable = |task: &Task| matches!(task, Task::Sink(sink) if sink.location().is_some());
         if session.takes_checkpoints(with_checkpoints.nodes().iter().any(|node| is_durable(&node.task))) {
             return Ok((with_checkpoints, true));
         }
-        Ok((plan.build(parallelism, false)?, false))
+        Ok((plan.build(&session, false)?, false))
     }
 
     pub(super) fn add(&self, step: Step) -> StepId {

@@ -16,7 +16,8 @@
 //! ```
 //!
 //! An [`Environment`] collects a job, and runs it on threads of this process. Records stay Rust values from one
-//! operator to the next, across threads too. They need only be [`Data`]; what is kept as state must be [`Persist`].
+//! operator to the next, across threads too. They need only be [`Data`]; what is kept as state must be [`Persist`],
+//! and so must what goes to another process of a [cluster](Environment::cluster).
 //!
 //! An error or a panic in a function fails the job with the operator's name, and harms nothing else in the process.
 //!
@@ -43,6 +44,7 @@
 
 mod aggregate;
 mod asynchronous;
+mod codec;
 mod connector;
 mod convert;
 mod environment;

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Data;
+use super::codec::Codecs;
 use super::guard::guard;
 use super::records::Records;
 use crate::data::{Batch, KeyGroups, Keys};
 use crate::error::{Result, bail};
-use crate::runtime::{Fan, Partitioner, Partitioning};
+use crate::runtime::{Codec, Fan, Partitioner, Partitioning};
 
 /// Appends a record's encoded key.
 pub type KeyWriter<T> = Arc<dyn Fn(&T, &mut Vec<u8>) + Send + Sync>;
@@ -42,6 +43,7 @@ pub struct Ends<'a> {
     pub receivers: usize,
     pub may_chain: bool,
     pub target: &'a str,
+    pub codecs: &'a Codecs,
 }
 
 impl<T: Data> Route<T> {
@@ -60,7 +62,7 @@ impl<T: Data> Route<T> {
         }
     }
 
-    pub fn between(&self, Ends { senders, receivers, may_chain, target }: Ends<'_>) -> Result<Partitioning> {
+    pub fn between(&self, Ends { senders, receivers, may_chain, target, codecs }: Ends<'_>) -> Result<Partitioning> {
         let route = match self {
             Self::Blind(Pattern::Default | Pattern::Forward) if senders == receivers => Self::Blind(Pattern::Forward),
             Self::Blind(Pattern::Forward) => {
@@ -73,7 +75,7 @@ impl<T: Data> Route<T> {
         Ok(if stays && may_chain {
             Partitioning::Forward
         } else {
-            Partitioning::Custom(Arc::new(Router { route, target: target.to_owned() }))
+            Partitioning::Custom(Arc::new(Router { route, target: target.to_owned(), codec: codecs.of::<T>() }))
         })
     }
 }
@@ -82,6 +84,7 @@ struct Router<T> {
     route: Route<T>,
     /// The operator that the records go to.
     target: String,
+    codec: Result<Arc<dyn Codec>>,
 }
 
 impl<T: Data> fmt::Debug for Router<T> {
@@ -113,6 +116,10 @@ impl<T: Data> Partitioner for Router<T> {
             Route::Blind(Pattern::Global) => 0..1,
             _ => 0..parallelism,
         }
+    }
+
+    fn codec(&self) -> Result<&dyn Codec> {
+        self.codec.as_deref().map_err(Clone::clone)
     }
 
     fn split(&self, batch: Batch, fan: &Fan) -> Result<Vec<Batch>> {

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::codec::Codecs;
 use super::partition::Ends;
 use super::process::SidePort;
 use super::sink;
 use crate::error::{Error, Result, bail};
 use crate::operator::Operator;
 use crate::runtime::{Edge, Facts, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
-use crate::session::Planned;
+use crate::session::{Planned, Session};
 use crate::state::checkpoint::StateIdentity;
 use crate::stream::Environment as Graph;
 
@@ -25,6 +26,7 @@ pub struct Plan {
     pub steps: Vec<Step>,
     pub chains: bool,
     pub buffer_timeout: Duration,
+    pub codecs: Codecs,
     /// The first mistake of the program. The calls that build a job return no `Result`, so its start reports it.
     pub mistake: Option<Error>,
 }
@@ -55,6 +57,7 @@ pub struct Blueprint {
     pub name: Arc<str>,
     pub side_outputs: Vec<SidePort>,
     pub checkpointed: bool,
+    pub in_cluster: bool,
     pub buffer_timeout: Duration,
 }
 
@@ -66,6 +69,8 @@ pub enum Width {
     Set(usize),
     /// It cannot run in parallel.
     Single,
+    /// It hands records to the program, which in a cluster only process 0 does.
+    Gathering,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,13 +113,14 @@ impl Step {
 }
 
 impl Plan {
-    pub fn build(&self, parallelism: usize, checkpointed: bool) -> Result<Graph> {
+    pub fn build(&self, session: &Session, checkpointed: bool) -> Result<Graph> {
+        let (parallelism, in_cluster) = (session.parallelism(), session.cluster().is_some());
         self.mistake.clone().map_or(Ok(()), Err)?;
         if self.steps.is_empty() {
             bail!(Invalid, "the job has no source");
         }
         let (graph, nodes, meanings) = (Graph::new(parallelism), Vec::new(), HashMap::new());
-        let mut builder = Builder { plan: self, parallelism, checkpointed, graph, nodes, meanings };
+        let mut builder = Builder { plan: self, parallelism, checkpointed, in_cluster, graph, nodes, meanings };
         for step in &self.steps {
             let nodes = builder.add(step).map_err(|error| error.at(&step.name))?;
             builder.nodes.push(nodes);
@@ -128,6 +134,7 @@ struct Builder<'a> {
     plan: &'a Plan,
     parallelism: usize,
     checkpointed: bool,
+    in_cluster: bool,
     graph: Graph,
     /// For each step so far, the nodes that hold its output.
     nodes: Vec<Vec<NodeId>>,
@@ -141,6 +148,7 @@ impl Builder<'_> {
             name: step.name.as_str().into(),
             side_outputs: step.side_outputs.clone(),
             checkpointed: self.checkpointed,
+            in_cluster: self.in_cluster,
             buffer_timeout: self.plan.buffer_timeout,
         };
         let task = match &step.work {
@@ -150,7 +158,8 @@ impl Builder<'_> {
         let feeds = || step.inputs.iter().flat_map(|link| self.nodes[link.from].iter().map(move |&from| (link, from)));
         let width = |node: NodeId| self.graph.nodes()[node].parallelism;
         let parallelism = match step.width {
-            Width::Default => self.parallelism,
+            Width::Gathering if self.in_cluster => 1,
+            Width::Default | Width::Gathering => self.parallelism,
             Width::OfInput => feeds().map(|(_, from)| width(from)).max().unwrap_or(1),
             Width::Set(parallelism) => parallelism,
             Width::Single => 1,
@@ -159,7 +168,13 @@ impl Builder<'_> {
             let may_chain = self.plan.chains
                 && step.chaining == Chaining::Always
                 && self.plan.steps[link.from].chaining != Chaining::Never;
-            let ends = Ends { senders: width(from), receivers: parallelism, may_chain, target: &step.name };
+            let ends = Ends {
+                senders: width(from),
+                receivers: parallelism,
+                may_chain,
+                target: &step.name,
+                codecs: &self.plan.codecs,
+            };
             Ok(Edge { from, port: link.port, input: link.input, partitioning: (link.route)(ends)? })
         });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;

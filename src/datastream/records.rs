@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::vec;
 
 use arrow::datatypes::{Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use super::Data;
 use crate::data::Batch;
@@ -13,7 +14,7 @@ use crate::data::time::{self, Millis};
 static NO_COLUMNS: LazyLock<SchemaRef> = LazyLock::new(|| Arc::new(Schema::empty()));
 
 /// A record's event time, and the watermark that the records before it had made where it got that time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub time: Millis,
     pub watermark: Millis,
@@ -40,7 +41,7 @@ impl Stamp {
 }
 
 /// The payload of a batch.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Records<T> {
     pub values: Vec<T>,
     /// Empty if no record has a timestamp.

@@ -51,7 +51,7 @@ impl<T: Data> DataStream<T> {
     #[track_caller]
     pub fn execute_and_collect(&self, name: &str) -> Result<Results<T>> {
         let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
-        self.end_in("collect", move |_| Ok(Arc::new(Channel(sender.clone()))));
+        self.end_in("collect", move |_| Ok(Arc::new(Channel(sender.clone())))).gathering();
         let job = self.env.start(name);
         self.env.plan.borrow_mut().steps.pop();
         let rows = Rows::of_job(job?, batches, Arc::new(Schema::empty()), false, Tz::UTC);

@@ -123,7 +123,12 @@ impl Chain {
         }
         let senders = exits.iter().map(|&(to, edge)| {
             let senders = graph.nodes[edge.from].parallelism;
-            Sender::new(&edge.partitioning, (subtask, senders), graph.nodes[to].parallelism, attempt.key_groups)
+            Sender::new(
+                &edge.partitioning,
+                (subtask, senders),
+                graph.nodes[to].parallelism,
+                attempt.assignment.key_groups,
+            )
         });
         Ok(Self {
             attempt: Arc::clone(attempt),

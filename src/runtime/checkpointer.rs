@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::control::{Barrier, Part, Snapshot};
+use super::control::{Assignment, Barrier, Part, Snapshot};
 use super::graph::{JobGraph, NodeId};
 use super::job::Supervisor;
 use super::recovery::{Origin, Saved, StartingPoint};
@@ -29,8 +29,8 @@ pub struct Checkpointer<'a> {
     committers: BTreeMap<NodeId, Box<dyn Committer>>,
     /// The latest checkpoint's manifest, but for the state of the nodes, which follows.
     pub header: Manifest,
-    pub sources: BTreeMap<NodeId, SourceState>,
-    pub operators: BTreeMap<NodeId, OperatorState>,
+    sources: BTreeMap<NodeId, SourceState>,
+    operators: BTreeMap<NodeId, OperatorState>,
     sinks: BTreeMap<NodeId, SinkState>,
     /// The running checkpoint's output, by sink and subtask.
     prepared: BTreeMap<(NodeId, usize), Prepared>,
@@ -182,6 +182,17 @@ impl<'a> Checkpointer<'a> {
         }
     }
 
+    /// Where the workers start.
+    pub fn assignment(&self) -> Assignment {
+        Assignment {
+            id: rand::random(),
+            identity: self.identity.clone(),
+            key_groups: self.header.key_groups,
+            sources: self.sources.clone(),
+            operators: self.operators.clone(),
+        }
+    }
+
     pub fn folder(&self) -> Option<&Folder> {
         self.state.as_ref().map(|state| state.folder())
     }
@@ -215,7 +226,7 @@ impl<'a> Checkpointer<'a> {
     }
 
     pub fn add(&mut self, node: NodeId, subtask: usize, part: Part) -> Result<()> {
-        match part {
+        match stored(part, self.state.as_deref_mut())? {
             Part::Source { positions, watermarks } => {
                 let source = self.sources.entry(node).or_default();
                 source.positions.extend(positions);
@@ -226,11 +237,11 @@ impl<'a> Checkpointer<'a> {
                 let operator = self.operators.entry(node).or_insert_with(new);
                 operator.watermark = operator.watermark.max(watermark);
             }
-            Part::Store { store, chunk } => {
-                if let (Some(state), Some(operator)) = (&mut self.state, self.operators.get_mut(&node)) {
-                    let (parallelism, segment) = (self.graph.nodes[node].parallelism, state.append(chunk)?);
-                    operator.segments.push(StoreSegment { store, subtask, parallelism, segment });
-                }
+            Part::Store { .. } => unreachable!("it has been stored"),
+            Part::Stored { store, segment } => {
+                let operator = self.operators.get_mut(&node).expect("an operator's snapshot begins before its stores'");
+                let parallelism = self.graph.nodes[node].parallelism;
+                operator.segments.push(StoreSegment { store, subtask, parallelism, segment });
             }
             Part::CurrentBytes(bytes) => self.current_bytes += bytes,
             Part::Sink(prepared) => drop(self.prepared.insert((node, subtask), prepared)),
@@ -311,6 +322,13 @@ impl<'a> Checkpointer<'a> {
         write_savepoint(&self.manifest(), folder, &target)?;
         Ok(target.to_string().into())
     }
+}
+
+/// Writes a chunk of a store's snapshot, and returns its place. Other parts come back as they are.
+pub fn stored(part: Part, state: Option<&mut JobState>) -> Result<Part> {
+    let Part::Store { store, chunk } = part else { return Ok(part) };
+    let state = state.expect("only a job with checkpoints takes snapshots");
+    Ok(Part::Stored { store, segment: state.append(chunk)? })
 }
 
 /// Sinks of one job that write to the same place each have a slot of their own.

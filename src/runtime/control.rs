@@ -6,37 +6,65 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use super::cluster::{Layout, Order};
 use super::graph::{JobGraph, NodeId};
-use super::job::{JobSettings, Stop};
+use super::job::{JobSettings, Stop, Supervisor};
 use super::metrics::Metrics;
 use crate::connector::{JobIdentity, Positions, Prepared, RollCall};
 use crate::data::KeyGroups;
 use crate::data::time::Millis;
 use crate::error::{Error, Result};
-use crate::state::checkpoint::{Chunk, Folder, OperatorState, SourceState};
+use crate::state::checkpoint::{Chunk, Folder, OperatorState, Segment, SourceState};
+
+/// Where an attempt starts. It is the same on all processes.
+#[derive(Serialize, Deserialize)]
+pub struct Assignment {
+    /// Tells this attempt's connections from all others.
+    pub id: u128,
+    pub identity: JobIdentity,
+    pub key_groups: KeyGroups,
+    /// Where each source begins.
+    pub sources: BTreeMap<NodeId, SourceState>,
+    /// The state to restore.
+    pub operators: BTreeMap<NodeId, OperatorState>,
+}
 
 /// One run of the workers, from a checkpoint until the job ends or fails.
 pub struct Attempt {
     pub graph: Arc<JobGraph>,
     pub settings: JobSettings,
-    pub identity: JobIdentity,
-    pub key_groups: KeyGroups,
-    /// Where each source begins.
-    pub sources: BTreeMap<NodeId, SourceState>,
-    /// The state to restore, and the folder that holds its segments.
-    pub operators: BTreeMap<NodeId, (OperatorState, Folder)>,
+    pub layout: Layout,
+    pub assignment: Arc<Assignment>,
+    /// It holds the segments of the state to restore.
+    pub folder: Option<Folder>,
     pub metrics: Arc<Metrics>,
     pub roll_call: RollCall,
-    pub messages: Sender<Message>,
+    pub reporter: Reporter,
     pub halted: AtomicBool,
 }
 
 impl Attempt {
-    /// Tells the supervisor something. If it has gone, the workers are about to be halted.
+    pub(super) fn begin(job: &Supervisor, assignment: Arc<Assignment>, folder: Option<Folder>) -> Arc<Self> {
+        let metrics = Arc::new(job.metrics.borrow().for_next_attempt());
+        job.metrics.send_replace(Arc::clone(&metrics));
+        Arc::new(Self {
+            graph: Arc::clone(&job.graph),
+            settings: job.settings.clone(),
+            layout: Layout::of(&job.graph, &job.settings),
+            reporter: Reporter { generation: assignment.identity.generation, messages: job.messages.clone() },
+            assignment,
+            folder,
+            metrics,
+            roll_call: RollCall::default(),
+            halted: AtomicBool::new(false),
+        })
+    }
+
     pub fn report(&self, report: Report) {
-        self.messages.send(Message::Report { generation: self.identity.generation, report }).ok();
+        self.reporter.report(report);
     }
 
     pub fn is_halted(&self) -> bool {
@@ -44,8 +72,22 @@ impl Attempt {
     }
 }
 
+/// An attempt's way to the supervisor.
+#[derive(Clone)]
+pub struct Reporter {
+    pub generation: u64,
+    pub messages: Sender<Message>,
+}
+
+impl Reporter {
+    /// If the supervisor has gone, the workers are about to be halted.
+    pub fn report(&self, report: Report) {
+        self.messages.send(Message::Report { generation: self.generation, report }).ok();
+    }
+}
+
 /// From the supervisor to every worker.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Command {
     Checkpoint(Barrier),
     /// The sources are to end as if their input had.
@@ -53,7 +95,7 @@ pub enum Command {
 }
 
 /// Divides the stream: a checkpoint holds the effects of all earlier epochs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Barrier {
     /// The epoch that begins after it.
     pub epoch: u64,
@@ -63,7 +105,7 @@ pub struct Barrier {
 }
 
 /// How much of the stores a checkpoint saves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Snapshot {
     Nothing,
     Changes,
@@ -77,6 +119,11 @@ pub enum Message {
         generation: u64,
         report: Report,
     },
+    /// From process 0, over the link with this number.
+    Order {
+        link: u64,
+        order: Order,
+    },
     Stop(Stop),
     Savepoint(SavepointRequest),
     Cancel,
@@ -88,6 +135,7 @@ pub struct SavepointRequest {
     pub reply: oneshot::Sender<Result<PathBuf>>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Report {
     /// A worker has restored its state.
     Ready,
@@ -103,9 +151,12 @@ pub enum Report {
     WantsCheckpoint,
     /// A subtask of a sink has reached the end of its input.
     SinkEnded,
+    /// Another process wants to stop at a checkpoint. For the rest that is this fault.
+    Leaving(Error),
     Failed(Error),
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Part {
     Source {
         positions: Positions,
@@ -115,11 +166,18 @@ pub enum Part {
     Operator {
         watermark: Millis,
     },
+    /// Where a `Store` part has been written.
+    Stored {
+        store: usize,
+        segment: Segment,
+    },
+    /// How much of a store's snapshots, this one included, is not outdated.
+    CurrentBytes(u64),
+    Sink(#[serde(with = "crate::data::wire::slices")] Prepared),
+    /// It never leaves its process. serde numbers the variants wrongly unless a skipped one is the last.
+    #[serde(skip)]
     Store {
         store: usize,
         chunk: Chunk,
     },
-    /// How much of a store's snapshots, this one included, is not outdated.
-    CurrentBytes(u64),
-    Sink(Prepared),
 }

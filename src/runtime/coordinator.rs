@@ -1,16 +1,16 @@
 //! Sees one attempt of a job through: starts the workers, paces their checkpoints, and ends them.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::checkpointer::Checkpointer;
+use super::cluster::Crew;
 use super::control::{Attempt, Barrier, Command, Message, Report, SavepointRequest, Snapshot};
 use super::job::{JobStatus, Stop, Supervisor};
 use super::monitor::Monitor;
 use super::recovery::{self, Origin, StartingPoint};
 use super::worker::Workers;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::state::checkpoint::{JobState, Status};
 
 /// The longest that the supervisor goes without looking at the metrics.
@@ -20,12 +20,15 @@ pub struct Coordinator<'a> {
     job: &'a Supervisor,
     checkpointer: Checkpointer<'a>,
     workers: Workers,
+    crew: &'a Crew,
     starting_workers: usize,
     /// The sink subtasks whose input has not ended.
     open_sinks: usize,
     running: Option<Running>,
     next_checkpoint: Instant,
     stop: Option<Stop>,
+    /// Set if the stop is only another process's. This one then waits for it, as after a fault.
+    left: Option<Error>,
     /// They wait for the next checkpoint to begin.
     savepoints: Vec<SavepointRequest>,
 }
@@ -42,54 +45,67 @@ struct Running {
 impl<'a> Coordinator<'a> {
     /// `first` is false for a restart after a fault.
     pub fn run(job: &'a Supervisor, state: Option<&'a mut JobState>, first: bool) -> Result<JobStatus> {
+        let mut crew = Crew::default();
+        let outcome = Coordinator::lead(job, state, first, &mut crew);
+        crew.dismiss(&outcome);
+        outcome
+    }
+
+    fn lead(
+        job: &'a Supervisor,
+        state: Option<&'a mut JobState>,
+        first: bool,
+        crew: &'a mut Crew,
+    ) -> Result<JobStatus> {
         let start = match &state {
             Some(state) => recovery::starting_point(job, state.folder(), first)?,
             None => StartingPoint { known: false, origin: Origin::Nothing },
         };
+        if let Some(leader) = job.leader.as_ref().filter(|_| !start.is_finished()) {
+            if let Some(end) = crew.gather(job, leader)? {
+                return Ok(end);
+            }
+            state.as_ref().map_or(Ok(()), |state| state.check_ownership())?;
+        }
         let fresh = first && job.settings.checkpoints.as_ref().is_some_and(|settings| settings.fresh);
         let checkpointer = Checkpointer::recover(job, state, start, fresh)?;
         if checkpointer.header.status != Status::Unfinished {
             tracing::info!("job {} has already finished; --fresh runs it again", job.description.id);
             return Ok(JobStatus::Finished(None));
         }
-        let restored = checkpointer.folder().into_iter().flat_map(|folder| {
-            checkpointer.operators.iter().map(|(&node, operator)| (node, (operator.clone(), folder.clone())))
-        });
-        let attempt = Arc::new(Attempt {
-            graph: Arc::clone(&job.graph),
-            settings: job.settings.clone(),
-            identity: checkpointer.identity.clone(),
-            key_groups: checkpointer.header.key_groups,
-            sources: checkpointer.sources.clone(),
-            operators: restored.collect(),
-            metrics: Arc::new(job.metrics.borrow().for_next_attempt()),
-            roll_call: Default::default(),
-            messages: job.messages.clone(),
-            halted: AtomicBool::new(false),
-        });
-        job.metrics.send_replace(Arc::clone(&attempt.metrics));
+        let attempt = Attempt::begin(job, Arc::new(checkpointer.assignment()), checkpointer.folder().cloned());
+        crew.set_to_work(&attempt);
         let mut monitor = Monitor::new(&attempt);
-        let outcome = Self {
+        let mut this = Self {
             job,
             checkpointer,
             workers: Workers::start(&attempt)?,
-            starting_workers: job.graph.workers(),
+            crew,
+            starting_workers: attempt.layout.workers(),
             open_sinks: job.graph.sinks().map(|(node, _)| job.graph.nodes[node].parallelism).sum(),
             running: None,
             next_checkpoint: Instant::now() + job.settings.commit_interval,
             stop: None,
+            left: None,
             savepoints: Vec::new(),
+        };
+        let outcome = this.supervise(&mut monitor);
+        // A fault must not make the job forget that it was told to stop.
+        if let (Err(_), Some(stop), None) = (&outcome, this.stop.take(), &this.left) {
+            job.messages.send(Message::Stop(stop)).ok();
         }
-        .supervise(&mut monitor);
+        drop(this);
         monitor.report_losses();
         outcome
     }
 
-    fn supervise(mut self, monitor: &mut Monitor<'_>) -> Result<JobStatus> {
+    fn supervise(&mut self, monitor: &mut Monitor<'_>) -> Result<JobStatus> {
         loop {
             match self.job.inbox.recv_timeout(self.until_checkpoint().map_or(TICK, |wait| wait.min(TICK))) {
                 Ok(Message::Cancel) => return Ok(JobStatus::Cancelled),
-                Ok(Message::Stop(stop)) if self.stop.is_none() => self.stop = Some(stop),
+                Ok(Message::Stop(stop)) if self.stop.is_none() || self.left.is_some() => {
+                    (self.stop, self.left) = (Some(stop), None);
+                }
                 Ok(Message::Savepoint(request)) => self.savepoints.push(request),
                 Ok(Message::Report { generation, report }) if generation == self.checkpointer.identity.generation => {
                     self.take(report)?;
@@ -97,7 +113,7 @@ impl<'a> Coordinator<'a> {
                 _ => {}
             }
             if let Some(end) = self.complete_checkpoint()? {
-                return Ok(end);
+                return self.left.clone().filter(|_| matches!(end, JobStatus::Stopped(_))).map_or(Ok(end), Err);
             }
             self.begin_checkpoint();
             monitor.look();
@@ -123,6 +139,10 @@ impl<'a> Coordinator<'a> {
             Report::ChainSaved => self.running.iter_mut().for_each(|running| running.unsaved_chains -= 1),
             Report::WantsCheckpoint => self.next_checkpoint = Instant::now(),
             Report::SinkEnded => self.open_sinks -= 1,
+            Report::Leaving(fault) if self.stop.is_none() => {
+                (self.stop, self.left) = (Some(Stop::default()), Some(fault))
+            }
+            Report::Leaving(_) => {}
             Report::Failed(error) => return Err(error),
         }
         Ok(())
@@ -136,7 +156,7 @@ impl<'a> Coordinator<'a> {
         let last = finished || self.stop.as_ref().is_some_and(|stop| !stop.drain);
         if !last && self.stop.is_some() {
             // No checkpoint may hold half a drain: its operators have seen the end of an input that goes on.
-            self.workers.command(Command::Drain);
+            self.command(Command::Drain);
             return;
         }
         if !last && self.savepoints.is_empty() && self.until_checkpoint() != Some(Duration::ZERO) {
@@ -154,7 +174,12 @@ impl<'a> Coordinator<'a> {
             unsaved_chains: graph.chains().iter().map(|chain| graph.nodes[chain[0]].parallelism).sum(),
         });
         self.next_checkpoint = Instant::now() + self.job.settings.commit_interval;
-        self.workers.command(Command::Checkpoint(barrier));
+        self.command(Command::Checkpoint(barrier));
+    }
+
+    fn command(&self, command: Command) {
+        self.crew.command(command);
+        self.workers.command(command);
     }
 
     /// Returns how the job has ended, if this was its last checkpoint.

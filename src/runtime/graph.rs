@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::describe::Facts;
 use crate::connector::{Sink, Source};
-use crate::data::Batch;
+use crate::data::{Batch, Payload};
 use crate::error::Result;
 use crate::function::Expr;
 use crate::operator::Operator;
@@ -102,6 +102,16 @@ pub trait Partitioner: std::fmt::Debug + Send + Sync {
 
     /// One batch for each of the sender's receivers.
     fn split(&self, batch: Batch, fan: &Fan) -> Result<Vec<Batch>>;
+
+    /// How its batches' Rust values get to another process, or why they cannot.
+    fn codec(&self) -> Result<&dyn Codec>;
+}
+
+/// Turns a batch's Rust values into bytes, and back.
+pub trait Codec: Send + Sync {
+    fn encode(&self, values: &Payload) -> Result<Vec<u8>>;
+
+    fn decode(&self, bytes: &[u8]) -> Result<Payload>;
 }
 
 /// Where one sender's rows can go.

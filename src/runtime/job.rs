@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
+use super::cluster::{Leader, Membership, follow};
 use super::control::{Message, SavepointRequest};
 use super::coordinator::Coordinator;
 use super::graph::JobGraph;
@@ -13,9 +15,10 @@ use super::metrics::{Metrics, OperatorMetrics};
 use super::recovery;
 use super::snapshot::JobSnapshot;
 use super::worker::without_panic;
+use crate::cluster::Cluster;
 use crate::data::{KeyGroups, time};
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::state::checkpoint::{JobDescription, JobState, StateDir};
+use crate::state::checkpoint::{JobDescription, JobState, Rivals, StateDir};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -33,6 +36,9 @@ pub struct JobSettings {
     pub commit_interval: Duration,
     pub min_pause: Duration,
     pub checkpoints: Option<CheckpointSettings>,
+    pub cluster: Option<Cluster>,
+    /// What the processes of a cluster must agree on besides the graph, a line each. It holds no secret.
+    pub declarations: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,7 +61,7 @@ pub struct CheckpointSettings {
 }
 
 /// How to stop a job.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stop {
     /// Ends the input first, so that all windows close. The job is then finished and does not resume.
     pub drain: bool,
@@ -63,8 +69,22 @@ pub struct Stop {
     pub savepoint: Option<PathBuf>,
 }
 
+impl Stop {
+    pub(super) fn is_plain(&self) -> bool {
+        !self.drain && self.savepoint.is_none()
+    }
+
+    /// How a job ends that is stopped while it waits after a fault.
+    pub(super) fn without_workers(&self, fault: &Error) -> Result<JobStatus> {
+        if self.is_plain() {
+            return Ok(JobStatus::Stopped(None));
+        }
+        Err(error!(External, "the job was stopped while it waited to restart: {fault}"))
+    }
+}
+
 /// Where a job is in its life.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum JobStatus {
     /// It is checking its connectors and restoring its state.
@@ -111,6 +131,8 @@ struct Handle {
     watch: JobWatch,
     /// If it takes checkpoints.
     state_dir: Option<PathBuf>,
+    /// Another process of the cluster takes them.
+    follows: bool,
     bounded: bool,
     messages: mpsc::Sender<Message>,
 }
@@ -141,6 +163,9 @@ impl Drop for Handle {
 
 impl Job {
     pub(crate) fn start(graph: JobGraph, settings: JobSettings, bounded: bool) -> Result<Self> {
+        let membership =
+            settings.cluster.as_ref().map(|cluster| Membership::new(cluster, &graph, &settings)).transpose()?;
+        let follows = membership.as_ref().is_some_and(|membership| !membership.leads());
         let mut description = JobDescription {
             id: format!("job-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]),
             name: settings.name.clone(),
@@ -154,7 +179,12 @@ impl Job {
         };
         if let Some(checkpoints) = &settings.checkpoints {
             let state_dir = StateDir::at(&checkpoints.state_dir)?;
-            description = state_dir.identify(&description, &checkpoints.siblings, checkpoints.fresh)?;
+            let rivals = match (follows, checkpoints.fresh) {
+                (true, _) => Rivals::Ignore,
+                (false, true) => Rivals::Discard,
+                (false, false) => Rivals::Refuse,
+            };
+            description = state_dir.identify(&description, &checkpoints.siblings, rivals)?;
         }
         let ((messages, inbox), (status, watched)) = (mpsc::channel(), watch::channel(JobStatus::Starting));
         let state_dir = settings.checkpoints.as_ref().map(|checkpoints| checkpoints.state_dir.clone());
@@ -163,12 +193,21 @@ impl Job {
         let handle = Handle {
             watch: JobWatch { description: description.clone(), status: watched, metrics: metrics.subscribe() },
             state_dir,
+            follows,
             bounded,
             messages: messages.clone(),
         };
-        let supervisor = Supervisor { graph, settings, description, messages, inbox, status, metrics };
+        let leader = membership.as_ref().filter(|_| !follows).map(Leader::new);
+        let supervisor = Supervisor { graph, settings, description, messages, inbox, status, metrics, leader };
         let spawned = std::thread::Builder::new().name("weir-supervisor".into()).spawn(move || {
-            let outcome = without_panic(|| supervisor.run()).unwrap_or_else(JobStatus::Failed);
+            let outcome = without_panic(|| match &membership {
+                Some(membership) if follows => follow(&supervisor, membership),
+                _ => supervisor.run(),
+            });
+            let outcome = outcome.unwrap_or_else(JobStatus::Failed);
+            if let (Some(membership), JobStatus::Finished(_)) = (membership, &outcome) {
+                membership.note_finished();
+            }
             let failure = if let JobStatus::Failed(error) = &outcome { Some(error) } else { None };
             supervisor.metrics.borrow().journal.end(failure);
             supervisor.status.send_replace(outcome);
@@ -198,7 +237,8 @@ impl Job {
 
     /// Records that a finished job's script has ended, so that its next start runs it again.
     pub(crate) fn close(&self) -> Result<()> {
-        self.0.state_dir.iter().try_for_each(|folder| StateDir::at(folder)?.close_finished(self.id()))
+        let folder = self.0.state_dir.as_ref().filter(|_| !self.0.follows);
+        folder.map_or(Ok(()), |folder| StateDir::at(folder)?.close_finished(self.id()))
     }
 
     /// Where the job is now.
@@ -270,6 +310,8 @@ pub(super) struct Supervisor {
     pub status: watch::Sender<JobStatus>,
     /// Those of the latest attempt.
     pub metrics: watch::Sender<Arc<Metrics>>,
+    /// On process 0 of a cluster.
+    pub leader: Option<Leader>,
 }
 
 impl Supervisor {
@@ -285,17 +327,18 @@ impl Supervisor {
             // A job that has never run more likely has a wrong address than a passing fault.
             let has_run = !matches!(*self.status.borrow(), JobStatus::Starting);
             let fault = match outcome {
-                Err(fault) if fault.kind() == ErrorKind::Transient && has_run && !settings.no_restarts => fault,
+                Err(fault) if fault.kind() == ErrorKind::Transient && has_run && self.restarts() => fault,
+                Err(fault) if fault.kind() == ErrorKind::Disconnected && self.restarts() => fault,
                 Ok(finished @ JobStatus::Finished(_)) if !settings.closed_by_script => {
                     return StateDir::at(&settings.state_dir)?.close_finished(&self.description.id).map(|()| finished);
                 }
                 outcome => return outcome,
             };
-            if began.elapsed() > 2 * LONGEST_BACKOFF {
+            // The next attempt waits for a lost peer in any case.
+            if began.elapsed() > 2 * LONGEST_BACKOFF || fault.kind() == ErrorKind::Disconnected {
                 backoff = FIRST_BACKOFF;
             }
-            self.metrics.borrow().journal.restart(&fault, backoff);
-            self.status.send_replace(JobStatus::Restarting);
+            self.note_restart(&fault, backoff);
             if let Some(end) = self.pause(backoff, &fault) {
                 return end;
             }
@@ -304,17 +347,24 @@ impl Supervisor {
         }
     }
 
+    /// Whether the job goes on from its checkpoint after a passing fault.
+    pub fn restarts(&self) -> bool {
+        self.settings.checkpoints.as_ref().is_some_and(|settings| !settings.no_restarts)
+    }
+
+    pub fn note_restart(&self, fault: &Error, backoff: Duration) {
+        self.metrics.borrow().journal.restart(fault, backoff);
+        self.status.send_replace(JobStatus::Restarting);
+    }
+
     /// Waits, unless the job is ended meanwhile.
-    fn pause(&self, length: Duration, fault: &Error) -> Option<Result<JobStatus>> {
+    pub fn pause(&self, length: Duration, fault: &Error) -> Option<Result<JobStatus>> {
         let until = Instant::now() + length;
         loop {
             match self.inbox.recv_timeout(until.saturating_duration_since(Instant::now())).ok()? {
-                Message::Report { .. } | Message::Savepoint(_) => {}
+                Message::Report { .. } | Message::Order { .. } | Message::Savepoint(_) => {}
                 Message::Cancel => return Some(Ok(JobStatus::Cancelled)),
-                Message::Stop(Stop { drain: false, savepoint: None }) => return Some(Ok(JobStatus::Stopped(None))),
-                Message::Stop(_) => {
-                    return Some(Err(fault.clone().at("the job was stopped while it waited to restart")));
-                }
+                Message::Stop(stop) => return Some(stop.without_workers(fault)),
             }
         }
     }

@@ -5,6 +5,7 @@
 
 mod chain;
 mod checkpointer;
+mod cluster;
 mod control;
 mod coordinator;
 mod describe;
@@ -28,8 +29,8 @@ mod worker;
 
 pub use describe::{Bound, Facts, Keeps};
 pub use graph::{
-    DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning, Task,
-    TimeUse,
+    Codec, DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning,
+    Task, TimeUse,
 };
 pub use job::{CheckpointSettings, Job, JobSettings, JobStatus, JobWatch, Stop};
 pub use metrics::{Figure, OperatorMetrics};

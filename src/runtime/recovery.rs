@@ -16,6 +16,13 @@ pub struct StartingPoint {
     pub origin: Origin,
 }
 
+impl StartingPoint {
+    /// Whether the job has nothing left to process.
+    pub fn is_finished(&self) -> bool {
+        matches!(&self.origin, Origin::Checkpoint(saved) if saved.manifest.status != Status::Unfinished)
+    }
+}
+
 pub enum Origin {
     Nothing,
     /// The job's own checkpoint, which may say that it has finished.

@@ -84,7 +84,7 @@ impl SourceDriver {
         let reader = source.reader(ReaderContext {
             subtask,
             parallelism: attempt.graph.nodes[node].parallelism,
-            positions: &attempt.sources[&node].positions,
+            positions: &attempt.assignment.sources[&node].positions,
             batch_rows: attempt.settings.batch_rows,
             idle_timeout: attempt.settings.idle_timeout,
             roll_call: &attempt.roll_call,
@@ -132,7 +132,7 @@ impl SourceDriver {
         loop {
             match self.reader.poll()? {
                 SourceEvent::Added(split, name) => {
-                    let restored = self.attempt.sources[&self.node].watermarks.get(&name);
+                    let restored = self.attempt.assignment.sources[&self.node].watermarks.get(&name);
                     self.watermarks.add(split, restored.copied().unwrap_or(time::START));
                     self.splits.insert(split, Split { name, rows: 0, heard_at: Instant::now() });
                 }

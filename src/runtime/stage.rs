@@ -143,14 +143,16 @@ impl OperatorStage {
 
     fn restore(&mut self) -> Result<()> {
         let Place { attempt, node, subtask } = &self.place;
-        let Some((saved, folder)) = attempt.operators.get(node) else { return Ok(()) };
+        let (Some(saved), Some(folder)) = (attempt.assignment.operators.get(node), &attempt.folder) else {
+            return Ok(());
+        };
         if self.operator.resumes_watermark() {
             self.watermark = saved.watermark;
         }
-        let own = Share::new(attempt.key_groups, *subtask, self.place.parallelism());
+        let own = Share::new(attempt.assignment.key_groups, *subtask, self.place.parallelism());
         let mut stores = self.operator.stores();
         for part in &saved.segments {
-            let share = own.common(&Share::new(attempt.key_groups, part.subtask, part.parallelism));
+            let share = own.common(&Share::new(attempt.assignment.key_groups, part.subtask, part.parallelism));
             let Some(store) = stores.get_mut(part.store) else { bail!(State, "the saved state has other stores") };
             if (!share.owned.is_empty() || store.reads_all_subtasks()) && !attempt.is_halted() {
                 store.restore(&folder.read_segment(&part.segment)?, &share)?;
@@ -325,7 +327,7 @@ pub struct SinkStage {
 
 impl SinkStage {
     pub fn new(place: Place, sink: &dyn Sink, waker: Waker) -> Result<Self> {
-        let (job, subtask, parallelism) = (&place.attempt.identity, place.subtask, place.parallelism());
+        let (job, subtask, parallelism) = (&place.attempt.assignment.identity, place.subtask, place.parallelism());
         let writer = sink.writer(WriterContext { job, subtask, parallelism, waker })?;
         Ok(Self { place, writer, watermark: time::START, is_idle: false, epoch: 0 })
     }

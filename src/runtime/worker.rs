@@ -20,10 +20,11 @@ use timely::worker::Worker;
 use timely::{Bincode, CommunicationConfig, WorkerConfig};
 
 use super::chain::{Chain, Round, Shared};
+use super::cluster::{Dispatch, Parcel, Receipt, Relay};
 use super::control::{Attempt, Command, Report};
-use super::exchange::Envelope;
 use super::graph::{Edge, JobGraph, NodeId};
 use super::pace::{Pace, Time, WorkerStatus};
+use crate::cluster::Mesh;
 use crate::data::time;
 use crate::error::{Error, Result, error};
 
@@ -38,19 +39,33 @@ const STACK_BYTES: usize = 16 << 20;
 pub struct Workers {
     attempt: Arc<Attempt>,
     threads: Vec<(JoinHandle<()>, mpsc::Sender<Command>)>,
+    _mesh: Option<Mesh>,
 }
 
 impl Workers {
     pub fn start(attempt: &Arc<Attempt>) -> Result<Self> {
         let cannot_start = |cause: &dyn std::fmt::Display| error!(External, "cannot start the workers: {cause}");
-        let config = CommunicationConfig::Process(attempt.graph.workers());
-        let (allocators, _) = config.try_build().map_err(|cause| cannot_start(&cause))?;
-        let mut workers = Self { attempt: Arc::clone(attempt), threads: Vec::new() };
-        for (index, allocator) in allocators.into_iter().enumerate() {
+        let count = attempt.layout.workers_each;
+        let (allocators, mesh) = match &attempt.settings.cluster {
+            None => (CommunicationConfig::Process(count).try_build().map_err(|cause| cannot_start(&cause))?.0, None),
+            Some(cluster) => {
+                let reporter = attempt.reporter.clone();
+                let on_loss = move |loss| reporter.report(Report::Failed(loss));
+                let (allocators, mesh) = Mesh::connect(cluster.switchboard(), attempt.assignment.id, count, on_loss)?;
+                (allocators, Some(mesh))
+            }
+        };
+        let mut workers = Self { attempt: Arc::clone(attempt), threads: Vec::new(), _mesh: mesh };
+        for (index, allocator) in attempt.layout.local().zip(allocators) {
             let (attempt, (commands, received)) = (Arc::clone(attempt), mpsc::channel());
             let thread = thread::Builder::new().name(format!("weir-worker-{index}")).stack_size(STACK_BYTES);
             let spawned = thread.spawn(move || {
-                if let Err(error) = without_panic(|| run(&attempt, allocator, &received)) {
+                // Dropped in a panic, the timely worker would make the network threads panic too.
+                let work = || {
+                    let mut worker = timely_worker(allocator);
+                    without_panic(|| run(&attempt, &mut worker, &received))
+                };
+                if let Err(error) = without_panic(work) {
                     attempt.report(Report::Failed(error));
                 }
             });
@@ -103,17 +118,26 @@ struct Local {
     failure: Option<Error>,
 }
 
-fn run(attempt: &Arc<Attempt>, allocator: AllocatorBuilder, commands: &mpsc::Receiver<Command>) -> Result<()> {
-    let AllocatorBuilder::Process(allocator) = allocator else { unreachable!("all workers are in this process") };
+fn timely_worker(allocator: AllocatorBuilder) -> Worker {
+    let allocator = match allocator {
+        AllocatorBuilder::Process(builder) => Allocator::Process(builder.build()),
+        AllocatorBuilder::Tcp(builder) => Allocator::Tcp(builder.build()),
+        AllocatorBuilder::Thread(_) => unreachable!("one worker is set up like several"),
+    };
     // Without a timer, timely never parks the thread.
-    let mut worker = Worker::new(WorkerConfig::default(), Allocator::Process(allocator.build()), Some(Instant::now()));
+    Worker::new(WorkerConfig::default(), allocator, Some(Instant::now()))
+}
+
+fn run(attempt: &Arc<Attempt>, worker: &mut Worker, commands: &mpsc::Receiver<Command>) -> Result<()> {
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let pace = Pace::new(worker.index(), worker.peers(), attempt.graph.nodes.len());
     let shared = Shared { pace, barrier: None, draining: false, now: time::now(), round: Round::default() };
     let local = Rc::new(RefCell::new(Local { shared, failure: None }));
     let (mut tell, mut listen) =
         worker.broadcast::<Bincode<WorkerStatus>>(worker.new_identifier(), Rc::new([usize::MAX]));
+    let mut relay = Relay::new(worker, attempt.layout, &attempt.roll_call, &waker);
     let probe = ProbeHandle::new();
-    let activators = worker.dataflow(|scope| build_dataflow(attempt, scope, &local, &probe))?;
+    let activators = worker.dataflow(|scope| build_dataflow(attempt, scope, &local, &probe, &waker))?;
     attempt.report(Report::Ready);
 
     let mut asked_in_epoch = None;
@@ -136,6 +160,7 @@ fn run(attempt: &Arc<Attempt>, allocator: AllocatorBuilder, commands: &mpsc::Rec
         let frontier = probe.with_frontier(|times| times.first().copied());
         activators.iter().for_each(Activator::activate);
         worker.step();
+        relay.iter_mut().for_each(Relay::turn);
 
         let sleep = {
             let Local { shared: Shared { pace, round, barrier, now, .. }, failure } = &mut *local.borrow_mut();
@@ -168,7 +193,7 @@ fn run(attempt: &Arc<Attempt>, allocator: AllocatorBuilder, commands: &mpsc::Rec
     Ok(())
 }
 
-type Envelopes<'scope> = Stream<'scope, u128, Vec<Envelope>>;
+type Parcels<'scope> = Stream<'scope, u128, Vec<Parcel>>;
 
 /// Makes one timely operator of each chain. Every worker has all of them, even those that it has no subtask of.
 fn build_dataflow(
@@ -176,20 +201,20 @@ fn build_dataflow(
     scope: Scope<'_, u128>,
     local: &Rc<RefCell<Local>>,
     probe: &ProbeHandle<u128>,
+    waker: &Waker,
 ) -> Result<Vec<Activator>> {
     let (graph, subtask) = (&attempt.graph, scope.index());
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let mut chains = Vec::new();
     for (index, nodes) in graph.chains().into_iter().enumerate() {
         let exits = exits(graph, &nodes);
         let edges: Vec<_> =
             exits.iter().map(|&(to, input)| (to, &graph.nodes[to].inputs[input])).collect::<Vec<(_, &Edge)>>();
         let runs_here = subtask < graph.nodes[nodes[0]].parallelism;
-        let chain = runs_here.then(|| Chain::new(attempt, (index, subtask), &nodes, &edges, &waker)).transpose()?;
+        let chain = runs_here.then(|| Chain::new(attempt, (index, subtask), &nodes, &edges, waker)).transpose()?;
         chains.push((nodes[0], exits, chain));
     }
 
-    let mut streams: HashMap<(NodeId, usize), Envelopes<'_>> = HashMap::new();
+    let mut streams: HashMap<(NodeId, usize), Parcels<'_>> = HashMap::new();
     let mut activators = Vec::new();
     for (head, exits, mut chain) in chains {
         let mut builder = OperatorBuilder::new(graph.nodes[head].identity.name.clone(), scope);
@@ -197,13 +222,14 @@ fn build_dataflow(
         let mut inputs: Vec<_> = (0..graph.nodes[head].inputs.len())
             .map(|edge| {
                 let stream = streams.remove(&(head, edge)).expect("chains are built in order");
-                builder.new_input(stream, Exchange::new(|envelope: &Envelope| envelope.to as u64))
+                let input = builder.new_input(stream, Exchange::new(|parcel: &Parcel| parcel.receiver() as u64));
+                (input, Receipt::new(&graph.nodes[head].inputs[edge].partitioning))
             })
             .collect();
         let mut outputs = Vec::new();
-        for exit in exits {
+        for exit @ (to, edge) in exits {
             let (output, stream) = builder.new_output();
-            outputs.push(output);
+            outputs.push((output, Dispatch::new(&graph.nodes[to].inputs[edge].partitioning, attempt.layout.local())));
             streams.insert(exit, stream);
         }
         // Nothing is sent here. Its capability alone shows the probe how far the chain has come.
@@ -216,24 +242,35 @@ fn build_dataflow(
             }
             move |frontiers| {
                 let Some(chain) = &mut chain else { return };
-                for (edge, input) in inputs.iter_mut().enumerate() {
-                    input.for_each(|stamp, envelopes| {
+                let Local { shared, failure } = &mut *local.borrow_mut();
+                for (edge, (input, receipt)) in inputs.iter_mut().enumerate() {
+                    input.for_each(|stamp, parcels| {
                         let time = Time(*stamp.least().expect("a message has a time"));
-                        envelopes.drain(..).for_each(|envelope| chain.receive(edge, time, envelope));
+                        for parcel in parcels.drain(..) {
+                            match receipt.unpack(parcel) {
+                                Ok(envelope) => chain.receive(edge, time, envelope),
+                                Err(error) => drop(failure.get_or_insert(error)),
+                            }
+                        }
                     });
                 }
-                let frontier = frontiers.iter().filter_map(|frontier| frontier.frontier().first().copied()).min();
-                let Local { shared, failure } = &mut *local.borrow_mut();
                 if failure.is_some() {
                     return;
                 }
-                let next = chain.run(shared, frontier.map(Time)).unwrap_or_else(|error| {
+                let frontier = frontiers.iter().filter_map(|frontier| frontier.frontier().first().copied()).min();
+                let next = chain.run(shared, frontier.map(Time)).and_then(|next| {
+                    for (((output, dispatch), sender), capability) in
+                        outputs.iter_mut().zip(&mut chain.senders).zip(&capabilities)
+                    {
+                        let parcels = sender.outbox.drain(..).map(|envelope| dispatch.pack(envelope));
+                        output.activate().give(capability, &mut parcels.collect::<Result<Vec<_>>>()?);
+                    }
+                    Ok(next)
+                });
+                let next = next.unwrap_or_else(|error| {
                     *failure = Some(error);
                     chain.time
                 });
-                for ((output, sender), capability) in outputs.iter_mut().zip(&mut chain.senders).zip(&capabilities) {
-                    output.activate().give(capability, &mut std::mem::take(&mut sender.outbox));
-                }
                 shared.round.worked |= next != chain.time;
                 chain.time = next;
                 capabilities.iter_mut().for_each(|capability| capability.downgrade(&next.0));

@@ -1,5 +1,6 @@
 //! Runs SQL: the catalog, the settings and the jobs that statements make.
 
+mod cluster;
 #[cfg(test)]
 mod conformance;
 mod define;
@@ -93,7 +94,7 @@ impl Session {
         Self {
             catalog: Arc::default(),
             values: BTreeMap::new(),
-            settings: Settings::parse(&BTreeMap::new()).expect("the defaults are valid"),
+            settings: Settings::parse(&BTreeMap::new(), None).expect("the defaults are valid"),
             start: StartOptions::default(),
             jobs: Jobs::default(),
             watched: Watched::default(),
@@ -168,6 +169,11 @@ impl Session {
         self.catalog_mut().reads_environment = true;
     }
 
+    /// From now on, a job with checkpoints that has finished stays finished, as with `weir run --once`.
+    pub fn once(&mut self) {
+        self.start.once = true;
+    }
+
     /// Waits until all INSERT jobs are over, or one has failed.
     pub async fn wait(&self) -> Result<()> {
         self.jobs.wait().await.map(drop)
@@ -233,7 +239,7 @@ impl Session {
     fn change_settings(&mut self, change: impl FnOnce(&mut BTreeMap<String, String>)) -> Result<()> {
         let mut values = self.values.clone();
         change(&mut values);
-        (self.settings, self.values) = (Settings::parse(&values)?, values);
+        (self.settings, self.values) = (Settings::parse(&values, self.cluster().cloned())?, values);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use chrono_tz::Tz;
 
+use crate::cluster::Cluster;
 use crate::data::KeyGroups;
 use crate::data::time::parse_zone;
 use crate::error::{Result, bail};
@@ -60,7 +61,7 @@ pub fn only_tunes_flink(key: &str) -> bool {
 }
 
 impl Settings {
-    pub fn parse(values: &BTreeMap<String, String>) -> Result<Self> {
+    pub fn parse(values: &BTreeMap<String, String>, cluster: Option<Cluster>) -> Result<Self> {
         let options = Options::from_iter(values.iter().filter(|(key, _)| !only_tunes_flink(key)));
         // Flink has renamed some settings, and takes both names.
         let either = |new: &'static str, old: &'static str| {
@@ -77,8 +78,8 @@ impl Settings {
             bail!(Unsupported, "the batch runtime mode is not supported; bounded input also ends in streaming mode");
         }
         let key_groups = count("pipeline.max-parallelism")?.map(KeyGroups);
-        let cores =
-            std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(key_groups.unwrap_or_default().0);
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let cores = (cores * cluster.as_ref().map_or(1, Cluster::processes)).min(key_groups.unwrap_or_default().0);
         let zone =
             options.parsed("table.local-time-zone", "a zone such as 'Europe/Berlin' or 'GMT+08:00'", parse_zone)?;
         let interval = options.duration("execution.checkpointing.interval")?;
@@ -106,6 +107,7 @@ impl Settings {
                 env: Env { zone: zone.unwrap_or(Tz::UTC) },
                 parallelism: count(either("table.exec.resource.default-parallelism", "parallelism.default"))?
                     .unwrap_or(cores),
+                gathers_results: cluster.is_some(),
                 time_to_live: options.duration("table.exec.state.ttl")?,
                 drops_null_rows: options
                     .choice("table.exec.sink.not-null-enforcer", &[("ERROR", false), ("DROP", true)])?
@@ -126,6 +128,8 @@ impl Settings {
                 min_pause: options.duration("execution.checkpointing.min-pause")?.unwrap_or_default(),
                 checkpoints: Some(checkpoints),
                 key_groups,
+                cluster,
+                declarations: Vec::new(),
             },
             state_dir: path(either("execution.checkpointing.dir", "state.checkpoints.dir"))?,
             savepoint_dir: path(either("execution.checkpointing.savepoint-dir", "state.savepoints.dir"))?,

@@ -48,10 +48,13 @@ impl Session {
         Ok(Rows::of_job(job, batches, schema, updating, self.settings.plan.env.zone))
     }
 
+    fn job_settings(&self, checkpoints: Option<CheckpointSettings>) -> JobSettings {
+        JobSettings { checkpoints, declarations: self.declarations(), ..self.settings.job.clone() }
+    }
+
     /// Starts a job that takes no checkpoints.
     pub(super) fn start_query(&self, graph: JobGraph) -> Result<Job> {
-        Job::start(graph, JobSettings { checkpoints: None, ..self.settings.job.clone() }, false)
-            .inspect(|job| self.watched.add(job, true))
+        Job::start(graph, self.job_settings(None), false).inspect(|job| self.watched.add(job, true))
     }
 
     /// The job, whether it takes checkpoints, and whether it ends.
@@ -85,7 +88,7 @@ impl Session {
                 siblings: self.jobs.all().into_iter().filter(is_sibling).map(|job| job.id().to_owned()).collect(),
                 ..checkpoints
             });
-        Job::start(environment.into_graph(), JobSettings { checkpoints, ..self.settings.job.clone() }, bounded)
+        Job::start(environment.into_graph(), self.job_settings(checkpoints), bounded)
             .inspect(|job| self.watched.add(job, false))
     }
 

@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::log::LogFormat;
 use self::output::Format;
+use crate::cluster::{Cluster, PEERS_VARIABLE, PROCESS_VARIABLE};
 use crate::error::{Result, error};
 use crate::session::{Session, StartOptions};
 
@@ -33,7 +34,7 @@ struct Common {
     #[arg(long, global = true, value_enum, default_value_t)]
     format: Format,
     /// The folder for checkpoints [default: .weir]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", env = "WEIR_STATE_DIR")]
     state_dir: Option<PathBuf>,
     /// Discard the jobs' saved state, and start from the beginning
     #[arg(long, global = true)]
@@ -63,6 +64,12 @@ enum Command {
         /// A job that has finished stays finished
         #[arg(long)]
         once: bool,
+        /// Run as one process of the cluster that has these addresses. It needs WEIR_CLUSTER_SECRET
+        #[arg(long, value_name = "HOST:PORT,...", env = PEERS_VARIABLE, requires = "process")]
+        peers: Option<String>,
+        /// This process's position among the peers, from 0
+        #[arg(long, value_name = "N", env = PROCESS_VARIABLE, requires = "peers")]
+        process: Option<usize>,
     },
     /// List the jobs in the state folder, or copy one's newest checkpoint out as a savepoint
     State {
@@ -99,7 +106,10 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
     let _page = common.web.as_ref().map(|address| serve_page(&session, address)).transpose()?;
     match command {
         None => interactive::run(session, common.format, runtime),
-        Some(Command::Run { file, execute, once }) => {
+        Some(Command::Run { file, execute, once, peers, process }) => {
+            if let Some((peers, process)) = peers.zip(process) {
+                session.join(Cluster::with_secret_from_env(&peers, process)?);
+            }
             (session.start.once, session.start.is_script) = (once, true);
             let sql = file.map_or(Ok(execute.unwrap_or_default()), |file| script::read(&file))?;
             runtime.block_on(script::run(session, &sql, common.format))

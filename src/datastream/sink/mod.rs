@@ -41,7 +41,7 @@ impl<T: Data> DataStream<T> {
     pub fn collect(&self) -> Collected<T> {
         let collected = Collected(Arc::default());
         let shared = collected.clone();
-        self.user_sink("collect", ForEach(move |record: &T| shared.records().push(record.clone())), None);
+        self.user_sink("collect", ForEach(move |record: &T| shared.records().push(record.clone())), None).gathering();
         collected
     }
 
@@ -58,6 +58,12 @@ impl<T: Data> DataStream<T> {
     ) -> StreamSink {
         let work = Work::Task(Box::new(move |blueprint| make(blueprint).map(Task::Sink)));
         StreamSink { env: self.env.clone(), step: self.env.add(Step::new(kind, Width::Default, self.links(0), work)) }
+    }
+}
+
+impl StreamSink {
+    pub(super) fn gathering(self) {
+        self.env.plan.borrow_mut().steps[self.step].width = Width::Gathering;
     }
 }
 

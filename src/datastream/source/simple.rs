@@ -7,8 +7,9 @@ use std::task::{Context, Poll, Waker};
 use tokio::sync::mpsc::Receiver;
 
 use super::{Next, Source, SplitReader, SplitSource};
-use crate::datastream::plan::Width;
+use crate::datastream::plan::{Blueprint, Width};
 use crate::datastream::{Data, Fallible, Function, Persist};
+use crate::error::bail;
 
 /// A sequence is dealt out to this many splits, which up to as many subtasks share evenly or nearly so.
 const SEQUENCE_SPLITS: i64 = 24;
@@ -37,9 +38,10 @@ impl<T: Data> Source<T> {
     }
 
     /// What a channel receives, until all of its senders are dropped. A restart cannot read a record again.
+    /// A cluster refuses it.
     pub fn channel(receiver: Receiver<T>) -> Self {
         let receiver = Arc::new(Mutex::new(receiver));
-        Self::single("channel", false, move |_: Option<()>| {
+        let source = Self::single("channel", false, move |_: Option<()>| {
             let receiver = Arc::clone(&receiver);
             ((), move |(): &mut (), waker: &Waker| {
                 let mut receiver = receiver.lock().unwrap_or_else(PoisonError::into_inner);
@@ -48,7 +50,17 @@ impl<T: Data> Source<T> {
                     Poll::Pending => Next::Pending,
                 })
             })
-        })
+        });
+        let make = move |blueprint: &Blueprint| {
+            if blueprint.in_cluster {
+                bail!(
+                    Unsupported,
+                    "a channel cannot feed a cluster, as only process 0 would read its own; use Source::splits"
+                );
+            }
+            (source.make)(blueprint)
+        };
+        Self { make: Box::new(make), ..source }
     }
 
     fn single<P: Persist + Clone, F: FnMut(&mut P, &Waker) -> Fallible<Next<T>> + 'static>(

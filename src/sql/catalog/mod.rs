@@ -109,6 +109,11 @@ impl Catalog {
         self.databases.get(name).ok_or_else(|| unknown("database", name, self.database_names()))
     }
 
+    /// The tables and views of all databases.
+    pub fn all_entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.databases.values().flat_map(BTreeMap::values)
+    }
+
     /// The tables and views of a database, by default the current one.
     pub fn entries(&self, database: Option<&Name>) -> Result<impl Iterator<Item = &Arc<Entry>>> {
         Ok(self.database(database.map_or(Ok(&*self.current), database_name)?)?.values())

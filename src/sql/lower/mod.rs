@@ -30,6 +30,8 @@ use crate::stream::{Distribution, Environment, Stream, step};
 pub struct Config {
     pub env: Env,
     pub parallelism: usize,
+    /// Whether a query's rows must meet in the first subtask, as only its process has a reader for them.
+    pub gathers_results: bool,
     /// For joins, aggregates and ranks that no window or watermark bounds.
     pub time_to_live: Option<Duration>,
     /// Whether a row with NULL in a sink's NOT NULL column is dropped, rather than an error.

@@ -22,7 +22,7 @@ impl Lowering {
             StateIdentity { name: name.into(), ..StateIdentity::default() },
             sink,
             &flow.stream,
-            Distribution::Any,
+            if self.config.gathers_results { Distribution::Keyed(Vec::new()) } else { Distribution::Any },
         );
         Ok(())
     }

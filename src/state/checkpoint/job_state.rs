@@ -13,6 +13,8 @@ pub const DATA_FILE_BYTES: usize = 32 << 20;
 pub struct JobState {
     folder: Folder,
     generation: u64,
+    /// What the names of its files start with.
+    prefix: String,
     /// The number of the next file.
     next_file: u64,
     unwritten: Option<DataFile>,
@@ -35,7 +37,18 @@ impl JobState {
         if !folder.create(&generation_file(latest + 1))? {
             return Err(taken_over(&folder));
         }
-        Ok(Self { folder, generation: latest + 1, next_file: 0, unwritten: None })
+        Ok(Self::new(folder, latest + 1, ""))
+    }
+
+    /// For a process that only adds data to the checkpoints of the generation's owner. Its files sort before the
+    /// owner's second, so each clean-up takes those that are not needed. None is written during a clean-up.
+    pub fn assisting(folder: Folder, generation: u64, process: usize) -> Self {
+        Self::new(folder, generation, &format!("{:010}-{process}-", 0))
+    }
+
+    fn new(folder: Folder, generation: u64, writer: &str) -> Self {
+        let prefix = format!("{CHECKPOINTS}/{generation:010}-{writer}");
+        Self { folder, generation, prefix, next_file: 0, unwritten: None }
     }
 
     pub fn folder(&self) -> &Folder {
@@ -65,7 +78,7 @@ impl JobState {
     }
 
     fn file_name(&self, extension: &str) -> String {
-        format!("{CHECKPOINTS}/{:010}-{:010}.{extension}", self.generation, self.next_file)
+        format!("{}{:010}.{extension}", self.prefix, self.next_file)
     }
 
     /// Adds data to the checkpoint that is being taken.
@@ -74,12 +87,13 @@ impl JobState {
         let (file, unwritten) = (self.file_name("data"), self.unwritten.get_or_insert_default());
         let segment = Segment { file, length: bytes.len() as u64, offset: unwritten.add(bytes) as u64, checksum };
         if unwritten.length() >= DATA_FILE_BYTES {
-            self.write_data()?;
+            self.flush()?;
         }
         Ok(segment)
     }
 
-    fn write_data(&mut self) -> Result<()> {
+    /// Makes all that was appended durable.
+    pub fn flush(&mut self) -> Result<()> {
         if let Some(data) = self.unwritten.take() {
             self.folder.write_data(&self.file_name("data"), data)?;
             self.next_file += 1;
@@ -89,7 +103,7 @@ impl JobState {
 
     /// Makes a checkpoint real. If this succeeds, every later start sees it or a later one.
     pub fn publish(&mut self, manifest: &Manifest) -> Result<()> {
-        self.write_data()?;
+        self.flush()?;
         crate::fault::crash_point("before_manifest");
         self.check_ownership()?;
         manifest.write(&self.folder, &self.file_name("json"))?;

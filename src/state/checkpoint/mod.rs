@@ -3,6 +3,7 @@
 //! ```text
 //! STATE-DIR/JOB/generations/GENERATION          one for each start, never deleted
 //! STATE-DIR/JOB/checkpoints/GENERATION-N.data   snapshots and prepared output
+//! STATE-DIR/JOB/checkpoints/GENERATION-0-PROCESS-N.data   snapshots of a cluster's other processes
 //! STATE-DIR/JOB/checkpoints/GENERATION-N.json   a manifest; the last by name is the job's checkpoint
 //! SAVEPOINT/savepoint.json, SAVEPOINT/checkpoints/*.data
 //! ```
@@ -22,4 +23,4 @@ pub use manifest::{
     StoreSegment,
 };
 pub use savepoint::{read_savepoint, write_savepoint};
-pub use state_dir::StateDir;
+pub use state_dir::{Rivals, StateDir};

@@ -9,6 +9,15 @@ use crate::error::{Result, bail};
 
 pub struct StateDir(Folder);
 
+/// What becomes of the unfinished jobs that stand in a new job's way.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rivals {
+    Refuse,
+    Discard,
+    /// Another process deals with them.
+    Ignore,
+}
+
 impl StateDir {
     pub fn at(path: &Path) -> Result<Self> {
         Folder::at(path).map(Self)
@@ -26,9 +35,8 @@ impl StateDir {
 
     /// Gives a job its id: that of the job which it continues, or a new one.
     ///
-    /// `taken` are the ids of the other jobs of its script. With `fresh`, unfinished jobs that
-    /// would stand in the way are discarded.
-    pub fn identify(&self, job: &JobDescription, taken: &[String], fresh: bool) -> Result<JobDescription> {
+    /// `taken` are the ids of the other jobs of its script.
+    pub fn identify(&self, job: &JobDescription, taken: &[String], rivals: Rivals) -> Result<JobDescription> {
         // A damaged job stops only itself, when it reads its own folder.
         let readable = self.jobs()?.into_iter().filter_map(|(_, manifest)| manifest.ok());
         let others: Vec<_> = readable.filter(|other| !taken.contains(&other.job.id)).collect();
@@ -36,11 +44,11 @@ impl StateDir {
         if let Some((_, known)) = continued.min_by_key(|(likeness, _)| *likeness) {
             return Ok(JobDescription { id: known.id.clone(), name: job.name.clone(), ..job.clone() });
         }
-        for other in others.iter().filter(|other| other.status == Status::Unfinished) {
+        for other in others.iter().filter(|other| other.status == Status::Unfinished && rivals != Rivals::Ignore) {
             let id = &other.job.id;
             let shared_sink = job.sinks.intersection(&other.job.sinks).next();
             match (shared_sink, &job.name) {
-                (Some(_), None) if fresh => self.close(other.clone())?,
+                (Some(_), None) if rivals == Rivals::Discard => self.close(other.clone())?,
                 (Some(sink), None) => bail!(
                     State,
                     "the unfinished job '{id}' in {} also writes to {sink}, but is not this job. To take over its state, \

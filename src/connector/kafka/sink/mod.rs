@@ -25,14 +25,14 @@ use super::Table;
 use super::client::lock;
 use crate::connector::delivery::Guarantee;
 use crate::connector::{Committer, Insert, JobIdentity, Sink, SinkWriter, WriterContext};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 
 pub struct KafkaSink {
     table: Arc<Table>,
     guarantee: Guarantee,
     attributes: AttributeColumns,
-    /// Looked up at each start.
-    rules: Mutex<Option<Arc<Rules>>>,
+    /// Looked up at each start, whose generation comes with them.
+    rules: Mutex<Option<(u64, Arc<Rules>)>>,
 }
 
 impl KafkaSink {
@@ -47,6 +47,25 @@ impl KafkaSink {
         }
         Ok(Self { table, guarantee, attributes, rules: Mutex::default() })
     }
+
+    fn look_up_rules(&self) -> Result<Arc<Rules>> {
+        let topics = Producer::find_topics(&self.table)?;
+        let rules = Arc::new(Rules::look_up(&self.table.properties, &topics.iter().map(String::as_str).collect())?);
+        if let (None, Some(topic)) = (&self.table.layout.key, topics.iter().find(|topic| rules.of(topic).compacted))
+            && self.table.topics.only().is_some()
+        {
+            bail!(External, "topic '{topic}' is compacted, so the table needs options 'key.format' and 'key.fields'");
+        }
+        Ok(rules)
+    }
+
+    /// In a process that has not started the sink, the first writer looks them up.
+    fn rules_for(&self, job: &JobIdentity) -> Result<Arc<Rules>> {
+        match &mut *lock(&self.rules) {
+            Some((generation, rules)) if *generation == job.generation => Ok(Arc::clone(rules)),
+            outdated => Ok(Arc::clone(&outdated.insert((job.generation, self.look_up_rules()?)).1)),
+        }
+    }
 }
 
 impl Sink for KafkaSink {
@@ -59,16 +78,10 @@ impl Sink for KafkaSink {
     }
 
     fn start(&self, job: &JobIdentity) -> Result<Option<Box<dyn Committer>>> {
-        let topics = Producer::find_topics(&self.table)?;
-        let rules = Arc::new(Rules::look_up(&self.table.properties, &topics.iter().map(String::as_str).collect())?);
-        if let (None, Some(topic)) = (&self.table.layout.key, topics.iter().find(|topic| rules.of(topic).compacted))
-            && self.table.topics.only().is_some()
-        {
-            bail!(External, "topic '{topic}' is compacted, so the table needs options 'key.format' and 'key.fields'");
-        }
+        let rules = self.look_up_rules()?;
         // Formats register their schemas now, so that no writer waits for that.
         MessageEncoder::new(&self.table, Arc::clone(&rules), self.attributes, 0)?;
-        let is_first_start = lock(&self.rules).replace(Arc::clone(&rules)).is_none();
+        let is_first_start = lock(&self.rules).replace((job.generation, Arc::clone(&rules))).is_none();
         if self.guarantee != Guarantee::ExactlyOnce {
             return Ok(None);
         }
@@ -83,7 +96,7 @@ impl Sink for KafkaSink {
     }
 
     fn writer(&self, context: WriterContext<'_>) -> Result<Box<dyn SinkWriter>> {
-        let rules = lock(&self.rules).clone().ok_or_else(|| error!(Internal, "the Kafka sink was not started"))?;
+        let rules = self.rules_for(context.job)?;
         let producer = (self.guarantee != Guarantee::ExactlyOnce).then(|| Producer::new(&self.table, &rules, None));
         Ok(Box::new(KafkaWriter {
             courier: producer.transpose()?.map(|producer| Courier::start(producer, context.waker)),

@@ -1,0 +1,65 @@
+//! Carries the roll call of idle splits between processes. The first worker of each does so for all its readers.
+
+use std::rc::Rc;
+use std::task::Waker;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use timely::Bincode;
+use timely::communication::{Pull, Push};
+use timely::worker::Worker;
+
+use super::Layout;
+use crate::connector::{Envoy, RollCall};
+
+#[derive(Serialize, Deserialize)]
+enum Roll {
+    Call { from: usize },
+    Answer,
+}
+
+pub struct Relay {
+    envoy: Envoy,
+    layout: Layout,
+    /// One for each worker.
+    tell: Vec<Box<dyn Push<Bincode<Roll>>>>,
+    listen: Box<dyn Pull<Bincode<Roll>>>,
+    /// The call that was passed on, and how many processes have yet to answer it.
+    passed_on: Option<(Instant, usize)>,
+    /// The processes that wait for an answer, each with the call that was made here on its behalf.
+    callers: Vec<(usize, Instant)>,
+}
+
+impl Relay {
+    /// Every worker must call it, as timely numbers its channels.
+    pub fn new(worker: &Worker, layout: Layout, roll_call: &RollCall, waker: &Waker) -> Option<Self> {
+        if layout.processes == 1 {
+            return None;
+        }
+        let (tell, listen) = worker.allocate(worker.new_identifier(), Rc::new([usize::MAX]));
+        let envoy = (worker.index() == layout.local().start).then(|| roll_call.envoy(waker.clone()))?;
+        Some(Self { envoy, layout, tell, listen, passed_on: None, callers: Vec::new() })
+    }
+
+    pub fn turn(&mut self) {
+        let Self { envoy, layout, tell, listen, passed_on, callers } = self;
+        let mut send = |process: usize, roll: Roll| tell[process * layout.workers_each].send(roll.into());
+        while let Some(roll) = listen.recv() {
+            match roll.payload {
+                Roll::Call { from } => callers.push((from, envoy.call())),
+                Roll::Answer => passed_on.iter_mut().for_each(|(_, missing)| *missing -= 1),
+            }
+        }
+        for (caller, _) in callers.extract_if(.., |(_, call)| envoy.is_answered(*call)) {
+            send(caller, Roll::Answer);
+        }
+        if let Some((call, _)) = passed_on.take_if(|(_, missing)| *missing == 0) {
+            envoy.answer(call);
+        }
+        if let (None, Some(call)) = (*passed_on, envoy.open_call()) {
+            let others = (0..layout.processes).filter(|&process| process != layout.process);
+            others.for_each(|process| send(process, Roll::Call { from: layout.process }));
+            *passed_on = Some((call, layout.processes - 1));
+        }
+    }
+}
