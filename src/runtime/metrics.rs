@@ -185,3 +185,33 @@ impl Metrics {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::connector::Blackhole;
+    use crate::runtime::{Node, Task};
+
+    #[test]
+    fn two_processes_come_to_the_same_figures() {
+        let task = Task::Sink(Arc::new(Blackhole));
+        let nodes = vec![Node { identity: Default::default(), task, inputs: Vec::new(), parallelism: 2 }];
+        let graph = JobGraph { nodes };
+        let processes = [(); 2].map(|()| Metrics::new(&graph, "job"));
+        let [first, second] = &processes;
+        first.of(0)[0].lock().rows_in = 3;
+        first.journal.warn("late");
+        second.of(0)[1].lock().rows_in = 4;
+        second.of(0)[1]
+            .suspect(Role::Overtaker, Suspect { place: Arc::new(|| "line 7".into()), time: 0, overtaken: 1 });
+        // Figures replace earlier ones, so a second round changes nothing.
+        for from in [0, 1, 0, 1] {
+            let sent = postcard::to_stdvec(&processes[from].share(|subtask| subtask == from)).unwrap();
+            processes[1 - from].absorb(postcard::from_bytes(&sent).unwrap());
+        }
+        for metrics in &processes {
+            assert_eq!((metrics.total(0, |subtask| subtask.rows_in), metrics.journal.history().notices.len()), (7, 1));
+        }
+        assert_eq!((first.of(0)[1].take_suspect(Role::Overtaker).unwrap().place)(), "line 7");
+    }
+}

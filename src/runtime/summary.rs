@@ -36,7 +36,9 @@ impl Holdback {
         let awaited = splits.iter().filter(|(_, split)| !split.idle);
         let &(operator, split) = awaited.min_by_key(|&&(_, split)| (split.watermark, &split.name))?;
         let furthest = splits.iter().filter_map(|(_, split)| split.watermark).max();
-        let stalled = split.quiet_millis >= STALLED_AFTER_MILLIS && furthest > split.watermark;
+        // A file with unread bytes only waits for its turn.
+        let is_quiet = split.quiet_millis >= STALLED_AFTER_MILLIS && split.lag.bytes.is_none_or(|unread| unread == 0);
+        let stalled = is_quiet && furthest > split.watermark;
         Some(Self { operator, source: operators[operator].name.clone(), split: split.clone(), furthest, stalled })
     }
 }

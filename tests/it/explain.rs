@@ -22,7 +22,7 @@ chain with parallelism 2, from #1 by key
   #2 aggregate by k [updating]
        state: a row for each key, for ever
        to bound it, SET 'table.exec.state.ttl', or group by a window too
-  #3 SELECT k, COUNT(*) + 1 AS n [updating]
+  #3 SELECT k, COUNT + 1 AS n [updating]
   #4 the result, as a changelog";
     assert_eq!(plan("EXPLAIN SELECT k, COUNT(*) + 1 AS n FROM t GROUP BY k"), expected);
 }
@@ -115,7 +115,7 @@ fn analyze_runs_an_insert_and_writes_nothing() {
     let sql = "CREATE TABLE keys (k INT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');
         EXPLAIN ANALYZE INSERT INTO keys SELECT DISTINCT k FROM few";
     let plan = sandbox.run(&format!("{TABLES} {sql}")).ok().stdout;
-    for part in ["  50 rows out, ", "  50 rows in, 1 rows out, ", "  1 rows in, ", " ms", "read 50 rows in "] {
+    for part in ["  50 rows out, ", "  50 rows in, 1 rows out, ", "  1 rows in, ", " ms, up to ", "read 50 rows in "] {
         assert!(plan.contains(part), "{plan}");
     }
     assert!(!sandbox.path("out").exists() && !sandbox.path(".weir").exists());

@@ -214,7 +214,8 @@ impl Lowering {
         let condition = self.all_of(flow.conditions.clone())?;
         let filter =
             condition.as_ref().map_or_else(String::new, |condition| format!(" WHERE {}", condition.display(&names)));
-        let name = format!("SELECT {}{filter}", shown.collect::<Vec<_>>().join(", "));
+        let shown = shown.reduce(|all, next| all + ", " + &next).unwrap_or_else(|| "no columns".into());
+        let name = format!("SELECT {shown}{filter}");
         let stream = self.environment.calc(name, &flow.stream, Calc { condition, columns, output });
         Ok(Flow::new(stream, flow.origins(), flow.history))
     }

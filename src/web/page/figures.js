@@ -62,7 +62,12 @@ export function bytes(size) {
 }
 
 export function duration(millis) {
-  const units = [[86400e3, "d"], [3600e3, "h"], [60e3, "min"], [1e3, "s"]];
+  const units = [
+    [86400e3, "d"],
+    [3600e3, "h"],
+    [60e3, "min"],
+    [1e3, "s"],
+  ];
   const first = units.findIndex(([length]) => millis >= length);
   if (first < 0) return `${Math.max(Math.round(millis), 0)} ms`;
   const [[length, unit], next] = units.slice(first);

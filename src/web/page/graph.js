@@ -1,9 +1,9 @@
 // The job's graph: a card for each chain, in columns from the sources to the sinks.
 
 import { el, meter, panel } from "./dom.js";
-import { bytes, count, isOver, percent, perSecond, sum, timeOfDay, total, watermarkOf } from "./figures.js";
+import { bytes, count, isOver, percent, perSecond, plural, sum, timeOfDay, total, watermarkOf } from "./figures.js";
 
-const CARD = { width: 272, heading: 30, row: 72 };
+const CARD = { width: 272, heading: 30, row: 68 };
 const GAP = { column: 76, row: 18 };
 
 /** Places the chains. An edge that skips a column gets a lane of its own there, so that it crosses no card. */
@@ -58,7 +58,8 @@ function edge({ from, exchange, stops }, job) {
   ];
 }
 
-function step(job, position, isSelected) {
+/** `above` is the step before it in its card, which is not what it reads if the chain branches. */
+function step(job, position, above, isSelected) {
   const operator = job.operators[position];
   const { rowsIn, rowsOut, busy, backpressured } = operator.rates;
   const flow = (figure, rate) => (isOver(job) ? count(total(operator, figure)) : perSecond(rate));
@@ -68,6 +69,7 @@ function step(job, position, isSelected) {
   ];
   const [size, watermark] = [total(operator, "state_bytes"), watermarkOf(operator)];
   const isHoldingBack = job.holdback?.stalled && job.holdback.operator === position;
+  const branchesFrom = above !== undefined && above !== operator.inputs[0].from && operator.inputs[0].from + 1;
   const time = operator.event_time && !isOver(job) && (watermark === null ? "none yet" : timeOfDay(watermark));
   return el(
     "a.step",
@@ -75,7 +77,7 @@ function step(job, position, isSelected) {
     el("div.name", el("span.ordinal", `#${position + 1}`), operator.name),
     el(
       "div.line",
-      el("span.flow", flows.filter(Boolean).join(" → ")),
+      el("span", branchesFrom && `after #${branchesFrom}: `, el("span.flow", flows.filter(Boolean).join(" → "))),
       time && el(`span.${isHoldingBack ? "warn" : ""}`, `watermark ${time}`),
       !time && operator.updating && el("span", "updating"),
     ),
@@ -90,14 +92,19 @@ function step(job, position, isSelected) {
 
 export function graph(job, selected) {
   const { chains, edges, width, height } = layOut(job.operators);
+  const sizes = `--width: ${CARD.width}px; --heading: ${CARD.heading}px; --row: ${CARD.row}px`;
   const card = ({ members, x, y }, index) =>
     el(
       "div.chain",
-      { style: `left: ${x}px; top: ${y}px; width: ${CARD.width}px; --heading: ${CARD.heading}px; --row: ${CARD.row}px` },
-      el("div.heading", el("span", `Chain ${index + 1}`), el("span", `× ${job.operators[members[0]].subtasks.length}`)),
-      members.map((position) => step(job, position, position === selected)),
+      { style: `left: ${x}px; top: ${y}px; ${sizes}` },
+      el("div.heading", `Chain ${index + 1}`, el("span", plural(job.operators[members[0]].subtasks.length, "subtask"))),
+      members.map((position, row) => step(job, position, members[row - 1], position === selected)),
     );
-  const lines = el("svg", { width, height, "aria-hidden": true }, edges.map((each) => edge(each, job)));
+  const lines = el(
+    "svg",
+    { width, height, "aria-hidden": true },
+    edges.map((each) => edge(each, job)),
+  );
   const canvas = el("div.canvas", { style: `width: ${width}px; height: ${height}px` }, lines, chains.map(card));
   const legend = [el("i.key.busy"), "busy", el("i.key.held"), "backpressured"];
   return panel("graph", "Graph", legend, el("div.board", canvas));

@@ -16,7 +16,7 @@ function jobPage(job, number) {
   const selected = job.operators[number - 1] ? number - 1 : Math.max(hasState, 0);
   return [
     heading(job),
-    el("div", { id: "cause" }, cause(job)),
+    el("div", { id: "cause" }, cause(job, listing.warnings)),
     tiles(job),
     graph(job, selected),
     subtasks(job, selected),
@@ -31,7 +31,12 @@ function show() {
   const job =
     jobs.find((job) => encodeURIComponent(job.id) === id) ?? jobs.findLast((job) => !isOver(job)) ?? jobs.at(-1);
   const tab = (each) =>
-    el("a", { href: `#${encodeURIComponent(each.id)}`, "aria-current": each === job }, el(`i.dot.${toneOf(each)}`), titleOf(each));
+    el(
+      "a",
+      { href: `#${encodeURIComponent(each.id)}`, "aria-current": each === job },
+      el(`i.dot.${toneOf(each)}`),
+      titleOf(each),
+    );
   const bar = el(
     "header.bar",
     el("span.brand", { title: `weir ${version}` }, el("img", { src: "icon.svg", alt: "" }), "weir"),
@@ -42,7 +47,10 @@ function show() {
   );
   const content = job ? jobPage(job, Number(number)) : el("p.empty", "No job has started yet.");
   document.title = job ? `${titleOf(job)} · weir` : "weir";
-  patch(document.getElementById("page"), el(`div.${isConnected ? "" : "stale"}`, { id: "page" }, bar, el("main", content)));
+  patch(
+    document.getElementById("page"),
+    el(`div.${isConnected ? "" : "stale"}`, { id: "page" }, bar, el("main", content)),
+  );
 }
 
 async function refresh() {
@@ -50,7 +58,12 @@ async function refresh() {
     .then((response) => response.json())
     .catch(() => null);
   isConnected = answer !== null;
-  answer?.jobs.forEach((job) => addRates(job, listing.jobs.find((known) => known.id === job.id)));
+  answer?.jobs.forEach((job) =>
+    addRates(
+      job,
+      listing.jobs.find((known) => known.id === job.id),
+    ),
+  );
   listing = answer ?? listing;
   setTimeout(refresh, INTERVAL);
   show();

@@ -6,6 +6,8 @@ import { age, bytes, count, dateTime, duration, isOver, most, NONE, percent, plu
 
 /** Input is called quiet after this many milliseconds, and a source backpressured above this share of the time. */
 const [QUIET, BACKPRESSURED] = [10_000, 0.5];
+/** For this many milliseconds, a connector's warning is offered as the reason why no rows come. */
+const RECENT = 30_000;
 const TONES = { RUNNING: "good", STARTING: "warn", RESTARTING: "warn", FAILED: "bad" };
 
 export const titleOf = (job) => job.name ?? (job.is_query ? job.id.replace("job-", "query ") : job.id);
@@ -70,16 +72,16 @@ function stall({ source, split, furthest }) {
       ? `It has had no row in ${duration(split.quiet_millis)}, so there is no watermark yet.`
       : `Its last row came ${duration(split.quiet_millis)} ago, and it is ` +
         `${duration(furthest - split.watermark)} behind the furthest split.`;
-  const advice = split.lag.records > 0
-    ? `It holds ${plural(split.lag.records, "unread record")}, perhaps of a transaction that is still open.`
-    : split.lag.records === 0 &&
-      ["A quiet partition is waited for until its ", el("code", "'scan.watermark.idle-timeout'"), " has passed."];
+  const advice =
+    split.lag.records > 0
+      ? `It holds ${plural(split.lag.records, "unread record")}, perhaps of a transaction that is still open.`
+      : split.lag.records === 0 && ["The table's ", el("code", "'scan.watermark.idle-timeout'"), " limits the wait."];
   const title = `The watermark waits for ${split.name} of ${source}`;
-  return banner("warn", title, `${state} Nothing that waits for a later time is emitted. `, advice);
+  return banner("warn", title, `${state} Later results are held back. `, advice);
 }
 
-/** Why the job makes no output, or less than it could. */
-export function cause(job) {
+/** Why the job makes no output, or less than it could. `warnings` are those of the whole process. */
+export function cause(job, warnings) {
   const { status, holdback, operators } = job;
   const lastNotice = job.history.notices.at(-1)?.message;
   if (status === "FAILED") return banner("bad", "The job has failed", lastNotice);
@@ -89,9 +91,13 @@ export function cause(job) {
   const backpressured = Math.max(...sources.map((source) => source.rates.backpressured));
   if (backpressured > BACKPRESSURED) {
     const busiest = most(operators, (operator) => operator.rates.busy);
-    const text = `The busiest step is #${operators.indexOf(busiest) + 1} ${busiest.name}, `;
-    return banner("calm", `Reading is paused ${percent(backpressured)} of the time`, text, `at ${percent(busiest.rates.busy)}.`);
+    const [step, busy] = [`#${operators.indexOf(busiest) + 1} ${busiest.name}`, percent(busiest.rates.busy)];
+    const title = `Reading is paused ${percent(backpressured)} of the time`;
+    return banner("calm", title, `The busiest step is ${step}, at ${busy}.`);
   }
+  const warning = warnings.findLast(({ at }) => job.taken_at - at < RECENT);
+  if (warning && job.rate === 0)
+    return banner("warn", "No rows are coming in", `The latest warning: ${warning.message}`);
   if (holdback?.stalled) return stall(holdback);
   const splits = sources.flatMap((source) => source.subtasks).flatMap((subtask) => subtask.splits);
   const isQuiet = job.rate === 0 && age(job) >= QUIET && splits.every((split) => split.quiet_millis >= QUIET);

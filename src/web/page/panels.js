@@ -36,8 +36,16 @@ export function subtasks(job, position) {
     operator.updating && tag("updating"),
     isSkewed && tag(`skewed: ${skew.toFixed(1)} times the average`, "warn"),
   ];
-  const keeps = state && el("p.keeps", `Keeps ${state.description}. `, state.remedy && el("span.warn", `To bound it, ${state.remedy}.`));
-  return panel("subtasks", [el("span.ordinal", `#${position + 1}`), operator.name], tags, keeps, table(columns, subtasks));
+  const keeps =
+    state &&
+    el("p.keeps", `Keeps ${state.description}. `, state.remedy && el("span.warn", `To bound it, ${state.remedy}.`));
+  return panel(
+    "subtasks",
+    [el("span.ordinal", `#${position + 1}`), operator.name],
+    tags,
+    keeps,
+    table(columns, subtasks),
+  );
 }
 
 export function splits(job) {
@@ -65,7 +73,9 @@ export function splits(job) {
   ];
   const all = sum(operators, (operator) => total(operator, "split_count"));
   const note = shown.length < all ? `${exact(shown.length)} of ${exact(all)}` : "partitions and unfinished files";
-  const content = all ? table(columns, shown, (split) => (isStalled(split) ? "stalled" : "")) : empty("There are none.");
+  const content = all
+    ? table(columns, shown, (split) => (isStalled(split) ? "stalled" : ""))
+    : empty("There are none.");
   return panel("splits", "Splits", note, content);
 }
 

@@ -2,6 +2,7 @@
 
 use rdkafka::producer::Producer;
 
+use super::broker::Broker;
 use super::topic::Topic;
 use crate::support::{PATIENCE, Sandbox};
 use crate::web::{Browser, http};
@@ -35,4 +36,17 @@ fn the_page_names_a_stalled_partition() {
     transaction.commit_transaction(PATIENCE).unwrap();
     browser.shows("#cause", &[&waits_for(0)]);
     job.prints(&["1|4"]);
+}
+
+#[test]
+fn the_page_tells_of_a_broker_that_has_gone() {
+    let broker = Broker::new();
+    let topic = Topic::on(&broker, "gone", 1, &[]);
+    topic.send_numbers(0, [1]);
+    let sandbox = Sandbox::new();
+    let (_job, url) = sandbox.serve(&format!("{} SELECT n FROM t", topic.table("t (n INT)", "")));
+    let browser = Browser::open(&url);
+    browser.shows(".tile", &["Rows read", "1 in all"]);
+    broker.stop();
+    browser.shows("#cause", &["No rows are coming in", &format!("on Kafka at {}", broker.address())]);
 }

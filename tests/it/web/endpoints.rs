@@ -1,12 +1,15 @@
 //! What is served, and to whom.
 
 use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use reqwest::Method;
 use serde_json::Value;
 use weir::datastream::Environment;
 use weir::web::Server;
-use weir::{Outcome, Session};
+use weir::{Error, ErrorKind, Outcome, Session};
 
 use super::http::{get, send};
 use crate::support::{COUNTER, Sandbox, eventually};
@@ -91,6 +94,26 @@ fn a_failed_job_is_unhealthy_and_a_failed_query_is_not() {
     }
     let health = get(&format!("{url}/health"));
     assert!(health.status == 503 && health.body.ends_with("is FAILED\n"), "{}", health.body);
+}
+
+#[test]
+fn a_restart_is_counted_and_its_cause_is_kept() {
+    let (session, _server, url) = served();
+    let (sandbox, has_failed) = (Sandbox::new(), Arc::new(AtomicBool::new(false)));
+    let env =
+        Environment::from(session).state_dir(sandbox.path("state")).checkpoint_interval(Duration::from_millis(50));
+    let (numbers, stream) = env.channel::<i64>(1);
+    let fails_once = move |number| match has_failed.swap(true, Ordering::Relaxed) {
+        false => Err(Error::new(ErrorKind::Transient, "a passing fault")),
+        true => Ok(number),
+    };
+    stream.try_map(fails_once).for_each(|_| ());
+    let job = env.start("restarts").unwrap();
+    assert!(eventually(|| job.snapshot().history.checkpoint_count > 0));
+    futures::executor::block_on(numbers.send(1)).unwrap();
+    assert!(eventually(|| job.snapshot().history.restarts == 1 && get(&format!("{url}/health")).status == 200));
+    let notice = get(&format!("{url}/api/jobs")).json()["jobs"][0]["history"]["notices"][0]["message"].to_string();
+    assert!(notice.contains("a passing fault; restarting"), "{notice}");
 }
 
 #[test]

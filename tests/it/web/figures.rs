@@ -8,11 +8,11 @@ use crate::support::{Sandbox, eventually};
 #[test]
 fn a_files_lag_and_progress_follow_a_slow_reader() {
     let (sandbox, mut session) = (Sandbox::new(), Session::new());
-    sandbox.write("a.csv", "123456789\n".repeat(10_000));
+    sandbox.write("in/a.csv", "123456789\n".repeat(10_000));
     let sql = format!(
         "SET 'weir.batch-rows' = '10'; CREATE TABLE t (n INT)
          WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'csv'); SELECT n FROM t",
-        sandbox.path("a.csv").display()
+        sandbox.path("in").display()
     );
     let rows = session.query_blocking(&sql, &[]).unwrap();
     let job = rows.job().unwrap().clone();
