@@ -10,11 +10,16 @@ use regex::Regex;
 use crate::error::{Error, Result, error, suggestion};
 use crate::secret;
 
+/// Keys, each with the values that it takes if those are few.
+pub type Vocabulary = BTreeMap<String, Vec<String>>;
+
 /// Remembers which keys were asked for. [`Options::finish`] refuses all others.
 #[derive(Debug, Default)]
 pub struct Options {
     values: BTreeMap<String, String>,
     asked: RefCell<BTreeSet<String>>,
+    /// Of the keys that were asked for, those with few values, and those with none because they are refused.
+    choices: RefCell<Vocabulary>,
     incomplete: Cell<bool>,
 }
 
@@ -48,6 +53,7 @@ impl Options {
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.note_choices(key, ["false", "true"]);
         self.parsed(key, "'true' or 'false'", |text| text.to_lowercase().parse().ok())
     }
 
@@ -85,6 +91,7 @@ impl Options {
 
     /// One of a few names, in any case.
     pub fn choice<T: Clone>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        self.note_choices(key, choices.iter().map(|(name, _)| *name));
         let Some(text) = self.text(key) else { return Ok(None) };
         if let Some((_, value)) = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
             return Ok(Some(value.clone()));
@@ -103,6 +110,7 @@ impl Options {
 
     /// Refuses by name the options that Flink has and weir does not.
     pub fn refuse(&self, keys: &[&str]) -> Result<()> {
+        keys.iter().for_each(|key| self.note_choices(key, []));
         match keys.iter().find(|key| self.text(key).is_some()) {
             Some(key) => Err(error!(Unsupported, "option '{key}' is not supported").about(*key)),
             None => Ok(()),
@@ -124,6 +132,17 @@ impl Options {
     /// Whether a required option was found to be missing.
     pub fn is_incomplete(&self) -> bool {
         self.incomplete.get()
+    }
+
+    /// The keys that have been asked for and can be given.
+    pub fn vocabulary(&self) -> Vocabulary {
+        let (asked, choices) = (self.asked.borrow(), self.choices.borrow());
+        let usable = asked.iter().filter(|key| choices.get(*key).is_none_or(|values| !values.is_empty()));
+        usable.map(|key| (key.clone(), choices.get(key).cloned().unwrap_or_default())).collect()
+    }
+
+    fn note_choices<'a>(&self, key: &str, values: impl IntoIterator<Item = &'a str>) {
+        self.choices.borrow_mut().insert(key.to_owned(), values.into_iter().map(str::to_owned).collect());
     }
 
     /// Refuses the first option that nothing asked for.

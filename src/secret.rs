@@ -1,5 +1,6 @@
 //! Keeps passwords out of all that is shown, and lets options take them from the environment.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -87,10 +88,18 @@ fn pieces(value: &str) -> impl Iterator<Item = Piece<'_>> {
     })
 }
 
-/// An option's value with each `${NAME}` replaced by that environment variable, and each `$${` by `${`.
-pub fn expand(value: &str) -> Result<String> {
+pub fn check_variable_name(name: &str) -> Result<()> {
+    match pieces(&format!("${{{name}}}")).next() {
+        Some(Piece::Reference(found)) if found == name => Ok(()),
+        _ => bail!(Invalid, "a variable's name has only letters, digits and '_', and does not start with a digit"),
+    }
+}
+
+/// An option's value with each `${NAME}` replaced by that variable, or else by that of the environment, and each `$${` by `${`.
+pub fn expand(value: &str, variables: &BTreeMap<String, String>) -> Result<String> {
     let expand = |piece| match piece {
         Piece::Text(text) => Ok(text.to_owned()),
+        Piece::Reference(name) if variables.contains_key(name) => Ok(variables[name].clone()),
         Piece::Reference(name) => std::env::var_os(name)
             .ok_or_else(|| error!(Invalid, "the environment variable {name} is not set"))?
             .into_string()
@@ -128,6 +137,7 @@ mod tests {
 
     #[test]
     fn references_are_expanded_unless_escaped() {
+        let expand = |value| expand(value, &BTreeMap::new());
         assert_eq!(
             expand("$5 ${CARGO_PKG_NAME} $${CARGO_PKG_NAME} $${ $$").unwrap(),
             "$5 weir ${CARGO_PKG_NAME} ${ $$"

@@ -22,6 +22,12 @@ impl DeadLetter {
     /// The option that names the table.
     pub const OPTION: &str = "scan.dead-letter-table";
 
+    /// For a record of text, which is kept without its line break.
+    pub fn of_line(place: String, cause: Error, line: &[u8]) -> Self {
+        let ([record @ .., b'\r', b'\n'] | [record @ .., b'\n'] | record) = line;
+        Self { place, cause, record: Some(record.to_vec()), key: None }
+    }
+
     pub fn schema() -> SchemaRef {
         use DataType::{Binary, Utf8};
         types::schema([("place", Utf8), ("cause", Utf8), ("record", Binary), ("record_key", Binary)])

@@ -19,8 +19,10 @@ mod roll_call;
 mod sink;
 mod socket;
 mod source;
+pub mod stdin;
 #[cfg(test)]
 mod testing;
+mod vocabulary;
 
 use std::sync::Arc;
 
@@ -31,12 +33,14 @@ use chrono_tz::Tz;
 pub use constant::Constant;
 pub use dead_letter::DeadLetter;
 pub use lookup::{Caching, LookupClient, LookupTable};
+pub use print::print_through;
 pub use roll_call::{Attendee, Envoy, RollCall};
 use serde::{Deserialize, Serialize};
 pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{
     Bookmark, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start,
 };
+pub use vocabulary::vocabulary;
 
 use crate::error::{Result, bail};
 use crate::function::Expr;

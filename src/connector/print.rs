@@ -1,13 +1,23 @@
 //! The `print` connector, which writes each change as a line such as `+I[1, ada]`.
 
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::java_text::{java_writer, write_row};
 use super::{Connector, Insert, Sink, SinkWriter, TableSpec, WriterContext};
 use crate::data::Batch;
 use crate::error::{Result, error};
 use crate::options::Options;
+
+/// Writes lines to standard error if the flag is set, and else to standard output.
+type Console = fn(bool, &[u8]) -> io::Result<()>;
+
+static CONSOLE: OnceLock<Console> = OnceLock::new();
+
+/// For a program that has more on its terminal than these lines.
+pub fn print_through(console: Console) {
+    CONSOLE.set(console).ok();
+}
 
 pub fn create(_spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
     options.refuse(&["sink.parallelism"])?;
@@ -64,8 +74,11 @@ impl Sink for Print {
 impl SinkWriter for Print {
     fn write(&mut self, batch: &Batch) -> Result<()> {
         let lines = self.lines(batch)?;
-        let written =
-            if self.to_standard_error { io::stderr().write_all(&lines) } else { io::stdout().write_all(&lines) };
+        let written = match CONSOLE.get() {
+            Some(console) => console(self.to_standard_error, &lines),
+            None if self.to_standard_error => io::stderr().write_all(&lines),
+            None => io::stdout().write_all(&lines),
+        };
         written.map_err(|cause| error!(External, "cannot print: {cause}"))
     }
 }

@@ -211,10 +211,14 @@ const FORMATS: &[(&str, Factory)] = &[
     ("raw", raw::create),
 ];
 
+pub fn names() -> Vec<String> {
+    FORMATS.iter().map(|(name, _)| (*name).to_owned()).collect()
+}
+
 /// The format of this name, whose options are `{prefix}{name}.*`. `zone` is the session's.
 pub fn create(name: &str, prefix: &str, options: &Options, columns: &SchemaRef, zone: Tz) -> Result<Arc<dyn Format>> {
     let Some((name, factory)) = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-        let names: Vec<_> = FORMATS.iter().map(|(name, _)| *name).collect();
+        let names = names();
         let hint = suggestion(name, &names);
         let error = error!(Unsupported, "format '{name}' is not supported; there are '{}'{hint}", names.join("', '"));
         return Err(error.about(name));

@@ -21,6 +21,7 @@ pub(crate) use self::jobs::Jobs;
 pub(crate) use self::program::Planned;
 pub use self::rows::Rows;
 use self::settings::Settings;
+pub(crate) use self::settings::setting_names;
 pub(crate) use self::watched::{Watched, WatchedJob};
 use crate::error::{Result, bail, error};
 use crate::runtime::{Job, JobStatus, Stop};
@@ -172,6 +173,17 @@ impl Session {
     /// From now on, a job with checkpoints that has finished stays finished, as with `weir run --once`.
     pub fn once(&mut self) {
         self.start.once = true;
+    }
+
+    /// Gives `${name}` a value, which wins over the environment.
+    pub(crate) fn set_variable(&mut self, name: &str, value: &str) -> Result<()> {
+        crate::secret::check_variable_name(name)?;
+        self.catalog_mut().variables.insert(name.to_owned(), value.to_owned());
+        Ok(())
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
     /// Waits until all INSERT jobs are over, or one has failed.

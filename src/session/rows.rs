@@ -11,7 +11,7 @@ use futures::channel::mpsc::{self, Receiver};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
 
-use crate::data::{Batch, types};
+use crate::data::{Batch, SortOrder, types};
 use crate::error::Result;
 use crate::runtime::Job;
 
@@ -21,6 +21,7 @@ use crate::runtime::Job;
 pub struct Rows {
     schema: SchemaRef,
     updating: bool,
+    order: Vec<SortOrder>,
     zone: Tz,
     batches: Receiver<Batch>,
     job: Option<Job>,
@@ -33,7 +34,20 @@ impl Rows {
     pub(crate) fn of_job(job: Job, batches: Receiver<Batch>, schema: SchemaRef, updating: bool, zone: Tz) -> Self {
         let awaited = job.clone();
         let end = async move { awaited.wait().await.map(drop) };
-        Self { schema, updating, zone, batches, job: Some(job), end: Some(end.boxed()), outcome: Ok(()) }
+        Self {
+            schema,
+            updating,
+            order: Vec::new(),
+            zone,
+            batches,
+            job: Some(job),
+            end: Some(end.boxed()),
+            outcome: Ok(()),
+        }
+    }
+
+    pub(super) fn ordered(self, order: Vec<SortOrder>) -> Self {
+        Self { order, ..self }
     }
 
     /// A table of text.
@@ -48,7 +62,16 @@ impl Rows {
                 .try_send(Batch::new(&schema, (0..N).map(column).collect(), rows.len())?)
                 .expect("the channel has room");
         }
-        Ok(Self { schema, updating: false, zone: Tz::UTC, batches, job: None, end: None, outcome: Ok(()) })
+        Ok(Self {
+            schema,
+            updating: false,
+            order: Vec::new(),
+            zone: Tz::UTC,
+            batches,
+            job: None,
+            end: None,
+            outcome: Ok(()),
+        })
     }
 
     /// The names and types of the columns.
@@ -64,6 +87,11 @@ impl Rows {
     /// The job that makes the rows, if they are a query's. A clone of it keeps the query running.
     pub fn job(&self) -> Option<&Job> {
         self.job.as_ref()
+    }
+
+    /// How to sort the table that an updating result leaves.
+    pub(crate) fn order(&self) -> &[SortOrder] {
+        &self.order
     }
 
     /// The session's time zone, in which TIMESTAMP_LTZ is shown.

@@ -12,7 +12,7 @@ use crate::data::KeyGroups;
 use crate::data::time::parse_zone;
 use crate::error::{Result, bail};
 use crate::function::Env;
-use crate::options::Options;
+use crate::options::{Options, Vocabulary};
 use crate::runtime::{CheckpointSettings, JobSettings};
 use crate::sql::lower::Config;
 
@@ -60,9 +60,22 @@ pub fn only_tunes_flink(key: &str) -> bool {
     TUNING.split(' ').any(|known| key == known || (known.ends_with('.') && key.starts_with(known)))
 }
 
+/// The settings that have an effect.
+pub fn setting_names() -> Vocabulary {
+    let options = Options::default();
+    Settings::read(&options, None).map(|_| options.vocabulary()).unwrap_or_default()
+}
+
 impl Settings {
     pub fn parse(values: &BTreeMap<String, String>, cluster: Option<Cluster>) -> Result<Self> {
         let options = Options::from_iter(values.iter().filter(|(key, _)| !only_tunes_flink(key)));
+        let settings = Self::read(&options, cluster)?;
+        // Asked for, so that a misspelling of one gets its name.
+        TUNING.split(' ').for_each(|key| _ = options.text(key));
+        options.finish().map(|()| settings)
+    }
+
+    fn read(options: &Options, cluster: Option<Cluster>) -> Result<Self> {
         // Flink has renamed some settings, and takes both names.
         let either = |new: &'static str, old: &'static str| {
             if options.text(old).is_some() && options.text(new).is_none() { old } else { new }
@@ -102,7 +115,7 @@ impl Settings {
             no_restarts: options.choice(either("restart-strategy.type", "restart-strategy"), &restarts)? == Some(false),
             ..CheckpointSettings::default()
         };
-        let settings = Self {
+        Ok(Self {
             plan: Config {
                 env: Env { zone: zone.unwrap_or(Tz::UTC) },
                 parallelism: count(either("table.exec.resource.default-parallelism", "parallelism.default"))?
@@ -135,10 +148,7 @@ impl Settings {
             savepoint_dir: path(either("execution.checkpointing.savepoint-dir", "state.savepoints.dir"))?,
             waits_for_inserts: options.flag("table.dml-sync")?.unwrap_or(false),
             analyze_time: options.duration("weir.analyze-time")?.unwrap_or(DEFAULT_ANALYZE_TIME),
-        };
-        // Asked for, so that a misspelling of one gets its name.
-        TUNING.split(' ').for_each(|key| _ = options.text(key));
-        options.finish().map(|()| settings)
+        })
     }
 }
 

@@ -47,15 +47,7 @@ impl Session {
             Listing::CurrentDatabase => ("current database name", [self.catalog.current_database().into()].into()),
             Listing::Catalogs => ("catalog name", [CATALOG_NAME.into()].into()),
             Listing::CurrentCatalog => ("current catalog name", [CATALOG_NAME.into()].into()),
-            Listing::Functions => (
-                "function name",
-                function::names()
-                    .chain(function::aggregate::names())
-                    .chain(OverCall::NAMES)
-                    .chain(self.catalog.function_names())
-                    .map(Into::into)
-                    .collect(),
-            ),
+            Listing::Functions => ("function name", self.function_names().map(Into::into).collect()),
         };
         let mut rows = Vec::new();
         for name in names {
@@ -67,6 +59,13 @@ impl Session {
             }
         }
         Rows::of_text([title], rows)
+    }
+
+    pub(crate) fn function_names(&self) -> impl Iterator<Item = &'static str> {
+        function::names()
+            .chain(function::aggregate::names())
+            .chain(OverCall::NAMES)
+            .chain(self.catalog.function_names())
     }
 
     fn is_like(&self, name: &str, pattern: &str) -> Result<bool> {

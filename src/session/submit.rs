@@ -8,7 +8,7 @@ use sqlparser::ast::Query;
 
 use super::{Rows, Session};
 use crate::connector::{self, Channel, Sink};
-use crate::data::Batch;
+use crate::data::{Batch, SortOrder};
 use crate::error::Result;
 use crate::runtime::{CheckpointSettings, Job, JobGraph, JobSettings, JobStatus};
 use crate::sql::lower::Lowering;
@@ -24,6 +24,7 @@ pub(super) struct PlannedQuery {
     pub batches: mpsc::Receiver<Batch>,
     pub schema: SchemaRef,
     pub updating: bool,
+    pub order: Vec<SortOrder>,
 }
 
 impl Session {
@@ -39,13 +40,14 @@ impl Session {
             batches,
             schema: selection.schema(),
             updating: selection.plan.is_updating(),
+            order: selection.order(),
         })
     }
 
     pub(super) async fn select(&self, query: &Query) -> Result<Rows> {
-        let PlannedQuery { environment, batches, schema, updating } = self.plan_query(query)?;
+        let PlannedQuery { environment, batches, schema, updating, order } = self.plan_query(query)?;
         let job = self.start_query(environment.into_graph())?;
-        Ok(Rows::of_job(job, batches, schema, updating, self.settings.plan.env.zone))
+        Ok(Rows::of_job(job, batches, schema, updating, self.settings.plan.env.zone).ordered(order))
     }
 
     fn job_settings(&self, checkpoints: Option<CheckpointSettings>) -> JobSettings {
@@ -54,7 +56,8 @@ impl Session {
 
     /// Starts a job that takes no checkpoints.
     pub(super) fn start_query(&self, graph: JobGraph) -> Result<Job> {
-        Job::start(graph, self.job_settings(None), false).inspect(|job| self.watched.add(job, true))
+        let bounded = graph.ends();
+        Job::start(graph, self.job_settings(None), bounded).inspect(|job| self.watched.add(job, true))
     }
 
     /// The job, whether it takes checkpoints, and whether it ends.

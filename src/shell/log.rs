@@ -28,7 +28,7 @@ static WARNINGS: Mutex<Vec<Notice>> = Mutex::new(Vec::new());
 
 pub fn to_standard_error(verbose: bool, format: LogFormat) {
     let ours = Targets::new().with_target("weir", if verbose { Level::DEBUG } else { Level::INFO });
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| super::screen::Log);
     let lines = match format {
         LogFormat::Text => lines.event_format(Line).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_target(false).boxed(),

@@ -3,22 +3,34 @@
 mod interactive;
 mod log;
 mod output;
+mod report;
+mod screen;
 mod script;
 mod state;
+mod statement;
+mod status;
+mod syntax;
+mod terminal;
+mod text;
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::log::LogFormat;
-use self::output::Format;
+use self::output::Presentation;
+use self::report::Failure;
+use self::terminal::Stream;
 use crate::cluster::{Cluster, PEERS_VARIABLE, PROCESS_VARIABLE};
 use crate::error::{Result, error};
 use crate::session::{Session, StartOptions};
 
-/// Runs Flink SQL on streams. With no command, it opens a shell.
+const DEMO: &str = include_str!("demo.sql");
+
+/// Runs Flink SQL on streams. With no command, it opens a shell, or runs the script that is piped into it.
 #[derive(Parser)]
 #[command(name = "weir", version)]
 struct Cli {
@@ -30,9 +42,11 @@ struct Cli {
 
 #[derive(Args)]
 struct Common {
-    /// How results are printed
-    #[arg(long, global = true, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    how: Presentation,
+    /// Give ${NAME} in tables' options a value, which wins over the environment
+    #[arg(long = "var", global = true, value_name = "NAME=VALUE")]
+    variables: Vec<String>,
     /// The folder for checkpoints [default: .weir]
     #[arg(long, global = true, value_name = "DIR", env = "WEIR_STATE_DIR")]
     state_dir: Option<PathBuf>,
@@ -55,8 +69,8 @@ struct Common {
 enum Command {
     /// Run a script and wait for its jobs
     Run {
-        /// The script, or - for standard input
-        #[arg(required_unless_present = "execute", conflicts_with = "execute")]
+        /// The script, or - for standard input, which is the default in a pipeline
+        #[arg(conflicts_with = "execute")]
         file: Option<PathBuf>,
         /// Run these statements
         #[arg(long, short, value_name = "SQL", allow_hyphen_values = true)]
@@ -71,6 +85,13 @@ enum Command {
         #[arg(long, value_name = "N", env = PROCESS_VARIABLE, requires = "peers")]
         process: Option<usize>,
     },
+    /// Show a live windowed query on made-up data
+    Demo,
+    /// Print a script that has a shell complete weir's arguments
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// List the jobs in the state folder, or copy one's newest checkpoint out as a savepoint
     State {
         /// The job's id
@@ -84,42 +105,78 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let mut cli = Cli::parse();
+    let is_for_people = cli.common.log_format == LogFormat::Text;
+    cli.common.how.logs_for_machines = !is_for_people;
+    crate::connector::print_through(|to_error, lines| {
+        screen::write(if to_error { Stream::Err } else { Stream::Out }, lines)
+    });
     log::to_standard_error(cli.common.verbose, cli.common.log_format);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.map_err(|cause| error!(External, "cannot start: {cause}"));
+    let runtime = runtime.map_err(|cause| error!(External, "cannot start: {cause}").into());
     match runtime.and_then(|runtime| run(cli, &runtime)) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error}");
+        Err(failure) => {
+            failure.report(is_for_people);
             ExitCode::FAILURE
         }
     }
 }
 
-fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Result<()> {
+fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Result<(), Failure> {
     let mut session = Session::new();
     session.read_environment();
+    for variable in &common.variables {
+        // The message does not quote what may be a secret.
+        let (name, value) = variable.split_once('=').ok_or_else(|| error!(Invalid, "--var takes NAME=VALUE"))?;
+        session.set_variable(name, value)?;
+    }
     session.start =
         StartOptions { state_dir: common.state_dir.clone(), fresh: common.fresh, ..StartOptions::default() };
     #[cfg(feature = "web")]
     let _page = common.web.as_ref().map(|address| serve_page(&session, address)).transpose()?;
+    let (how, is_piped) = (common.how, !std::io::stdin().is_terminal());
+    let run_script = |mut session: Session, sql: &str| {
+        session.start.is_script = true;
+        runtime.block_on(script::run(session, sql, how)).map_err(|error| Failure::within(error, sql))
+    };
     match command {
-        None => interactive::run(session, common.format, runtime),
+        None if is_piped => run_script(session, &script::read("-".as_ref())?),
+        None => Ok(interactive::run(session, how, runtime)?),
         Some(Command::Run { file, execute, once, peers, process }) => {
             if let Some((peers, process)) = peers.zip(process) {
                 session.join(Cluster::with_secret_from_env(&peers, process)?);
             }
-            (session.start.once, session.start.is_script) = (once, true);
-            let sql = file.map_or(Ok(execute.unwrap_or_default()), |file| script::read(&file))?;
-            runtime.block_on(script::run(session, &sql, common.format))
+            session.start.once = once;
+            match (file.or_else(|| is_piped.then(|| "-".into())), execute) {
+                (_, Some(sql)) => run_script(session, &sql),
+                (Some(file), _) if file == *"-" => run_script(session, &script::read(&file)?),
+                (Some(file), _) => {
+                    run_script(session, &script::read(&file)?).map_err(|failure| failure.in_file(file.display()))
+                }
+                (None, None) => {
+                    Err(error!(Invalid, "`weir run` takes a script's file, or -e and its statements").into())
+                }
+            }
+        }
+        Some(Command::Demo) => {
+            if Stream::Out.is_terminal() {
+                screen::print_styled(&format!("{}\n", syntax::highlight(DEMO)))?;
+                tracing::info!("Ctrl-C ends the query, and `weir` alone opens a shell for your own");
+            }
+            run_script(session, DEMO)
+        }
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
+            Ok(screen::print(&script).or_else(screen::unless_closed)?)
         }
         Some(Command::State { job, savepoint }) => {
             let folder = common.state_dir.unwrap_or_else(|| crate::session::DEFAULT_STATE_DIR.into());
-            match job.zip(savepoint) {
+            Ok(match job.zip(savepoint) {
                 Some((job, savepoint)) => state::copy_out(&folder, &job, &savepoint),
-                None => runtime.block_on(output::print(state::list(&folder)?, common.format)).map(drop),
-            }
+                None => runtime.block_on(output::print(state::list(&folder)?, how)).or_else(screen::unless_closed),
+            }?)
         }
     }
 }

@@ -4,24 +4,30 @@ use std::path::Path;
 
 use tokio::signal::unix::SignalKind;
 
-use super::on_signal;
-use super::output::{self, Format, Printed};
+use super::output::Presentation;
+use super::{on_signal, screen, statement, status};
+use crate::connector::stdin;
 use crate::error::{Result, bail, error};
-use crate::session::{Outcome, Session};
+use crate::session::Session;
 use crate::sql::parse::{Located, parse_script};
 
 pub fn read(file: &Path) -> Result<String> {
-    let text = if file == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(file) };
+    let text = if file == "-" {
+        stdin::claim()?;
+        std::io::read_to_string(std::io::stdin())
+    } else {
+        std::fs::read_to_string(file)
+    };
     text.map_err(|cause| error!(Invalid, "cannot read {}: {cause}", file.display()))
 }
 
 /// However the script ends, the jobs that still run stop at a last checkpoint.
-pub async fn run(mut session: Session, sql: &str, format: Format) -> Result<()> {
+pub async fn run(mut session: Session, sql: &str, how: Presentation) -> Result<()> {
     let (statements, jobs) = (parse_script(sql)?, session.jobs());
     let on_interrupt = || on_signal(&[SignalKind::interrupt(), SignalKind::terminate()]);
     let interrupted = on_interrupt()?;
     let outcome = tokio::select! {
-        outcome = run_statements(&mut session, statements, format) => outcome,
+        outcome = run_statements(&mut session, statements, how) => outcome.or_else(screen::unless_closed),
         () = interrupted => Ok(()),
     };
     tokio::select! {
@@ -30,24 +36,16 @@ pub async fn run(mut session: Session, sql: &str, format: Format) -> Result<()> 
     }
 }
 
-async fn run_statements(session: &mut Session, statements: Vec<Located>, format: Format) -> Result<()> {
+async fn run_statements(session: &mut Session, statements: Vec<Located>, how: Presentation) -> Result<()> {
+    let jobs = session.jobs();
     for statement in statements {
-        let earlier_jobs = session.jobs();
-        let this_one = async {
-            match session.run(statement).await? {
-                Outcome::Rows(rows) => output::print(rows, format).await,
-                Outcome::Job(job) if job.is_bounded() => job.wait().await.map(|_| Printed::All),
-                _ => Ok(Printed::All),
-            }
-        };
-        let printed = tokio::select! {
+        let this_one =
+            async { statement::finish_if_bounded(statement::run(session, statement, how).await?, how).await };
+        tokio::select! {
             biased;
-            printed = this_one => printed?,
-            Err(failure) = earlier_jobs.wait() => return Err(failure),
+            outcome = this_one => outcome?,
+            Err(failure) = jobs.wait() => return Err(failure),
         };
-        if printed == Printed::UntilClosed {
-            return Ok(());
-        }
     }
-    session.end_script().await
+    status::watch(|| jobs.running(), how, session.end_script()).await
 }

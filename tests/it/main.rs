@@ -8,6 +8,7 @@ mod files;
 mod jdbc;
 mod kafka;
 mod patterns;
+mod pipeline;
 mod recovery;
 mod secrets;
 mod session;

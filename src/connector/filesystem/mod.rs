@@ -17,7 +17,7 @@ use self::partition::Partitions;
 use self::sink::{FileSink, SinkOptions};
 use self::source::{Discovery, FileSource};
 use self::store::Store;
-use super::{Connector, DeadLetter, Insert, Metadata, Scan, Sink, Source, TableSpec};
+use super::{Connector, DeadLetter, Insert, Metadata, Scan, Sink, Source, TableSpec, stdin};
 use crate::error::{Result, bail, error};
 use crate::format::{self, Format};
 use crate::function::Expr;
@@ -51,6 +51,12 @@ pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>>
     let dead_letter_table = options.text(DeadLetter::OPTION).map(str::to_owned);
     if dead_letter_table.is_some() && format.container().is_some() {
         bail!(Unsupported, "option '{}' is only for files of text", DeadLetter::OPTION)
+    }
+    if stdin::PATHS.contains(&path) {
+        if !spec.partition_keys.is_empty() {
+            bail!(Invalid, "standard input has no partitions")
+        }
+        return stdin::create(format, dead_letter_table);
     }
     let partitions = Partitions::new(spec, options)?;
     Ok(Box::new(Filesystem(Arc::new(Table {

@@ -22,6 +22,8 @@ pub struct Catalog {
     current: String,
     /// Whether `${NAME}` in a table's options is an environment variable. The tables keep the reference.
     pub reads_environment: bool,
+    /// Values that win over the environment.
+    pub variables: BTreeMap<String, String>,
     /// Those of the program, for all databases.
     functions: BTreeMap<&'static str, UserFunction>,
 }
@@ -66,6 +68,7 @@ impl Default for Catalog {
             databases: BTreeMap::from([(DEFAULT_DATABASE.into(), BTreeMap::new())]),
             current: DEFAULT_DATABASE.into(),
             reads_environment: false,
+            variables: BTreeMap::new(),
             functions: BTreeMap::new(),
         }
     }

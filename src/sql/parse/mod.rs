@@ -25,7 +25,7 @@ use self::dialect::FlinkDialect;
 pub use self::parameter::Parameter;
 pub use self::script::{Located, is_complete, parse_script, parse_script_with, place_of};
 pub use self::statement::{Insert, Listing, Name, ObjectKind, Statement};
-pub use self::types::{SqlType, parse_type};
+pub use self::types::{NAMES as TYPE_NAMES, SqlType, parse_type};
 use crate::error::{Error, ErrorKind, Place, Result, error, suggestion};
 use crate::secret;
 

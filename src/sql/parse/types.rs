@@ -39,7 +39,7 @@ impl std::fmt::Display for SqlType {
     }
 }
 
-const NAMES: &[&str] = &[
+pub const NAMES: &[&str] = &[
     "STRING",
     "VARCHAR",
     "CHAR",

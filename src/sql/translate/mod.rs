@@ -22,12 +22,13 @@ use datafusion_expr::{Distinct, LogicalPlan};
 use sqlparser::ast::Query;
 
 pub use self::insert::Write;
+pub use self::table::physical_columns;
 use super::bind::{self, Leaf, LeafKind, Leaves};
 use super::catalog::{Catalog, Definition, Entry};
 use super::parse::syntax::unique_names;
 use super::plan::expr::as_column;
-use super::plan::{Clock, Column, ColumnId, Op, Plan, Role, StreamScan};
-use crate::data::types;
+use super::plan::{Clock, Column, ColumnId, Op, Order, Plan, Role, StreamScan};
+use crate::data::{SortOrder, types};
 use crate::error::{Result, bail};
 use crate::function::{Env, Expr};
 
@@ -57,6 +58,24 @@ pub struct Selection {
 impl Selection {
     pub fn schema(&self) -> SchemaRef {
         types::schema(self.columns.iter().map(|column| (&column.name, column.data_type.clone())))
+    }
+
+    /// How the rows of an updating result are best shown: as a Top-N ranks them, or else by a key that stays put.
+    pub fn order(&self) -> Vec<SortOrder> {
+        let ascending = |&column: &ColumnId| Order { column, descending: false, nulls_first: true };
+        let mut plan = &self.plan;
+        while let Op::Compute(_) | Op::Filter(_) = plan.op {
+            plan = &plan.inputs[0];
+        }
+        let order: Vec<_> = match &plan.op {
+            Op::Rank(ranking) => ranking.keys.iter().map(ascending).chain(ranking.order.iter().copied()).collect(),
+            _ => plan.unique_key.iter().flatten().map(ascending).collect(),
+        };
+        let selected = |Order { column, descending, nulls_first }| {
+            let column = self.columns.iter().position(|selected| selected.id == column)?;
+            Some(SortOrder { column, descending, nulls_first })
+        };
+        order.into_iter().map_while(selected).collect()
     }
 }
 

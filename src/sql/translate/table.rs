@@ -90,7 +90,11 @@ impl Translator {
 
     fn options(&self, table: &CreateTable, hint: &[(String, String)]) -> Result<Options> {
         let expanded = |(key, value): &(String, String)| {
-            let value = if self.catalog.reads_environment { secret::expand(value) } else { Ok(value.clone()) };
+            let value = if self.catalog.reads_environment {
+                secret::expand(value, &self.catalog.variables)
+            } else {
+                Ok(value.clone())
+            };
             Ok((key.clone(), value.map_err(|error| error.at(format_args!("option '{key}'")).about(key))?))
         };
         table.options.iter().chain(hint).map(expanded).collect()

@@ -97,9 +97,7 @@ impl Cursor {
             };
             let length = length.or_else(|cause| match self.decoder.failed_length().filter(|_| self.keeps_rejects) {
                 Some(length) => {
-                    let ([record @ .., b'\r', b'\n'] | [record @ .., b'\n'] | record) = &text[..length];
-                    let letter = DeadLetter { place: String::new(), cause, record: Some(record.to_vec()), key: None };
-                    rejected.push((at.offset, letter));
+                    rejected.push((at.offset, DeadLetter::of_line(String::new(), cause, &text[..length])));
                     Ok(length)
                 }
                 None => Err(Failure(cause, Some(at.offset))),

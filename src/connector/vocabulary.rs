@@ -1,0 +1,100 @@
+//! Learns which options a table can have, by making its connector and its formats and noting what they ask for.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use chrono_tz::Tz;
+
+use super::{CONNECTORS, Factory, TableSpec};
+use crate::data::types;
+use crate::error::Result;
+use crate::format;
+use crate::options::{Options, Vocabulary};
+
+/// A connector stops reading at the first required option that is missing, so it is given these.
+const REQUIRED: &[(&str, &str, &str)] = &[
+    ("filesystem", "path", "s3://bucket"),
+    ("filesystem kafka", "format", STAND_IN_FORMAT),
+    ("jdbc", "url", "jdbc:postgresql://host/database"),
+    ("jdbc", "table-name", "name"),
+    ("kafka upsert-kafka", "topic", "name"),
+    ("kafka upsert-kafka", "properties.bootstrap.servers", "host:1"),
+    ("socket", "hostname", "host"),
+    ("socket", "port", "1"),
+    ("upsert-kafka", "key.format", STAND_IN_FORMAT),
+    ("upsert-kafka", "value.format", STAND_IN_FORMAT),
+];
+const STAND_IN_FORMAT: &str = "raw";
+
+/// The options that can stand beside the given ones, in a table with these columns if they are known.
+pub fn vocabulary(given: &BTreeMap<String, String>, columns: Option<SchemaRef>) -> Vocabulary {
+    let mut vocabulary = Vocabulary::new();
+    if let Some(connector) =
+        CONNECTORS.iter().find(|(name, _)| given.get("connector").is_some_and(|given| given == name))
+    {
+        let with_own_columns = columns.and_then(|columns| of_connector(connector, columns, given).ok());
+        vocabulary = with_own_columns
+            .or_else(|| of_connector(connector, one_column(), &BTreeMap::new()).ok())
+            .unwrap_or_default();
+    }
+    vocabulary.retain(|key, _| !key.split('.').rev().skip(1).any(|part| part == STAND_IN_FORMAT));
+    for (key, name) in given.iter().filter(|(key, _)| vocabulary.contains_key(*key)).collect::<Vec<_>>() {
+        vocabulary
+            .extend(key.strip_suffix("format").and_then(|prefix| of_format(name, prefix).ok()).unwrap_or_default());
+    }
+    vocabulary.iter_mut().filter(|(key, _)| key.ends_with("format")).for_each(|(_, values)| *values = format::names());
+    vocabulary.insert("connector".into(), CONNECTORS.iter().map(|(name, _)| (*name).to_owned()).collect());
+    vocabulary
+}
+
+fn one_column() -> SchemaRef {
+    types::schema([("value", DataType::Utf8)])
+}
+
+fn of_connector(
+    (name, factory): &(&str, Factory),
+    columns: SchemaRef,
+    given: &BTreeMap<String, String>,
+) -> Result<Vocabulary> {
+    let required = REQUIRED.iter().filter(|(connectors, ..)| connectors.split(' ').any(|connector| connector == *name));
+    let mut values: Vec<_> = required.map(|&(_, key, value)| (key.to_owned(), value)).collect();
+    // A generator's kind decides which options it has.
+    for field in given.iter().filter(|(_, kind)| *kind == "sequence").filter_map(|(key, _)| key.strip_suffix("kind")) {
+        values.extend(
+            [("kind", "sequence"), ("start", "1"), ("end", "1")].map(|(key, value)| (format!("{field}{key}"), value)),
+        );
+    }
+    let table = TableSpec {
+        name: String::new(),
+        primary_key: Vec::from_iter(name.starts_with("upsert").then_some(0)),
+        partition_keys: Vec::new(),
+        not_null: Vec::new(),
+        lengths: vec![None; columns.fields().len()],
+        zone: Tz::UTC,
+        columns,
+    };
+    let options = Options::from_iter(values);
+    factory(&table, &options).map(|_| options.vocabulary())
+}
+
+fn of_format(name: &str, prefix: &str) -> Result<Vocabulary> {
+    let options = Options::from_iter([(format!("{prefix}{name}.url"), "http://host")]);
+    format::create(name, prefix, &options, &one_column(), Tz::UTC).map(|_| options.vocabulary())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_connector_and_format_reads_its_options_to_the_end() {
+        for connector in CONNECTORS {
+            let outcome = of_connector(connector, one_column(), &BTreeMap::new());
+            assert!(outcome.is_ok(), "{}: {outcome:?}; is a required option not listed?", connector.0);
+        }
+        for name in format::names() {
+            let outcome = of_format(&name, "");
+            assert!(outcome.is_ok(), "{name}: {outcome:?}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The table that a changelog leaves.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use crate::data::{Batch, Rows, SortOrder, sort_keys};
+use crate::error::Result;
+
+pub struct Folded {
+    schema: SchemaRef,
+    /// It ends with all columns, so only equal rows have equal keys.
+    order: Vec<SortOrder>,
+    /// By sort key, the encoded row and its number of copies. A retraction that overtakes its row makes that negative.
+    rows: BTreeMap<Box<[u8]>, (Box<[u8]>, i64)>,
+    len: u64,
+}
+
+impl Folded {
+    pub fn new(schema: &SchemaRef, order: &[SortOrder]) -> Self {
+        let others = (0..schema.fields().len()).filter(|&column| order.iter().all(|item| item.column != column));
+        let others = others.map(|column| SortOrder { column, descending: false, nulls_first: true });
+        Self {
+            schema: Arc::clone(schema),
+            order: order.iter().copied().chain(others).collect(),
+            rows: BTreeMap::new(),
+            len: 0,
+        }
+    }
+
+    pub fn apply(&mut self, batch: &Batch) {
+        let keys = sort_keys(batch.columns(), batch.num_rows(), &self.order);
+        let rows = Rows::encode(batch.columns(), batch.num_rows());
+        for (at, (key, row)) in keys.iter().zip(rows.iter()).enumerate() {
+            let mut entry = match self.rows.entry(key.into()) {
+                Entry::Occupied(entry) => entry,
+                Entry::Vacant(entry) => entry.insert_entry((row.into(), 0)),
+            };
+            let before = entry.get().1;
+            let after = before + batch.kind(at).weight();
+            self.len = self.len.saturating_add_signed(after.max(0) - before.max(0));
+            entry.get_mut().1 = after;
+            if after == 0 {
+                entry.remove();
+            }
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The rows in order, so many at a time.
+    pub fn batches(&self, size: usize) -> impl Iterator<Item = Result<Batch>> {
+        let mut rows = self.rows.values().flat_map(|(row, copies)| (0..*copies).map(move |_| &**row));
+        std::iter::from_fn(move || {
+            let some: Vec<_> = rows.by_ref().take(size).collect();
+            (!some.is_empty()).then(|| Batch::decode(&self.schema, some.into_iter()))
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! What the system tells about standard output and standard error.
+
+use std::io::{self, IsTerminal, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+use super::text;
+
+pub const ERASE_BELOW: &str = "\r\x1b[J";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+impl Stream {
+    /// The one on which a live display can be drawn now.
+    pub fn for_drawing() -> Option<Self> {
+        static CHOSEN: LazyLock<Option<Stream>> = LazyLock::new(|| {
+            // The next program in a pipeline writes to the same terminal, and would tear the display.
+            let chosen = [Stream::Out, Stream::Err].into_iter().find(|stream| stream.is_terminal());
+            chosen.filter(|_| !text::is_dumb() && !output_is_piped())
+        });
+        CHOSEN.filter(|stream| stream.is_in_foreground())
+    }
+
+    pub fn is_terminal(self) -> bool {
+        static ANSWERS: LazyLock<[bool; 2]> =
+            LazyLock::new(|| [io::stdout().is_terminal(), io::stderr().is_terminal()]);
+        ANSWERS[self as usize]
+    }
+
+    pub fn write(self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Out => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            Self::Err => io::stderr().write_all(bytes),
+        }
+    }
+
+    fn descriptor(self) -> RawFd {
+        if self == Self::Out { libc::STDOUT_FILENO } else { libc::STDERR_FILENO }
+    }
+
+    fn is_in_foreground(self) -> bool {
+        // SAFETY: neither call takes a pointer.
+        unsafe { libc::tcgetpgrp(self.descriptor()) == libc::getpgrp() }
+    }
+}
+
+fn output_is_piped() -> bool {
+    let metadata = io::stdout().as_fd().try_clone_to_owned().and_then(|output| std::fs::File::from(output).metadata());
+    metadata.is_ok_and(|metadata| metadata.file_type().is_fifo() || metadata.file_type().is_socket())
+}
+
+/// Whether standard output is a pipe that nobody reads any more.
+pub fn output_is_closed() -> bool {
+    let mut output = libc::pollfd { fd: libc::STDOUT_FILENO, events: 0, revents: 0 };
+    // SAFETY: the pointer is to one entry, as the count says.
+    unsafe { libc::poll(&raw mut output, 1, 0) };
+    output.revents & (libc::POLLERR | libc::POLLHUP) != 0
+}
+
+pub struct Size {
+    pub columns: usize,
+    pub rows: usize,
+}
+
+pub fn size() -> Size {
+    match crossterm::terminal::window_size() {
+        Ok(size) if size.columns > 0 && size.rows > 0 => Size { columns: size.columns.into(), rows: size.rows.into() },
+        _ => Size { columns: 80, rows: 24 },
+    }
+}
+
+/// How a terminal treats what is typed.
+#[derive(Clone, Copy)]
+pub struct Modes(Stream, libc::termios);
+
+impl Modes {
+    pub fn of(stream: Stream) -> Option<Self> {
+        let mut modes = MaybeUninit::uninit();
+        // SAFETY: the pointer is valid, and a call that succeeds has filled it.
+        unsafe {
+            (libc::tcgetattr(stream.descriptor(), modes.as_mut_ptr()) == 0).then(|| Self(stream, modes.assume_init()))
+        }
+    }
+
+    pub fn apply(&self) {
+        // From the background, the call would stop the process.
+        if self.0.is_in_foreground() {
+            // SAFETY: the pointer is valid.
+            unsafe { libc::tcsetattr(self.0.descriptor(), libc::TCSANOW, &raw const self.1) };
+        }
+    }
+}
+
+/// While it lives, typed keys are not echoed into the live display, and Ctrl-Z erases that before it suspends.
+pub struct Canvas {
+    modes: Modes,
+    on_suspend: libc::sighandler_t,
+}
+
+impl Canvas {
+    pub fn claim(stream: Stream) -> Option<Self> {
+        static DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
+        extern "C" fn suspend(_signal: libc::c_int) {
+            // SAFETY: both calls are allowed in a signal handler, and the pointer is to that many bytes.
+            unsafe {
+                libc::write(DESCRIPTOR.load(Relaxed), ERASE_BELOW.as_ptr().cast(), ERASE_BELOW.len());
+                libc::raise(libc::SIGSTOP);
+            }
+        }
+        let modes = Modes::of(stream)?;
+        DESCRIPTOR.store(stream.descriptor(), Relaxed);
+        // SAFETY: the handler has the right signature, and does only what a handler may.
+        Some(Self {
+            modes,
+            on_suspend: unsafe { libc::signal(libc::SIGTSTP, suspend as *const () as libc::sighandler_t) },
+        })
+    }
+
+    /// For each drawing, since whoever had the terminal during a suspension may have turned the echo on again.
+    pub fn silence(&self) {
+        let mut modes = self.modes;
+        modes.1.c_lflag &= !libc::ECHO;
+        modes.apply();
+    }
+}
+
+impl Drop for Canvas {
+    fn drop(&mut self) {
+        self.modes.apply();
+        // SAFETY: this is the handler that was there before.
+        unsafe { libc::signal(libc::SIGTSTP, self.on_suspend) };
+    }
+}

@@ -1,0 +1,128 @@
+//! `weir` between other programs.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use crate::support::{COUNTER, Ended, Sandbox};
+
+fn piped(input: &str, arguments: &[&str]) -> Ended {
+    let sandbox = Sandbox::new();
+    sandbox.write("input", input);
+    sandbox.spawn(sandbox.command(arguments).stdin(File::open(sandbox.path("input")).unwrap())).wait()
+}
+
+fn printed(format: &str, sql: &str) -> String {
+    piped("", &["run", "--format", format, "-e", sql]).ok().stdout
+}
+
+fn stdin_table(columns: &str, options: &str) -> String {
+    format!("CREATE TABLE t ({columns}) WITH ('connector' = 'filesystem', 'path' = '/dev/stdin', {options})")
+}
+
+#[test]
+fn csv_and_json_hold_every_type() {
+    let sql =
+        "SELECT 'a,\"b' AS `s,t`, '' AS e, NULL AS n, 100.00 AS d, MAP['k', ARRAY[1]] AS m, INTERVAL '1' DAY AS i,
+               TIMESTAMP '2026-01-02 03:04:05' AS t";
+    assert_eq!(
+        printed("csv", sql),
+        "\"s,t\",e,n,d,m,i,t\n\"a,\"\"b\",\"\",,100.00,\"{\"\"k\"\":[1]}\",\"+1 00:00:00.000\",\"2026-01-02 03:04:05\"\n"
+    );
+    let object =
+        r#"{"s,t":"a,\"b","e":"","n":null,"d":100.00,"m":{"k":[1]},"i":"+1 00:00:00.000","t":"2026-01-02 03:04:05"}"#;
+    assert_eq!(printed("json", sql), format!("{object}\n"));
+    assert_eq!(printed("csv", "SELECT 1 AS n WHERE FALSE"), "n\n");
+}
+
+#[test]
+fn an_updating_query_that_ends_prints_its_final_table_unless_the_changes_are_asked_for() {
+    let sql = "SET 'weir.batch-rows' = '1';
+        CREATE TABLE t (n INT) WITH ('connector' = 'datagen', 'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '9');
+        SELECT n % 3 AS op, SUM(n) AS total FROM t GROUP BY n % 3 ORDER BY total DESC LIMIT 2";
+    assert_eq!(printed("csv", sql), "op,total\n0,18\n2,15\n");
+    let changes = piped("", &["run", "--format", "json", "--changelog", "-e", sql]).ok().stdout;
+    assert!(changes.starts_with(r#"{"_op":"+I","op":"#) && changes.contains(r#"{"_op":"-"#), "{changes}");
+}
+
+#[test]
+fn a_script_comes_on_standard_input() {
+    for arguments in [&["--format=csv"][..], &["run", "--format=csv"], &["run", "-", "--format=csv"]] {
+        assert_eq!(piped("SELECT 1 AS a;\nSELECT 2 AS b", arguments).ok().stdout, "a\n1\nb\n2\n");
+    }
+    let ended = piped("SELECT 1;\nSELECT x", &[]);
+    assert_eq!((ended.code, &*ended.stderr), (Some(1), "error: line 2, column 8: there is no column 'x'\n"));
+}
+
+#[test]
+fn data_comes_on_standard_input() {
+    let run = |input: &str, format: &str, query: &str| {
+        let table = stdin_table("k STRING, n INT", &format!("'format' = '{format}'"));
+        piped(input, &["run", "--format", "tsv", "-e", &format!("{table}; {query}")])
+    };
+    let sum = "SELECT COUNT(*), SUM(n) FROM t";
+    assert_eq!(run(&format!("n,k\r\n{}5,z", "1,\"a\nb\"\r\n".repeat(99_999)), "csv", sum).table(), ["100000|100004"]);
+    assert_eq!(run(&format!(r#"[{{"k":"{}","n":1}},{{"n":2}}]"#, "x".repeat(3 << 20)), "json", sum).table(), ["2|3"]);
+    assert_eq!(run("", "json", "SELECT * FROM t").table(), [""; 0]);
+    run(&format!("{}a,x\n", "a,1\n".repeat(99_999)), "csv", sum).fails_with(&["standard input, line 100000", "'x'"]);
+    run(r#"[{"n":1}"#, "json", sum).fails_with(&["standard input", "JSON array"]);
+    run("a,1\n", "csv", &format!("{sum}; {sum}")).fails_with(&["standard input can be read only once"]);
+    piped(&format!("{}; SELECT * FROM t", stdin_table("n INT", "'format' = 'csv'")), &[]).fails_with(&["only once"]);
+}
+
+#[test]
+fn bad_records_on_standard_input_can_go_to_a_dead_letter_table() {
+    let table = stdin_table("n INT", "'format' = 'csv', 'scan.dead-letter-table' = 'bad'");
+    let sql = format!(
+        "CREATE TABLE bad (place STRING) WITH ('connector' = 'print', 'standard-error' = 'true'); {table}; SELECT n FROM t"
+    );
+    let ended = piped("1\nx\n3\n", &["run", "--format", "tsv", "-e", &sql]);
+    assert!(ended.stderr.contains("+I[standard input, line 2]"), "{}", ended.stderr);
+    assert_eq!(ended.table(), ["1", "3"]);
+}
+
+#[test]
+fn rows_pass_through_as_they_come_and_a_closed_pipe_ends_even_a_quiet_query() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.script(&format!("{}; SELECT n * 2 FROM t", stdin_table("n INT", "'format' = 'json'")));
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut output) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines().skip(1));
+    for n in 1..=3 {
+        writeln!(input, "{{\"n\": {n}}}").unwrap();
+        assert_eq!(output.next().unwrap().unwrap(), format!("+I\t{}", n * 2));
+    }
+    drop(output);
+    let ended = child.wait_with_output().unwrap();
+    assert_eq!((ended.status.code(), &ended.stderr[..]), (Some(0), &b""[..]));
+}
+
+#[test]
+fn a_closed_pipe_ends_a_job_that_prints() {
+    let sandbox = Sandbox::new();
+    let mut command =
+        sandbox.script(&format!("{COUNTER}; CREATE TABLE p WITH ('connector' = 'print') AS SELECT n FROM counter"));
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(3).count(), 3);
+    let ended = child.wait_with_output().unwrap();
+    assert_eq!((ended.status.code(), &ended.stderr[..]), (Some(0), &b""[..]));
+}
+
+#[test]
+fn a_variable_wins_over_the_environment() {
+    let sandbox = Sandbox::new();
+    let sql = "CREATE TABLE p (n INT) WITH ('connector' = 'print', 'print-identifier' = '${A} ${B}'); INSERT INTO p VALUES (1)";
+    let run =
+        |variable| sandbox.spawn(sandbox.script(sql).args(["--var", variable]).env("A", "a").env("B", "b")).wait();
+    assert_eq!(run("A=x='${B}'").ok().stdout, "x='${B}' b> +I[1]\n");
+    run("A").fails_with(&["--var takes NAME=VALUE"]);
+    run("a b=1").fails_with(&["a variable's name"]);
+}
+
+#[test]
+fn completions_name_the_commands_and_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = piped("", &["completions", shell]).ok().stdout;
+        assert!(["demo", "state-dir", "tsv"].iter().all(|word| script.contains(word)), "{script}");
+    }
+}
