@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::graph::{JobGraph, NodeId};
 use super::journal::Journal;
-use super::snapshot::{History, OperatorSnapshot, SubtaskSnapshot};
+use super::snapshot::{OperatorSnapshot, SubtaskSnapshot};
 use super::suspects::Suspect;
 use crate::data::time::{self, Millis};
 
-/// Finding a row's place may take a pass over its file, so other processes are seldom told of suspects.
+/// Finding a row's place may take a pass over its file, so a cluster's leader is seldom told of suspects.
 const SUSPECT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What one source, operator or sink has done since the job last started. Each list has a count for each subtask.
@@ -74,12 +74,11 @@ pub enum Role {
     FutureRow,
 }
 
-/// One process's part of a job's figures, for the others.
+/// One process's part of a job's figures, for the leader.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MetricsShare {
     subtasks: Vec<(NodeId, usize, SubtaskSnapshot)>,
     suspects: Vec<SharedSuspect>,
-    history: Option<History>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -151,13 +150,11 @@ impl Metrics {
         operators.collect()
     }
 
-    /// The figures of the subtasks that run in this process. The first process adds the job's history.
+    /// The figures of the subtasks that run in this process.
     pub fn share(&self, is_local: impl Fn(usize) -> bool) -> MetricsShare {
-        let history = is_local(0).then(|| self.journal.history().clone());
-        let mut share = MetricsShare { history, ..MetricsShare::default() };
+        let mut share = MetricsShare::default();
         let mut shared_at = lock(&self.suspects_shared_at);
-        // The first process reports suspects, so it keeps its own.
-        let is_due = !is_local(0) && shared_at.is_none_or(|at| at.elapsed() >= SUSPECT_INTERVAL);
+        let is_due = shared_at.is_none_or(|at| at.elapsed() >= SUSPECT_INTERVAL);
         for (node, subtasks) in self.subtasks.iter().enumerate() {
             for (subtask, metrics) in subtasks.iter().enumerate().filter(|(subtask, _)| is_local(*subtask)) {
                 share.subtasks.push((node, subtask, metrics.lock().clone()));
@@ -173,15 +170,12 @@ impl Metrics {
     }
 
     /// Takes in another process's figures.
-    pub fn absorb(&self, MetricsShare { subtasks, suspects, history }: MetricsShare) {
+    pub fn absorb(&self, MetricsShare { subtasks, suspects }: MetricsShare) {
         for SharedSuspect { node, subtask, role, place, time, overtaken } in suspects {
             self.of(node)[subtask].suspect(role, Suspect { place: Arc::new(move || place.clone()), time, overtaken });
         }
         for (node, subtask, figures) in subtasks {
             *self.of(node)[subtask].lock() = figures;
-        }
-        if let Some(history) = history {
-            *self.journal.history() = history;
         }
     }
 }
@@ -193,25 +187,21 @@ mod tests {
     use crate::runtime::{Node, Task};
 
     #[test]
-    fn two_processes_come_to_the_same_figures() {
+    fn the_leader_adds_a_followers_figures_to_its_own() {
         let task = Task::Sink(Arc::new(Blackhole));
         let nodes = vec![Node { identity: Default::default(), task, inputs: Vec::new(), parallelism: 2 }];
         let graph = JobGraph { nodes };
-        let processes = [(); 2].map(|()| Metrics::new(&graph, "job"));
-        let [first, second] = &processes;
-        first.of(0)[0].lock().rows_in = 3;
-        first.journal.warn("late");
-        second.of(0)[1].lock().rows_in = 4;
-        second.of(0)[1]
-            .suspect(Role::Overtaker, Suspect { place: Arc::new(|| "line 7".into()), time: 0, overtaken: 1 });
-        // Figures replace earlier ones, so a second round changes nothing.
-        for from in [0, 1, 0, 1] {
-            let sent = postcard::to_stdvec(&processes[from].share(|subtask| subtask == from)).unwrap();
-            processes[1 - from].absorb(postcard::from_bytes(&sent).unwrap());
+        let [leader, follower] = [(); 2].map(|()| Metrics::new(&graph, "job"));
+        leader.of(0)[0].lock().rows_in = 3;
+        follower.of(0)[1].lock().rows_in = 4;
+        let row = Suspect { place: Arc::new(|| "line 7".into()), time: 0, overtaken: 1 };
+        follower.of(0)[1].suspect(Role::Overtaker, row);
+        // Figures replace earlier ones, so the second share changes nothing.
+        for _ in 0..2 {
+            let sent = postcard::to_stdvec(&follower.share(|subtask| subtask == 1)).unwrap();
+            leader.absorb(postcard::from_bytes(&sent).unwrap());
         }
-        for metrics in &processes {
-            assert_eq!((metrics.total(0, |subtask| subtask.rows_in), metrics.journal.history().notices.len()), (7, 1));
-        }
-        assert_eq!((first.of(0)[1].take_suspect(Role::Overtaker).unwrap().place)(), "line 7");
+        assert_eq!(leader.total(0, |subtask| subtask.rows_in), 7);
+        assert_eq!((leader.of(0)[1].take_suspect(Role::Overtaker).unwrap().place)(), "line 7");
     }
 }
