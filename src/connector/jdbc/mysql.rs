@@ -26,7 +26,9 @@ const MOST_PLACEHOLDERS: usize = 65_535;
 /// What the protocol may add to each value, and to a statement.
 const OVERHEAD: usize = 32;
 /// Without strict mode, a value that does not fit is cut off. A slow job must not make the server give up on a scan.
-const SETTINGS: &str = "SET NAMES utf8mb4, net_write_timeout = 86400, sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')";
+/// By the server's own settings, lookups might see one snapshot for ever, and a scan might end early.
+const SETTINGS: &str = "SET NAMES utf8mb4, net_write_timeout = 86400, autocommit = 1, \
+    sql_select_limit = 18446744073709551615, sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')";
 const UNKNOWN_SESSION: u16 = 1094;
 
 struct MySql {
@@ -77,6 +79,8 @@ fn explain(error: mysql_async::Error) -> Error {
             let kind = match (refusal.state.get(..2), refusal.code) {
                 // Too many connections, a shutdown, a lock's timeout, a read-only server, or a kill.
                 (Some("08" | "40"), _) | (_, 1040 | 1053 | 1205 | 1290 | 1317 | 1836 | 1927) => ErrorKind::Transient,
+                // A user's share of connections, a table that was altered meanwhile, or an idle connection's end.
+                (_, 1203 | 1226 | 1412 | 1615 | 4031) => ErrorKind::Transient,
                 // A value that would be cut off or is of the wrong kind, or a failed CHECK.
                 (Some("22" | "23" | "45"), _) | (_, 1265 | 1366 | 3819) => ErrorKind::Data,
                 _ => ErrorKind::External,

@@ -111,6 +111,8 @@ pub fn kind_of(code: Code) -> ErrorKind {
         | Code::NotImplemented
         | Code::PolicyViolation
         | Code::UnsupportedCompressionType
+        | Code::UnsupportedFeature
+        | Code::UnsupportedForMessageFormat
         | Code::UnsupportedVersion => ErrorKind::External,
         _ => ErrorKind::Transient,
     }

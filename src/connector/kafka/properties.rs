@@ -121,6 +121,8 @@ fn translate<'a>(name: &'a str, value: &str, options: &Options) -> Result<Vec<(&
             let bytes: u64 = value.parse().map_err(|_| error!(Invalid, "it must be a number of bytes"))?;
             vec![("queue.buffering.max.kbytes", bytes.div_ceil(1024).to_string())]
         }
+        // Java's way to ask for the system's default, which librdkafka takes unless it is told a size.
+        "receive.buffer.bytes" | "send.buffer.bytes" if value == "-1" => Vec::new(),
         "ssl.endpoint.identification.algorithm" if value.is_empty() => vec![(name, "none".into())],
         "ssl.truststore.location" if is_pem_file || store_type("truststore").as_deref() == Some("PEM") => {
             same_value(&["ssl.ca.location"])
@@ -190,6 +192,7 @@ mod tests {
             ("ssl.truststore.type", "PEM"),
             ("ssl.truststore.location", "ca"),
             ("buffer.memory", "2048"),
+            ("receive.buffer.bytes", "-1"),
             ("fetch.max.wait.ms", "7"),
         ]);
         let properties = properties.unwrap();

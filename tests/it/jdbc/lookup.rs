@@ -68,6 +68,20 @@ fn start(sandbox: &Sandbox, database: &Database<'_>, format: &str, options: &str
     sandbox.start(&format!("SET 'parallelism.default' = '1'; {input} {} {NAMES}", database.table(DECLARED, options)))
 }
 
+#[test]
+fn a_lookup_sees_all_current_rows_whatever_the_servers_defaults() {
+    let (server, sandbox) = (Server::new(Kind::Maria), Sandbox::new());
+    let database = server.database(SHOPS);
+    database.sql("SET GLOBAL autocommit = 0, GLOBAL sql_select_limit = 1");
+    sandbox.write("in/1", "1,1\n2,2\n");
+    database.sql("UPDATE shops SET name = 'dan' WHERE id = 2; COMMIT");
+    let mut job = start(&sandbox, &database, "csv", "");
+    job.wait_until(|job| fold(&job.stdout()) == ["1|ada", "2|dan"]);
+    database.sql("UPDATE shops SET name = 'eve'; COMMIT");
+    sandbox.write("in/2", "3,1\n");
+    job.wait_until(|job| fold(&job.stdout()) == ["1|ada", "2|dan", "3|eve"]);
+}
+
 fn a_lookup_outlasts_a_restart_of_the_database(kind: Kind) {
     let (server, sandbox) = (Server::new(kind), Sandbox::new());
     let database = server.database(SHOPS);

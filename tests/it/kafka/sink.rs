@@ -143,6 +143,14 @@ fn a_message_that_the_broker_would_refuse_never_enters_a_checkpoint() {
 }
 
 #[test]
+fn a_message_that_the_buffer_can_never_hold_is_an_error() {
+    let topic = Topic::new("unbuffered", 1);
+    let table = topic.table("t (s STRING)", "'properties.buffer.memory' = '1024'");
+    let sql = table + "INSERT INTO t VALUES (REPEAT('x', 2000))";
+    Sandbox::new().run(&sql).fails_with(&["larger than 'properties.buffer.memory'"]);
+}
+
+#[test]
 fn a_progress_topic_that_expires_is_refused() {
     let topic = Topic::new("expiring", 1);
     let table = topic.table("t (n INT)", "'sink.progress-topic' = 'expiring'");

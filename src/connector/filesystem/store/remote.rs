@@ -138,6 +138,12 @@ impl Read for Object {
         let options = GetOptions { range: Some(range.into()), if_match: self.version.clone(), ..GetOptions::default() };
         let fetched = crate::network::wait(async {
             let found = self.client.get_opts(&self.key, options).await?;
+            if found.meta.size != self.size {
+                return Err(object_store::Error::Precondition {
+                    path: self.key.to_string(),
+                    source: "its size differs".into(),
+                });
+            }
             self.version.clone_from(&found.meta.e_tag);
             found.bytes().await
         });

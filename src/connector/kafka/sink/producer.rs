@@ -13,7 +13,7 @@ use super::rules::Rules;
 use crate::connector::kafka::Table;
 use crate::connector::kafka::client::{self, Cluster, Context, PATIENCE};
 use crate::connector::kafka::topics::Topics;
-use crate::error::Result;
+use crate::error::{Result, bail};
 
 /// How long a step of a transaction waits. A cluster's first transaction must wait for its log to be made.
 const TRANSACTION_PATIENCE: Duration = Duration::from_secs(30);
@@ -82,13 +82,19 @@ impl Producer {
             headers,
             delivery_opaque: (),
         };
+        let mut is_empty = false;
         loop {
             match self.client.send(record) {
                 Ok(()) => return Ok(()),
+                // librdkafka also calls its queue full for a message that could never fit.
+                Err((KafkaError::MessageProduction(Code::QueueFull), _)) if is_empty => {
+                    bail!(External, "a message for topic '{topic}' is larger than 'properties.buffer.memory'")
+                }
                 Err((KafkaError::MessageProduction(Code::QueueFull), refused)) => record = refused,
                 Err((cause, _)) => return self.explain(format_args!("write to topic '{topic}'"), Err(cause)),
             }
             let queued = self.client.in_flight_count();
+            is_empty = queued == 0;
             self.wait_until_below(queued.max(1))?;
         }
     }

@@ -174,8 +174,10 @@ impl MessageDecoder {
             return Ok(None);
         }
         self.finished_offsets = std::mem::replace(&mut self.offsets, Vec::with_capacity(rows)).into();
-        let keys = self.key.as_mut().map(PartDecoder::finish).transpose()?;
-        let values = self.value.finish()?;
+        let (first, last) = (self.finished_offsets.value(0), self.finished_offsets.value(rows - 1));
+        let placed = |error: Error| error.at(format_args!("{partition}, among offsets {first} to {last}"));
+        let keys = self.key.as_mut().map(PartDecoder::finish).transpose().map_err(placed)?;
+        let values = self.value.finish().map_err(placed)?;
         let timestamps = self.timestamps.as_mut().map(std::mem::take).unwrap_or_default();
         let epochs = self.leader_epochs.as_mut().map(|epochs| Arc::new(epochs.finish()) as ArrayRef);
         let headers = self.headers.as_mut().map(|headers| Arc::new(headers.finish()) as ArrayRef);
