@@ -1,5 +1,6 @@
 //! Single Avro records, with nothing around them.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::mem;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use arrow_avro::schema::{AvroSchema, SCHEMA_METADATA_KEY, SchemaStore};
 use arrow_avro::writer::WriterBuilder;
 use arrow_avro::writer::format::AvroBinaryFormat;
 
+use super::Shape;
 use crate::data::{Batch, Rows};
 use crate::error::{Error, Result, error};
 use crate::format::conform::conform;
@@ -22,6 +24,7 @@ pub struct DatumDecoder {
     wanted: Option<String>,
     columns: SchemaRef,
     decoder: arrow_avro::reader::Decoder,
+    shape: Option<Shape>,
     /// The records that the decoder holds. A bad one spoils its buffers, and then these are decoded again.
     held: Rows,
     done: Vec<Batch>,
@@ -42,6 +45,7 @@ impl DatumDecoder {
             wanted: wanted.map(str::to_owned),
             columns: columns.clone(),
             decoder,
+            shape: serde_json::from_str(schema).ok().and_then(|schema| Shape::of(&schema, &mut HashMap::new())),
             held: Rows::default(),
             done: Vec::new(),
             rows: 0,
@@ -68,14 +72,21 @@ impl DatumDecoder {
 
 impl Decoder for DatumDecoder {
     fn decode(&mut self, message: &[u8]) -> Result<()> {
-        if self.decoder.batch_is_full() {
+        // The decoder checks text only as it hands a batch over. So a suspect gets a batch to itself.
+        let is_suspect = self.shape.as_ref().is_some_and(|shape| shape.skip(&mut &*message, true).is_none());
+        if is_suspect || self.decoder.batch_is_full() {
             self.flush()?;
         }
         let error = match self.decoder.decode(message) {
             Ok(length) if length == message.len() => {
                 self.held.push(&[message]);
-                self.rows += 1;
-                return Ok(());
+                match if is_suspect { self.flush() } else { Ok(()) } {
+                    Ok(()) => {
+                        self.rows += 1;
+                        return Ok(());
+                    }
+                    Err(error) => error,
+                }
             }
             Ok(length) => {
                 misfit(format_args!("{} of its {} bytes are left over", message.len() - length, message.len()))
@@ -124,7 +135,7 @@ impl Encoder for DatumEncoder {
     }
 }
 
-fn decoder_for(schema: &str, wanted: Option<&str>) -> Result<arrow_avro::reader::Decoder> {
+pub(super) fn decoder_for(schema: &str, wanted: Option<&str>) -> Result<arrow_avro::reader::Decoder> {
     let mut store = SchemaStore::new();
     store.register(AvroSchema::new(schema.into())).map_err(unusable)?;
     let builder = ReaderBuilder::new().with_writer_schema_store(store).with_decoder_mode(DecoderMode::UnframedDatum);
@@ -139,7 +150,7 @@ pub fn arrow_schema(schema: &str) -> Result<SchemaRef> {
     Ok(Arc::new(Schema::new(fields).with_metadata([(SCHEMA_METADATA_KEY.to_owned(), schema.to_owned())])))
 }
 
-fn misfit(cause: impl Display) -> Error {
+pub(super) fn misfit(cause: impl Display) -> Error {
     error!(Data, "the record does not fit its Avro schema ({cause})")
 }
 

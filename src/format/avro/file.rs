@@ -1,15 +1,17 @@
 //! Avro's object container files, which carry their own schema.
 
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::BufReader;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow_avro::reader::ReaderBuilder;
+use arrow_avro::reader::{Decoder, read_header_info};
 use arrow_avro::writer::format::AvroOcfFormat;
 use arrow_avro::writer::{AvroWriter, WriterBuilder};
 
 use super::Avro;
-use super::datum::{arrow_schema, unwritable};
+use super::block::Blocks;
+use super::datum::{arrow_schema, decoder_for, misfit, unwritable};
 use crate::data::Batch;
 use crate::error::{Error, Result, error};
 use crate::format::conform::{check_overlap, conform};
@@ -22,25 +24,21 @@ impl Container for Avro {
         ".avro"
     }
 
-    fn read(&self, mut file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches> {
-        let mut last_marker = [0; 16];
-        let marker_start = file.seek(SeekFrom::End(0))?.checked_sub(16).ok_or_else(|| damaged("it is too short"))?;
-        file.seek(SeekFrom::Start(marker_start))?;
-        file.read_exact(&mut last_marker)?;
-        file.rewind()?;
-        let builder = ReaderBuilder::new().with_batch_size(reading.batch_rows);
-        let reader = builder.build(BufReader::with_capacity(READ_BYTES, file)).map_err(unreadable)?;
-        // The reader would take a file that stops within a block for one that ends before it.
-        if reader.avro_header().sync() != last_marker {
-            return Err(damaged("it is cut off"));
-        }
-        check_overlap(reader.schema().fields(), self.columns.fields())?;
-        let (columns, mut to_skip) = (reading.columns.clone(), reading.skipped_rows);
-        Ok(Box::new(reader.map(move |records| {
-            let records = records.map_err(unreadable)?;
-            let skipped = to_skip.min(records.num_rows());
-            to_skip -= skipped;
-            conform(&records.slice(skipped, records.num_rows() - skipped), &columns)
+    fn read(&self, file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches> {
+        let mut file = BufReader::with_capacity(READ_BYTES, file);
+        let header = read_header_info(&mut file).map_err(unreadable)?;
+        let schema = header.writer_schema().map_err(damaged)?.json_string;
+        let decoder = decoder_for(&schema, None).map_err(damaged)?;
+        check_overlap(decoder.schema().fields(), self.columns.fields())?;
+        let blocks = Blocks { file, codec: header.compression().map_err(damaged)?, marker: header.sync() };
+        let mut records = Records { blocks, decoder, block: Vec::new(), read: 0, unread: 0, row: 0 };
+        let (columns, skipped, batch_rows) = (reading.columns.clone(), reading.skipped_rows, reading.batch_rows);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let rows = records.batch(batch_rows).transpose()?;
+            Some(rows.and_then(|rows| {
+                let kept = records.row.saturating_sub(skipped).min(rows.num_rows());
+                conform(&rows.slice(rows.num_rows() - kept, kept), &columns)
+            }))
         })))
     }
 
@@ -48,6 +46,38 @@ impl Container for Avro {
         let schema = arrow_schema(&self.schema)?;
         let builder = WriterBuilder::new(Arc::unwrap_or_clone(schema.clone())).with_compression(self.codec);
         Ok(Box::new(FileWriter { writer: builder.build::<_, AvroOcfFormat>(output).map_err(unwritable)?, schema }))
+    }
+}
+
+struct Records {
+    blocks: Blocks<BufReader<Box<dyn Seekable>>>,
+    decoder: Decoder,
+    /// The block in hand, how many of its bytes have been read, and how many of its records have not.
+    block: Vec<u8>,
+    read: usize,
+    unread: usize,
+    /// How many rows of the file have been read.
+    row: usize,
+}
+
+impl Records {
+    fn batch(&mut self, most_rows: usize) -> Result<Option<RecordBatch>> {
+        let (first, mut bytes) = (self.row, 0);
+        while self.row - first < most_rows && bytes < READ_BYTES && !self.decoder.batch_is_full() {
+            if self.unread > 0 {
+                (self.unread, self.row) = (self.unread - 1, self.row + 1);
+                let length = self.decoder.decode(&self.block[self.read..]);
+                let length = length.map_err(|cause| misfit(cause).at(format_args!("row {}", self.row)))?;
+                (self.read, bytes) = (self.read + length, bytes + length);
+            } else if self.read < self.block.len() {
+                return Err(damaged("a block has more bytes than its records"));
+            } else if let Some(next) = self.blocks.read()? {
+                ((self.unread, self.block), self.read) = (next, 0);
+            } else {
+                break;
+            }
+        }
+        self.decoder.flush().map_err(|cause| misfit(cause).at(format_args!("among rows {} to {}", first + 1, self.row)))
     }
 }
 
@@ -67,12 +97,12 @@ impl ContainerWriter for FileWriter {
 }
 
 /// Tells a failure of the storage, which may pass, from one of the file.
-fn unreadable(cause: arrow::error::ArrowError) -> Error {
+fn unreadable(cause: arrow_avro::errors::AvroError) -> Error {
     let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
     let mut failures = causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>());
     failures.find_map(|failure| failure.get_ref()?.downcast_ref::<Error>().cloned()).unwrap_or_else(|| damaged(&cause))
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(Data, "not a valid Avro file ({cause})")
 }

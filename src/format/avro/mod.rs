@@ -1,8 +1,10 @@
 //! The `avro` format. A message is one record without its schema, and a file is an object container.
 
+mod block;
 mod datum;
 mod file;
 mod schema;
+mod shape;
 
 use std::sync::Arc;
 
@@ -11,6 +13,7 @@ use arrow_avro::compression::CompressionCodec;
 
 pub use self::datum::{DatumDecoder, DatumEncoder, arrow_schema};
 pub use self::schema::schema_of;
+pub use self::shape::Shape;
 use super::conform::check_overlap;
 use super::container::Container;
 use super::{Decoder, Encoder, Format, Spec};
@@ -90,11 +93,11 @@ mod tests {
         let good = encode(&*avro, &columns, r#"{"id":7,"s":"ab"}"#).unwrap();
         assert_eq!(good, b"\0\x04ab\x0e");
         let mut decoder = avro.decoder(&columns, &[]).unwrap();
-        for bad in [&good[..4], b"\0\x04ab\x0e\0", br#"{"id":7}"#, b""] {
+        for bad in [&good[..4], b"\0\x04\xe9b\x0e", b"\0\x04ab\x0e\0", br#"{"id":7}"#, b""] {
             decoder.decode(&good).unwrap();
             assert!(decoder.decode(bad).unwrap_err().to_string().contains("does not fit its Avro schema"));
         }
-        assert_eq!(show(&decoder.finish().unwrap()), ["7|ab"; 4]);
+        assert_eq!(show(&decoder.finish().unwrap()), ["7|ab"; 5]);
         assert!(decoder.finish().unwrap().is_empty());
     }
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::data::RowKind;
 use crate::error::{Result, bail, error};
+use crate::format::avro::Shape;
 use crate::format::excerpt;
 
 /// One or two changes, each with the bytes of its row.
@@ -66,93 +67,11 @@ impl Envelope {
         for (place, field) in self.fields.iter().enumerate() {
             let shape = field.branch(&mut rest)?;
             let start = rest;
-            shape.skip(&mut rest)?;
+            shape.skip(&mut rest, false)?;
             if let Some(index) = self.places.iter().position(|&wanted| wanted == place) {
                 values[index] = (!matches!(shape, Shape::Null)).then(|| &start[..start.len() - rest.len()]);
             }
         }
         Some(values)
     }
-}
-
-/// An Avro type, as far as it tells where a value ends.
-#[derive(Clone, PartialEq)]
-enum Shape {
-    Null,
-    Fixed(usize),
-    Varint,
-    Bytes,
-    Record(Vec<Shape>),
-    /// An array, or a map of keys and values.
-    Blocks(Box<Shape>),
-    Union(Vec<Shape>),
-}
-
-impl Shape {
-    /// `named` has the types defined so far, by their names without a namespace.
-    fn of<'a>(schema: &'a Value, named: &mut HashMap<&'a str, Self>) -> Option<Self> {
-        let short = |name: &'a str| name.rsplit('.').next();
-        if let Some(branches) = schema.as_array() {
-            return branches.iter().map(|branch| Self::of(branch, named)).collect::<Option<_>>().map(Self::Union);
-        }
-        let shape = match schema.as_str().or(schema["type"].as_str())? {
-            "null" => Self::Null,
-            "boolean" => Self::Fixed(1),
-            "float" => Self::Fixed(4),
-            "double" => Self::Fixed(8),
-            "fixed" => Self::Fixed(schema["size"].as_u64()? as usize),
-            "int" | "long" | "enum" => Self::Varint,
-            "bytes" | "string" => Self::Bytes,
-            "array" => Self::Blocks(Box::new(Self::of(&schema["items"], named)?)),
-            "map" => Self::Blocks(Box::new(Self::Record(vec![Self::Bytes, Self::of(&schema["values"], named)?]))),
-            "record" => {
-                let fields = schema["fields"].as_array()?.iter().map(|field| Self::of(&field["type"], named));
-                Self::Record(fields.collect::<Option<_>>()?)
-            }
-            name => named.get(short(name)?)?.clone(),
-        };
-        named.extend(schema["name"].as_str().and_then(short).map(|name| (name, shape.clone())));
-        Some(shape)
-    }
-
-    fn unless_null(&self) -> Vec<&Self> {
-        match self {
-            Self::Union(branches) => branches.iter().filter(|branch| **branch != Self::Null).collect(),
-            other => vec![other],
-        }
-    }
-
-    /// Takes the number by which a union says what follows.
-    fn branch(&self, bytes: &mut &[u8]) -> Option<&Self> {
-        match self {
-            Self::Union(branches) => branches.get(usize::try_from(take_long(bytes)?).ok()?),
-            other => Some(other),
-        }
-    }
-
-    fn skip(&self, bytes: &mut &[u8]) -> Option<()> {
-        match self {
-            Self::Null => Some(()),
-            Self::Fixed(length) => bytes.split_off(..*length).map(drop),
-            Self::Varint => take_long(bytes).map(drop),
-            Self::Bytes => Self::Fixed(usize::try_from(take_long(bytes)?).ok()?).skip(bytes),
-            Self::Record(fields) => fields.iter().try_for_each(|field| field.skip(bytes)),
-            Self::Union(_) => self.branch(bytes)?.skip(bytes),
-            Self::Blocks(item) => loop {
-                match take_long(bytes)? {
-                    0 => break Some(()),
-                    // A negative count is followed by the block's size.
-                    ..0 => Self::Bytes.skip(bytes)?,
-                    // Only items without bytes can outnumber the bytes, and they need no skipping.
-                    count => (0..count.min(bytes.len() as i64 + 1)).try_for_each(|_| item.skip(bytes))?,
-                }
-            },
-        }
-    }
-}
-
-fn take_long(bytes: &mut &[u8]) -> Option<i64> {
-    let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-    let zigzag = bytes.split_off(..length)?.iter().rev().fold(0_u64, |sum, byte| sum << 7 | u64::from(byte & 0x7f));
-    Some((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
 }
