@@ -15,6 +15,8 @@ mod error;
 mod fault;
 mod format;
 mod function;
+#[cfg(test)]
+mod fuzz;
 mod network;
 mod operator;
 mod options;
@@ -26,6 +28,7 @@ mod session;
 #[doc(hidden)]
 pub mod shell;
 mod sql;
+mod stack;
 mod state;
 mod stream;
 #[cfg(feature = "web")]

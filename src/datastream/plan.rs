@@ -16,6 +16,7 @@ use crate::error::{Error, Result, bail};
 use crate::operator::Operator;
 use crate::runtime::{Edge, Facts, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
 use crate::session::{Planned, Session};
+use crate::stack::with_room;
 use crate::state::checkpoint::StateIdentity;
 use crate::stream::Environment as Graph;
 
@@ -153,7 +154,7 @@ impl Builder<'_> {
         };
         let task = match &step.work {
             Work::Task(make) => make(&blueprint)?,
-            Work::Sql(planned) => return planned.lower(&mut self.graph, &self.nodes, self.checkpointed),
+            Work::Sql(planned) => return with_room(|| planned.lower(&mut self.graph, &self.nodes, self.checkpointed)),
         };
         let feeds = || step.inputs.iter().flat_map(|link| self.nodes[link.from].iter().map(move |&from| (link, from)));
         let width = |node: NodeId| self.graph.nodes()[node].parallelism;

@@ -17,6 +17,7 @@ use crate::error::{Result, bail};
 use crate::operator::{Context, Operator};
 use crate::runtime::TimeUse;
 use crate::sql::plan::{Clock, StreamScan};
+use crate::stack::with_room;
 
 /// How a stream looks as a table. By default it has a column for each field of its type, and no time attribute.
 #[derive(Clone, Debug, Default)]
@@ -187,7 +188,7 @@ impl Environment {
     /// Runs statements such as CREATE TABLE and SET now. An INSERT becomes part of this environment's job.
     #[track_caller]
     pub fn sql(&self, statements: &str) -> Result<()> {
-        for inserts in self.session.borrow_mut().declare(statements)? {
+        for inserts in with_room(|| self.session.borrow_mut().declare(statements))? {
             self.add(Step::new("SQL", Width::Default, Vec::new(), Work::Sql(inserts)));
         }
         Ok(())
@@ -214,7 +215,7 @@ impl Environment {
         takes_updates: bool,
         record: fn(RowKind, T) -> U,
     ) -> Result<DataStream<U>> {
-        let planned = self.session.borrow().plan_selection(query)?;
+        let planned = with_room(|| self.session.borrow().plan_selection(query))?;
         let selection = planned.query.as_ref().expect("it is a query");
         if let Some(cause) = selection.plan.updated_by.as_ref().filter(|_| !takes_updates) {
             bail!(Invalid, "{cause} updates the query's rows, so read it with Environment::changelog");

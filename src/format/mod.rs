@@ -7,6 +7,8 @@ mod confluent;
 mod conform;
 pub mod container;
 mod csv;
+#[cfg(test)]
+mod fuzz;
 mod json;
 mod parquet;
 mod raw;

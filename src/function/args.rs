@@ -13,7 +13,10 @@ use arrow::datatypes::{DataType, Int64Type};
 
 use super::nested;
 use crate::data::text;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, bail, error};
+
+/// The most bytes of a STRING or BYTES that a function makes.
+const LONGEST_VALUE: usize = 256 << 20;
 
 /// An argument holds a value for each row, or one for them all.
 ///
@@ -166,6 +169,9 @@ impl<'a> Args<'a> {
             }
             Ok(present.then_some(bytes.len()))
         })?;
+        if bytes.len() > LONGEST_VALUE {
+            offsets.lengths().try_for_each(|length| check_room(&[], length))?;
+        }
         Ok(match self.data_type {
             DataType::Binary => Arc::new(BinaryArray::try_new(offsets, bytes.into(), nulls)?),
             _ => Arc::new(StringArray::try_new(offsets, bytes.into(), nulls)?),
@@ -239,13 +245,23 @@ pub fn push_char(character: char, out: &mut Vec<u8>) {
     out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
 }
 
-/// Refuses to make a result that no batch can hold.
+/// Refuses to add a value, or a part of one, that is too long or that no batch can hold.
+#[inline]
 pub fn check_room(out: &[u8], more: usize) -> Result<()> {
-    i32::try_from(out.len().saturating_add(more)).map(drop).map_err(|_| too_long())
+    if more > LONGEST_VALUE {
+        bail!(Data, "the result is longer than the limit of {} MiB", LONGEST_VALUE >> 20);
+    }
+    i32::try_from(out.len() + more).map(drop).map_err(|_| too_long())
+}
+
+/// Likewise, for `times` copies of a piece. They are only counted if `at_most` that many would be too long.
+#[inline]
+pub fn check_copies(out: &[u8], piece: usize, at_most: usize, times: impl FnOnce() -> usize) -> Result<()> {
+    if piece.saturating_mul(at_most) <= LONGEST_VALUE { Ok(()) } else { check_room(out, piece.saturating_mul(times())) }
 }
 
 fn too_long() -> Error {
-    error!(Data, "the results for one batch take over 2 GiB")
+    error!(Data, "the results for one batch take over 2 GiB; lower 'weir.batch-rows'")
 }
 
 struct Operand<'a>(&'a dyn Array);

@@ -11,6 +11,11 @@ impl Expr {
         }
     }
 
+    /// The number of its columns, literals, fields and calls.
+    pub fn terms(&self) -> usize {
+        1 + self.children().iter().map(Self::terms).sum::<usize>()
+    }
+
     /// Makes each reference read another column of the same type.
     pub fn renumber(&mut self, new_index: &impl Fn(usize) -> usize) {
         match self {

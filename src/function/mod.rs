@@ -10,6 +10,8 @@ mod columns;
 mod compiled;
 pub mod decimal;
 mod expr;
+#[cfg(test)]
+mod fuzz;
 mod java;
 mod json;
 #[cfg(test)]

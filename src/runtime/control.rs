@@ -9,6 +9,7 @@ use std::sync::mpsc::Sender;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use super::budget::Budget;
 use super::cluster::{Layout, Order};
 use super::graph::{JobGraph, NodeId};
 use super::job::{JobSettings, Stop, Supervisor};
@@ -41,6 +42,7 @@ pub struct Attempt {
     /// It holds the segments of the state to restore.
     pub folder: Option<Folder>,
     pub metrics: Arc<Metrics>,
+    pub budget: Budget,
     pub roll_call: RollCall,
     pub reporter: Reporter,
     pub halted: AtomicBool,
@@ -58,6 +60,7 @@ impl Attempt {
             assignment,
             folder,
             metrics,
+            budget: Budget::default(),
             roll_call: RollCall::default(),
             halted: AtomicBool::new(false),
         })

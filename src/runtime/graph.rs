@@ -173,8 +173,10 @@ impl JobGraph {
     /// The nodes of each chain, which form a tree below its first. A chain reads only from earlier ones.
     pub fn chains(&self) -> Vec<Vec<NodeId>> {
         let mut chains: Vec<Vec<NodeId>> = Vec::new();
+        let mut chain_of = Vec::<usize>::new();
         for id in 0..self.nodes.len() {
-            match self.chained_to(id).and_then(|from| chains.iter_mut().find(|chain| chain.contains(&from))) {
+            chain_of.push(self.chained_to(id).map_or(chains.len(), |from| chain_of[from]));
+            match chains.get_mut(chain_of[id]) {
                 Some(chain) => chain.push(id),
                 None => chains.push(vec![id]),
             }

@@ -35,6 +35,8 @@ pub struct JobSettings {
     /// How often output is committed, with a checkpoint if the job takes them.
     pub commit_interval: Duration,
     pub min_pause: Duration,
+    /// The bytes that the process may hold. `None` is most of its memory.
+    pub memory_limit: Option<u64>,
     pub checkpoints: Option<CheckpointSettings>,
     pub cluster: Option<Cluster>,
     /// What the processes of a cluster must agree on besides the graph, a line each. It holds no secret.

@@ -3,6 +3,7 @@
 //! A job has one thread per worker and a supervisor. Each worker runs its subtask of every chain of
 //! operators; the supervisor takes checkpoints, commits output and restarts the workers after a fault.
 
+mod budget;
 mod chain;
 mod checkpointer;
 mod cluster;
@@ -27,6 +28,7 @@ mod suspects;
 mod watermark;
 mod worker;
 
+pub use budget::SETTING as MEMORY_LIMIT_SETTING;
 pub use describe::{Bound, Facts, Keeps};
 pub use graph::{
     Codec, DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning,

@@ -90,7 +90,7 @@ impl SourceDriver {
             roll_call: &attempt.roll_call,
             waker,
         })?;
-        let aligned_with = attempt.graph.aligned_with(node).into_iter().filter(|_| event_time.is_some()).collect();
+        let aligned_with = event_time.iter().flat_map(|_| attempt.graph.aligned_with(node)).collect();
         Ok(Self {
             attempt: Arc::clone(attempt),
             node,

@@ -100,6 +100,8 @@ pub struct OperatorStage {
     /// Whether it has passed on that its input is idle.
     input_is_idle: bool,
     ended: bool,
+    /// The bytes of state that the budget knows of.
+    charged: u64,
     expiries: Vec<Expiry>,
     /// The stores whose snapshot is not yet complete.
     unsaved: std::ops::Range<usize>,
@@ -129,6 +131,7 @@ impl OperatorStage {
             sent_idle: false,
             input_is_idle: false,
             ended: false,
+            charged: 0,
             expiries: expiries.collect(),
             unsaved: 0..0,
             next_measure: Instant::now(),
@@ -156,6 +159,8 @@ impl OperatorStage {
             let Some(store) = stores.get_mut(part.store) else { bail!(State, "the saved state has other stores") };
             if (!share.owned.is_empty() || store.reads_all_subtasks()) && !attempt.is_halted() {
                 store.restore(&folder.read_segment(&part.segment)?, &share)?;
+                let bytes = stores.iter().map(|store| store.bytes()).sum();
+                attempt.charge(*node, std::mem::replace(&mut self.charged, bytes), bytes);
             }
         }
         Ok(())
@@ -211,12 +216,13 @@ impl OperatorStage {
     fn measure_state(&mut self) {
         let began = Instant::now();
         if began < self.next_measure {
-            return;
+            return self.place.attempt.charge(self.place.node, self.charged, self.charged);
         }
         let stores = self.operator.stores();
         let entries = stores.iter().map(|store| store.entries() as u64).sum();
         let bytes = stores.iter().map(|store| store.bytes()).sum();
         self.next_measure = began + (began.elapsed() * WORK_PER_MEASURING).min(LONGEST_UNMEASURED);
+        self.place.attempt.charge(self.place.node, std::mem::replace(&mut self.charged, bytes), bytes);
         let mut figures = self.place.metrics().lock();
         (figures.state_entries, figures.state_bytes) = (entries, bytes);
         figures.peak_state_bytes = figures.peak_state_bytes.max(bytes);

@@ -11,10 +11,11 @@ use crate::sql::parse::{ColumnDefinition, ColumnKind, CreateTable, CreateView, I
 impl Session {
     /// Where a new table or view goes, or `None` if IF NOT EXISTS finds one there.
     pub(super) fn free_path(&self, name: &Name, if_not_exists: bool) -> Result<Option<(String, String)>> {
-        match self.catalog.get(name) {
-            Ok(_) if if_not_exists => Ok(None),
-            Ok(_) => Err(error!(Invalid, "'{name}' already exists").about(&name.object)),
-            Err(_) => self.catalog.path(name, self.catalog.current_database()).map(Some),
+        let path = self.catalog.path(name, self.catalog.current_database())?;
+        match self.catalog.at(&path) {
+            Some(_) if if_not_exists => Ok(None),
+            Some(_) => Err(error!(Invalid, "'{name}' already exists").about(&name.object)),
+            None => Ok(Some(path)),
         }
     }
 
@@ -59,8 +60,8 @@ impl Session {
         &mut self,
         CreateView { name, if_not_exists, or_replace, columns, query }: CreateView,
     ) -> Result<()> {
-        let path = match self.catalog.get(&name) {
-            Ok(old) if or_replace && old.kind() == ObjectKind::View => Some(old.path.clone()),
+        let path = match self.catalog.at(&self.catalog.path(&name, self.catalog.current_database())?) {
+            Some(old) if or_replace && old.kind() == ObjectKind::View => Some(old.path.clone()),
             _ => self.free_path(&name, if_not_exists)?,
         };
         let Some(path) = path else { return Ok(()) };

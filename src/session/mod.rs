@@ -28,6 +28,7 @@ use crate::runtime::{Job, JobStatus, Stop};
 use crate::sql::catalog::{Catalog, check_catalog};
 use crate::sql::parse::{Located, Parameter, Statement, parse_script_with};
 use crate::sql::translate::Translator;
+use crate::stack;
 
 /// The state folder, unless another is given.
 pub(crate) const DEFAULT_STATE_DIR: &str = ".weir";
@@ -213,7 +214,7 @@ impl Session {
     }
 
     pub(crate) async fn run(&mut self, Located { statement, source }: Located) -> Result<Outcome> {
-        self.run_statement(statement).await.map_err(|error| source.locate(error))
+        stack::poll_with_room(self.run_statement(statement)).await.map_err(|error| source.locate(error))
     }
 
     async fn run_statement(&mut self, statement: Statement) -> Result<Outcome> {

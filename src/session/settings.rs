@@ -13,14 +13,17 @@ use crate::data::time::parse_zone;
 use crate::error::{Result, bail};
 use crate::function::Env;
 use crate::options::{Options, Vocabulary};
-use crate::runtime::{CheckpointSettings, JobSettings};
+use crate::runtime::{CheckpointSettings, JobSettings, MEMORY_LIMIT_SETTING};
 use crate::sql::lower::Config;
 
 const DEFAULT_BATCH_ROWS: usize = 8_192;
 const DEFAULT_ANALYZE_TIME: Duration = Duration::from_secs(10);
 const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const HOUR: Duration = Duration::from_secs(3_600);
-const MAX_PARALLELISM: usize = 32_768;
+const MAX_KEY_GROUPS: usize = 32_768;
+/// Each pair of workers has a channel for each exchange.
+const MAX_PARALLELISM: usize = 1_024;
+const MAX_BATCH_ROWS: usize = 1 << 20;
 
 /// Settings that only tune Flink's own runtime, separated by spaces. One that ends in a dot stands for all below it.
 const TUNING: &str = "\
@@ -81,16 +84,16 @@ impl Settings {
             if options.text(old).is_some() && options.text(new).is_none() { old } else { new }
         };
         let path = |key| options.text(key).map(|path| folder_path(key, path)).transpose();
-        let count = |key| {
-            let in_range = |text: &str| text.parse().ok().filter(|count| (1..=MAX_PARALLELISM).contains(count));
-            options.parsed(key, &format!("from 1 to {MAX_PARALLELISM}"), in_range)
+        let count = |key, most: usize| {
+            let in_range = |text: &str| text.parse().ok().filter(|count| (1..=most).contains(count));
+            options.parsed(key, &format!("from 1 to {most}"), in_range)
         };
         if options.choice("execution.runtime-mode", &[("streaming", false), ("automatic", false), ("batch", true)])?
             == Some(true)
         {
             bail!(Unsupported, "the batch runtime mode is not supported; bounded input also ends in streaming mode");
         }
-        let key_groups = count("pipeline.max-parallelism")?.map(KeyGroups);
+        let key_groups = count("pipeline.max-parallelism", MAX_KEY_GROUPS)?.map(KeyGroups);
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let cores = (cores * cluster.as_ref().map_or(1, Cluster::processes)).min(key_groups.unwrap_or_default().0);
         let zone =
@@ -118,8 +121,11 @@ impl Settings {
         Ok(Self {
             plan: Config {
                 env: Env { zone: zone.unwrap_or(Tz::UTC) },
-                parallelism: count(either("table.exec.resource.default-parallelism", "parallelism.default"))?
-                    .unwrap_or(cores),
+                parallelism: count(
+                    either("table.exec.resource.default-parallelism", "parallelism.default"),
+                    MAX_PARALLELISM,
+                )?
+                .unwrap_or(cores),
                 gathers_results: cluster.is_some(),
                 time_to_live: options.duration("table.exec.state.ttl")?,
                 drops_null_rows: options
@@ -130,7 +136,7 @@ impl Settings {
             checkpointed: checkpoints.savepoint.as_ref().map(|_| true).or(interval.map(|interval| !interval.is_zero())),
             job: JobSettings {
                 name: options.text("pipeline.name").map(str::to_owned),
-                batch_rows: options.number("weir.batch-rows")?.map_or(DEFAULT_BATCH_ROWS, NonZeroUsize::get),
+                batch_rows: count("weir.batch-rows", MAX_BATCH_ROWS)?.unwrap_or(DEFAULT_BATCH_ROWS),
                 idle_timeout: options.duration("table.exec.source.idle-timeout")?,
                 // A TIMESTAMP may be in any zone.
                 max_time_ahead: (
@@ -139,6 +145,7 @@ impl Settings {
                 ),
                 commit_interval: interval.filter(|interval| !interval.is_zero()).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
                 min_pause: options.duration("execution.checkpointing.min-pause")?.unwrap_or_default(),
+                memory_limit: options.size(MEMORY_LIMIT_SETTING)?,
                 checkpoints: Some(checkpoints),
                 key_groups,
                 cluster,

@@ -7,6 +7,8 @@ mod explain;
 mod files;
 mod jdbc;
 mod kafka;
+mod layers;
+mod limits;
 mod patterns;
 mod pipeline;
 mod recovery;

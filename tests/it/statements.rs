@@ -161,3 +161,19 @@ fn state_expires_by_a_setting_or_a_hint() {
         process.wait_until(|process| process.stdout().matches("+I\t1\t").count() >= 2);
     }
 }
+
+#[test]
+fn order_by_reads_a_column_whose_name_the_select_list_has_taken() {
+    let tables =
+        "(VALUES (1, 30), (2, 10), (3, 20)) AS a (id, b) JOIN (VALUES (10), (20), (30)) AS b (id) ON a.b = b.id";
+    for (query, ids) in [
+        ("SELECT a.id FROM @ ORDER BY b.id", "2 3 1"),
+        ("SELECT -b.id AS id FROM @ ORDER BY a.id + 1 DESC", "-20 -10 -30"),
+        ("SELECT a.id FROM @ GROUP BY a.id ORDER BY MAX(b.id), id", "2 3 1"),
+        ("SELECT DISTINCT a.id FROM @ ORDER BY a.id DESC", "3 2 1"),
+        ("SELECT * FROM (SELECT a.id FROM @ ORDER BY b.id LIMIT 2) ORDER BY id", "2 3"),
+    ] {
+        let output = Sandbox::new().run(&query.replace('@', tables)).ok().stdout;
+        assert_eq!(output, format!("op\tid\n+I\t{}\n", ids.replace(' ', "\n+I\t")), "{query}");
+    }
+}

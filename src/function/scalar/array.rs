@@ -13,7 +13,7 @@ use super::comparison::comparator;
 use super::string::join;
 use crate::data::{Rows, types};
 use crate::error::{Result, bail};
-use crate::function::args::Args;
+use crate::function::args::{Args, check_copies};
 use crate::function::binding::Param::{Any, Bool, Int, List, More, Optional, Text};
 use crate::function::binding::{Binding, Function, function};
 use crate::function::coerce::common_type;
@@ -98,11 +98,15 @@ pub const FUNCTIONS: &[Function] = &[
             call.returns(Utf8, |args| {
                 let ((elements, range), separator) = (args.elements(0), args.bytes(1));
                 let (strings, for_null) = (elements.as_string::<i32>(), (args.arrays.len() > 2).then(|| args.text(2)));
-                args.write_all(|row, out| {
+                args.try_write(|row, out| {
+                    let (added, count) =
+                        (separator(row).len() + for_null.map_or(0, |text| text(row).len()), range(row).len());
+                    check_copies(out, added, count, || count)?;
                     let part = |at| {
                         if strings.is_valid(at) { Some(strings.value(at)) } else { for_null.map(|text| text(row)) }
                     };
                     join(range(row).filter_map(part).map(str::as_bytes), separator(row), out);
+                    Ok(true)
                 })
             })
         },

@@ -11,7 +11,7 @@ use super::map;
 use super::substring::place;
 use crate::data::types;
 use crate::error::Result;
-use crate::function::args::Args;
+use crate::function::args::{Args, check_copies};
 use crate::function::binding::Param::{Int, Optional, Text};
 use crate::function::binding::{Binding, Function, function};
 use crate::function::compiled::Compiled;
@@ -118,6 +118,9 @@ fn replace(args: &Args<'_>, search: Search<'_, '_>) -> Result<ArrayRef> {
     let new = args.bytes(2);
     args.try_write(|row, out| {
         let done = search.run(row, |pattern, text| {
+            check_copies(out, new(row).len(), text.len(), || {
+                pattern.matches(text, 0, &mut Scratch::default()).count()
+            })?;
             let last = split(pattern, text, |part| {
                 out.extend_from_slice(part.as_bytes());
                 out.extend_from_slice(new(row));

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::DataType::{self, Binary, Boolean, Int32, Utf8};
 use arrow::datatypes::Int32Type;
-use memchr::memmem::Finder;
+use memchr::memmem::{Finder, find_iter};
 
 use super::substring::{count, split_after};
 use crate::error::Result;
-use crate::function::args::{Args, check_room, push_char};
+use crate::function::args::{Args, check_copies, check_room, push_char};
 use crate::function::binding::Param::{Any, Bytes, Int, More, Text};
 use crate::function::binding::{Binding, Function, function, operator};
 use crate::function::expr::Expr;
@@ -171,10 +171,12 @@ fn pad(args: &Args<'_>, at_start: bool) -> Result<ArrayRef> {
 fn replace(args: &Args<'_>) -> Result<ArrayRef> {
     let (text, old, new) = (args.text(0), args.bytes(1), args.text(2));
     let mut finder = Finder::new(b"");
-    args.write_all(|row, out| {
+    args.try_write(|row, out| {
         let (text, old, new) = (text(row), old(row), new(row));
+        check_copies(out, new.len(), text.len(), || find_iter(text.as_bytes(), old).count())?;
         if old.is_empty() {
-            return out.extend_from_slice(text.replace("", new).as_bytes());
+            out.extend_from_slice(text.replace("", new).as_bytes());
+            return Ok(true);
         }
         if args.arrays[1].len() > 1 || finder.needle().is_empty() {
             finder = Finder::new(old);
@@ -186,6 +188,7 @@ fn replace(args: &Args<'_>) -> Result<ArrayRef> {
             rest = &rest[at + old.len()..];
         }
         out.extend_from_slice(rest);
+        Ok(true)
     })
 }
 

@@ -8,7 +8,7 @@ use super::attempt::{Counts, Found, Partition, rows_of};
 use super::formula::{Formulas, Mapping};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Rows, decode_rows, sort_keys};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::operator::Context;
 use crate::operator::input::check_kinds;
 use crate::operator::timed::Timed;
@@ -17,6 +17,8 @@ use crate::state::{KeyedStore, Slot, Store};
 /// How many attempts of one partition run together at most. A match makes the attempts that it skips a waste,
 /// so this bounds the work for each row of a long match.
 const WIDTH: usize = 64;
+/// The ways in which one key's rows may fit the pattern so far.
+const MAX_PARTIAL_MATCHES: usize = 100_000;
 
 pub struct Matcher {
     spec: MatchRecognize,
@@ -79,7 +81,16 @@ impl Matcher {
         let pattern = &self.spec.pattern;
         let (mut attempts, mut by_variable) = (Vec::new(), vec![Vec::new(); pattern.variables.len()]);
         for &slot in slots {
+            let mut partial_matches = 0;
             for (attempt, ready) in self.partitions.get(slot).ready(pattern, width) {
+                partial_matches += ready.branches.len();
+                if partial_matches > MAX_PARTIAL_MATCHES {
+                    bail!(
+                        Data,
+                        "one key has more than {MAX_PARTIAL_MATCHES} partial matches; \
+                         add WITHIN, or keep a row from fitting several variables that repeat"
+                    );
+                }
                 attempts.push((slot, attempt));
                 for counts in &ready.branches {
                     by_variable[counts.len() - 1].push(Branch { slot, attempt, counts: Counts::from_slice(counts) });

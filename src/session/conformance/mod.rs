@@ -1,6 +1,7 @@
 //! Runs the conformance cases, whose answers were recorded on Flink.
 
 mod cases;
+mod fuzz;
 mod midway;
 
 use futures::TryStreamExt;

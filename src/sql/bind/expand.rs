@@ -82,6 +82,7 @@ pub fn expand(mut query: Query, context: &mut dyn RelationPlannerContext) -> Res
         visible.retain(|column| !names.contains(&column.name));
         resolve_shared(order, &visible);
     }
+    super::sort_keys::add_as_columns(&mut query);
     Ok(query)
 }
 

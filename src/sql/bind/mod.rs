@@ -8,6 +8,7 @@ mod expand;
 mod pattern;
 mod placeholder;
 mod relation;
+mod sort_keys;
 mod table_function;
 
 use std::sync::{Arc, Mutex};
@@ -24,6 +25,7 @@ pub use self::error::place_of_columns;
 pub use self::pattern::{MatchClause, MatchTerm};
 use self::relation::Relations;
 pub use self::relation::{Leaf, LeafKind, Leaves};
+pub use self::sort_keys::hidden_sort_keys;
 use super::catalog::Catalog;
 use crate::error::Result;
 use crate::function::{UserFunction, aggregate};
@@ -44,8 +46,12 @@ pub fn is_aggregate(name: &str) -> bool {
 
 /// A bare table name is looked up in `database`.
 pub fn query(query: &ast::Query, catalog: &Arc<Catalog>, database: &str) -> Result<(LogicalPlan, Leaves)> {
-    let relations =
-        Arc::new(Relations { catalog: Arc::clone(catalog), database: database.to_owned(), leaves: Mutex::default() });
+    let relations = Arc::new(Relations {
+        catalog: Arc::clone(catalog),
+        database: database.to_owned(),
+        leaves: Mutex::default(),
+        expanded: Mutex::default(),
+    });
     let provider = Provider { catalog: Some(Arc::clone(catalog)), ..Provider::new(vec![Arc::clone(&relations) as _]) };
     let plan = SqlToRel::new(&provider).sql_statement_to_plan(ast::Statement::Query(Box::new(query.clone())))?;
     Ok((plan, relations.take_leaves()))

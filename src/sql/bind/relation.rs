@@ -1,5 +1,6 @@
 //! Everything in FROM becomes a leaf, of which DataFusion sees only the columns.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use crate::data::types;
 use crate::error::{Result, bail};
 use crate::options::Options;
 use crate::sql::catalog::{Catalog, Entry};
+use crate::sql::parse::limits::{MAX_COLUMNS, check_count};
 use crate::sql::parse::syntax::{self, as_call};
 use crate::sql::parse::{Name, place_of};
 
@@ -66,6 +68,8 @@ pub(super) struct Relations {
     pub catalog: Arc<Catalog>,
     pub database: String,
     pub leaves: Mutex<Vec<Leaf>>,
+    /// By alias. Expanding a query plans its FROM twice, which would double the work at each level.
+    pub expanded: Mutex<HashMap<String, LogicalPlan>>,
 }
 
 impl std::fmt::Debug for Relations {
@@ -82,10 +86,10 @@ impl RelationPlanner for Relations {
     ) -> datafusion_common::Result<RelationPlanning> {
         let ((kind, columns), alias) = match relation {
             TableFactor::Table { name, alias: Some(alias), .. } => (self.named(&name, context)?, alias),
-            TableFactor::Derived { subquery, alias: Some(alias), .. } if alias.name.value == syntax::TO_EXPAND => {
-                let plan = plan_query(super::expand::expand(*subquery, context)?, context)?;
-                let columns = columns_of(plan.schema().as_arrow());
-                ((LeafKind::Expanded(plan), columns), alias)
+            TableFactor::Derived { subquery, alias: Some(alias), .. }
+                if alias.name.value.starts_with(syntax::TO_EXPAND) =>
+            {
+                (self.expand(&alias.name.value, *subquery, context)?, alias)
             }
             TableFactor::Derived { subquery, alias: Some(alias), .. } => {
                 (of_query(plan_query(*subquery, context)?), alias)
@@ -123,6 +127,21 @@ impl Relations {
         Leaves(std::mem::take(&mut *self.leaves.lock().unwrap_or_else(PoisonError::into_inner)).into())
     }
 
+    fn expand(
+        &self,
+        alias: &str,
+        query: ast::Query,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<(LeafKind, Columns)> {
+        let expanded = || self.expanded.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = expanded().get(alias).cloned();
+        let plan = known.map_or_else(|| plan_query(super::expand::expand(query, context)?, context), Ok)?;
+        expanded().insert(alias.to_owned(), plan.clone());
+        let mut columns = columns_of(plan.schema().as_arrow());
+        columns.retain(|(name, _)| !name.starts_with(super::sort_keys::SORT_KEY));
+        Ok((LeafKind::Expanded(plan), columns))
+    }
+
     fn named(&self, name: &ast::ObjectName, context: &dyn RelationPlannerContext) -> Result<(LeafKind, Columns)> {
         let place = name.0.first().and_then(|part| place_of(part.as_ident()?.span));
         let (name, options) = Name::with_hint(name)?;
@@ -142,6 +161,7 @@ impl Relations {
     }
 
     fn leaf(&self, kind: LeafKind, mut columns: Columns, mut alias: TableAlias) -> Result<PlannedRelation> {
+        check_count(columns.len(), MAX_COLUMNS, "columns in a table or subquery")?;
         let names = std::mem::take(&mut alias.columns);
         if !names.is_empty() && names.len() != columns.len() {
             bail!(Invalid, "'{}' has {} columns, but {} are named", alias.name.value, columns.len(), names.len());

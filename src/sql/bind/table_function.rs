@@ -22,7 +22,10 @@ type Context<'a> = &'a mut dyn RelationPlannerContext;
 pub fn bind(call: ast::Expr, context: Context<'_>) -> Result<(LeafKind, Columns)> {
     match as_call(&call) {
         Some((syntax::VALUES, rows)) => values(&rows, context),
-        Some((syntax::SET_OPERATION, args)) => set_operation(as_text(args[0]).unwrap_or_default(), &args[1..], context),
+        Some((syntax::SET_OPERATION, args)) => {
+            let name = as_text(args[0]).unwrap_or_default().to_owned();
+            set_operation(&name, call, context)
+        }
         Some((name, _)) => match WINDOWS.iter().find(|(known, _)| *known == name) {
             Some((_, lengths)) => window(name, lengths, &call, context).map_err(|error| error.at(name).about(name)),
             None => Err(unknown("table function", name, WINDOWS.map(|(name, _)| name))),
@@ -58,8 +61,13 @@ fn values(rows: &[&ast::Expr], context: Context<'_>) -> Result<(LeafKind, Column
     Ok((LeafKind::Values(bound), columns))
 }
 
-fn set_operation(name: &str, operands: &[&ast::Expr], context: Context<'_>) -> Result<(LeafKind, Columns)> {
-    let plans = operands.iter().map(|operand| table(operand, context)).collect::<Result<Vec<_>>>()?;
+fn set_operation(name: &str, call: ast::Expr, context: Context<'_>) -> Result<(LeafKind, Columns)> {
+    // They are moved: a copy at each level of a long, mixed run would take much memory.
+    let operands = syntax::into_operands(call).into_iter().filter_map(|operand| match operand {
+        ast::Expr::Subquery(query) => Some(*query),
+        _ => None,
+    });
+    let plans = operands.map(|query| plan_query(query, context)).collect::<Result<Vec<_>>>()?;
     let columns = columns_of(plans[0].schema().as_arrow());
     if let Some(other) = plans.iter().map(|plan| plan.schema().fields().len()).find(|&width| width != columns.len()) {
         bail!(Invalid, "the queries of a {name} have {} and {other} columns", columns.len());

@@ -131,6 +131,11 @@ impl Catalog {
         self.database(database).map(|_| (database.to_owned(), name.object.clone()))
     }
 
+    /// Unlike [`get`](Self::get), it spends no time on a suggestion.
+    pub fn at(&self, (database, name): &(String, String)) -> Option<&Arc<Entry>> {
+        self.databases.get(database)?.get(name)
+    }
+
     pub fn get_within(&self, name: &Name, within: &str) -> Result<&Arc<Entry>> {
         let entries = self.database(&self.path(name, within)?.0)?;
         let missing = || error!(Invalid, "there is no table '{name}'{}", suggestion(&name.object, entries.keys()));

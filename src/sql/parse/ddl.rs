@@ -4,6 +4,7 @@ use sqlparser::ast::{Expr, Query};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+use super::limits::{MAX_COLUMNS, check_count};
 use super::normalize::normalize;
 use super::render::token_text;
 use super::statement::{Name, ObjectKind, Statement, query, refuse_next};
@@ -193,6 +194,7 @@ fn element(parser: &mut Parser<'_>, table: &mut CreateTable) -> Result<()> {
         set_primary_key(parser, table, vec![name.clone()])?;
     }
     table.columns.push(ColumnDefinition { name, kind, comment: comment(parser)? });
+    check_count(table.columns.len(), MAX_COLUMNS, "columns in a table")?;
     Ok(())
 }
 

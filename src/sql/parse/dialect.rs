@@ -4,12 +4,12 @@ use std::any::TypeId;
 
 use sqlparser::ast::Expr;
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::{Keyword, RESERVED_FOR_IDENTIFIER};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use super::syntax::{self, call, text};
-use super::{Words, bare_word, interval, into_parser_error, types, unexpected};
+use super::{Words, bare_word, interval, into_parser_error, limits, types, unexpected};
 use crate::error::Result;
 
 #[derive(Debug)]
@@ -85,22 +85,47 @@ impl Dialect for FlinkDialect {
         interval::follows_brackets(parser).then_some(Ok(u8::MAX))
     }
 
-    fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, _precedence: u8) -> Option<Result<Expr, ParserError>> {
-        if interval::follows_brackets(parser) {
-            return Some(interval::parse_difference(parser, left).map_err(into_parser_error));
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        matches!(keyword, Keyword::CASE | Keyword::NOT) || RESERVED_FOR_IDENTIFIER.contains(&keyword)
+    }
+
+    fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        if !limits::can_grow(left) {
+            return Some(Err(ParserError::RecursionLimitExceeded));
         }
         let forms = ["BETWEEN SYMMETRIC", "NOT BETWEEN SYMMETRIC", "BETWEEN ASYMMETRIC", "NOT BETWEEN ASYMMETRIC"];
-        let form = parser.eat_any(&forms)?;
-        let mut bounds = || -> Result<Expr> {
-            let low = parser.parse_subexpr(self.prec_value(Precedence::Between))?;
-            parser.require("AND")?;
-            let high = parser.parse_subexpr(self.prec_value(Precedence::Between))?;
-            let between = |low: &Expr, high: &Expr| super::expression::between(left.clone(), low.clone(), high.clone());
-            let symmetric = form.ends_with(" SYMMETRIC");
-            Ok(if symmetric { call("OR", [between(&low, &high), between(&high, &low)]) } else { between(&low, &high) })
+        // Each of these copies the left operand, which must not be too deep for that.
+        let parsed = if interval::follows_brackets(parser) {
+            limits::check(left).and_then(|()| interval::parse_difference(parser, left))
+        } else if let Some(operator) = parser.eat_any(&["AND", "OR"]) {
+            limits::check(left).and_then(|()| run_of(parser, operator, left.clone(), precedence))
+        } else {
+            let form = parser.eat_any(&forms)?;
+            limits::check(left).and_then(|()| between(parser, form, left.clone()))
         };
-        Some(bounds().map(|between| syntax::not_if(form.starts_with("NOT"), between)).map_err(into_parser_error))
+        Some(parsed.map_err(into_parser_error))
     }
+}
+
+/// One call for a whole run of AND or OR keeps a long condition shallow.
+fn run_of(parser: &mut Parser<'_>, operator: &str, first: Expr, precedence: u8) -> Result<Expr> {
+    let mut operands = vec![first, parser.parse_subexpr(precedence)?];
+    while parser.eat(operator) {
+        operands.push(parser.parse_subexpr(precedence)?);
+    }
+    Ok(call(operator, operands))
+}
+
+fn between(parser: &mut Parser<'_>, form: &str, value: Expr) -> Result<Expr> {
+    let low = parser.parse_subexpr(FlinkDialect.prec_value(Precedence::Between))?;
+    parser.require("AND")?;
+    let high = parser.parse_subexpr(FlinkDialect.prec_value(Precedence::Between))?;
+    let test = if form.ends_with(" SYMMETRIC") {
+        call(syntax::SYMMETRIC, [value, low, high])
+    } else {
+        Expr::Between { expr: Box::new(value), negated: false, low: Box::new(low), high: Box::new(high) }
+    };
+    Ok(syntax::not_if(form.starts_with("NOT"), test))
 }
 
 /// For a call that has keywords between its brackets, what reads its inside.

@@ -21,7 +21,6 @@ pub fn rewrite(expr: Expr) -> Result<Expr> {
         Expr::Rollup(groups) => {
             Expr::GroupingSets((0..=groups.len()).map(|length| groups[..length].concat()).collect())
         }
-        Expr::Cube(groups) if groups.len() > 12 => bail!(Invalid, "CUBE takes at most 12 columns"),
         Expr::Cube(groups) => {
             let subset = |bits: usize| groups.iter().enumerate().filter(move |(bit, _)| bits >> bit & 1 == 1);
             Expr::GroupingSets(
@@ -49,6 +48,12 @@ pub fn rewrite(expr: Expr) -> Result<Expr> {
         Expr::Nested(inner) => *inner,
         Expr::Prefixed { prefix, value } if prefix.value.to_uppercase().starts_with("_UTF") => *value,
         Expr::Tuple(fields) => call("ROW", fields),
+        Expr::Function(_)
+            if let Some((syntax::SYMMETRIC, operands)) = as_call(&expr)
+                && let [value, a, b] = operands[..] =>
+        {
+            call("OR", [(a, b), (b, a)].map(|(low, high)| between(value.clone(), low.clone(), high.clone())))
+        }
         Expr::Function(function) => {
             let place = function.name.0.first().and_then(|part| place_of(part.as_ident()?.span));
             function_call(function).map_err(|error| error.placed(place))?
@@ -102,7 +107,7 @@ fn describe(expr: &Expr) -> String {
     }
 }
 
-pub fn between(value: Expr, low: Expr, high: Expr) -> Expr {
+fn between(value: Expr, low: Expr, high: Expr) -> Expr {
     call("AND", [call(">=", [value.clone(), low]), call("<=", [value, high])])
 }
 
@@ -130,18 +135,8 @@ pub fn as_plain_number(expr: &Expr) -> Option<Expr> {
 }
 
 fn binary(left: Expr, operator: &BinaryOperator, right: Expr) -> Result<Expr> {
-    use BinaryOperator::{And, Divide, Eq, Gt, GtEq, Lt, LtEq, Minus, Modulo, Multiply, NotEq, Or, Plus, StringConcat};
+    use BinaryOperator::{Divide, Eq, Gt, GtEq, Lt, LtEq, Minus, Modulo, Multiply, NotEq, Plus, StringConcat};
     Ok(match operator {
-        And | Or => {
-            // One call for a whole run keeps a long condition shallow.
-            let name = operator.to_string();
-            let is_run = as_call(&left).is_some_and(|(inner, _)| inner == name);
-            let mut run = if is_run { left } else { call(&name, [left]) };
-            if let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = &mut run {
-                list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Expr(right)));
-            }
-            run
-        }
         Plus | Minus | Multiply | Divide | Modulo | StringConcat | Eq | NotEq | Lt | LtEq | Gt | GtEq => {
             call(&operator.to_string(), [left, right])
         }

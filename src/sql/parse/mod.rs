@@ -7,6 +7,7 @@ mod dialect;
 mod expression;
 mod hint;
 mod interval;
+pub mod limits;
 mod normalize;
 mod parameter;
 mod pattern;
@@ -29,9 +30,6 @@ pub use self::types::{NAMES as TYPE_NAMES, SqlType, parse_type};
 use crate::error::{Error, ErrorKind, Place, Result, error, suggestion};
 use crate::secret;
 
-/// How deep brackets and subqueries may nest.
-const MAX_NESTING: usize = 100;
-
 /// A syntax error does not show the token that it found if there is a sign of a secret up to there, or just after.
 /// A stray quote can turn any part of a password into that token.
 fn discreet(error: Error, parser: &Parser<'_>) -> Error {
@@ -48,12 +46,14 @@ fn parser_for(sql: &str) -> Result<Parser<'static>> {
 }
 
 fn parser_of(tokens: Vec<TokenWithSpan>) -> Result<Parser<'static>> {
+    limits::check_tokens(&tokens)?;
+    syntax::refuse_own_calls(&tokens)?;
     // `>>` only ever closes two types.
     let split = pattern::rewrite(hint::attach_to_tables(tokens)?)?.into_iter().flat_map(|token| match token.token {
         Token::ShiftRight => vec![TokenWithSpan::new(Token::Gt, token.span); 2],
         _ => vec![token],
     });
-    Ok(Parser::new(&FlinkDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(split.collect()))
+    Ok(Parser::new(&FlinkDialect).with_recursion_limit(limits::MAX_NESTING).with_tokens_with_locations(split.collect()))
 }
 
 /// sqlparser's errors have their place only as text, at their end.
@@ -61,7 +61,7 @@ impl From<ParserError> for Error {
     fn from(error: ParserError) -> Self {
         let message = match error {
             ParserError::TokenizerError(message) | ParserError::ParserError(message) => message,
-            ParserError::RecursionLimitExceeded => format!("the statement nests more than {MAX_NESTING} levels deep"),
+            ParserError::RecursionLimitExceeded => return limits::too_deep(),
         };
         let message = message.replace("Expected: ", "expected ").replace(", found: ", ", found ");
         let placed = message.rsplit_once(" at Line: ").and_then(|(what, place)| {
@@ -74,6 +74,10 @@ impl From<ParserError> for Error {
 }
 
 fn into_parser_error(error: Error) -> ParserError {
+    // After any other error, sqlparser would try another reading.
+    if error.message() == limits::too_deep().message() {
+        return ParserError::RecursionLimitExceeded;
+    }
     let place = error.place().map(|Place { line, column, .. }| format!(" at Line: {line}, Column: {column}"));
     ParserError::ParserError(error.message().to_owned() + &place.unwrap_or_default())
 }

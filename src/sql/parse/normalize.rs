@@ -7,16 +7,19 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{
     Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, Join, JoinConstraint, LimitClause,
     NamedWindowExpr, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier,
-    TableAlias, TableFactor, TableVersion, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
+    TableAlias, TableFactor, TableVersion, TableWithJoins, UnaryOperator, Value, Visit, VisitMut, VisitorMut,
     WildcardAdditionalOptions,
 };
 
+use super::limits::{self, flow};
 use super::syntax::{self, alias_of, call, text};
 use super::{Name, expression, hint, unsupported};
 use crate::error::{Error, Result, bail, error, suggestion};
+use crate::sql::bind::hidden_sort_keys;
 
-pub fn normalize<T: VisitMut>(mut syntax: T) -> Result<T> {
-    match syntax.visit(&mut Normalizer::default()) {
+pub fn normalize<T: Visit + VisitMut>(mut syntax: T) -> Result<T> {
+    limits::check(&syntax)?;
+    match VisitMut::visit(&mut syntax, &mut Normalizer::default()) {
         ControlFlow::Continue(()) => Ok(syntax),
         ControlFlow::Break(error) => Err(error),
     }
@@ -25,22 +28,23 @@ pub fn normalize<T: VisitMut>(mut syntax: T) -> Result<T> {
 #[derive(Default)]
 struct Normalizer {
     unnamed_tables: usize,
+    expanded_queries: usize,
+    open_queries: usize,
     /// What the tables so far are called.
     table_names: Vec<String>,
-}
-
-fn flow(result: Result<()>) -> ControlFlow<Error> {
-    result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
 }
 
 impl VisitorMut for Normalizer {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        flow(before_query(query))
+        // Each change of operator in a run of set operations is a level too.
+        self.open_queries += 1;
+        flow(if self.open_queries > limits::MAX_NESTING { Err(limits::too_deep()) } else { before_query(query) })
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.open_queries -= 1;
         if let Some(OrderByKind::Expressions(items)) = query.order_by.as_mut().map(|order| &mut order.kind) {
             for item in items {
                 if let Some(position) = expression::as_plain_number(&item.expr) {
@@ -48,9 +52,11 @@ impl VisitorMut for Normalizer {
                 }
             }
         }
-        if needs_expanding(query) {
+        if needs_expanding(query) || !hidden_sort_keys(query).is_empty() {
+            self.expanded_queries += 1;
+            let alias = format!("{}{}", syntax::TO_EXPAND, self.expanded_queries);
             let inner = Box::new(std::mem::replace(query, *syntax::select_all(None)));
-            *query = *syntax::select_all(Some(syntax::derived(inner, syntax::TO_EXPAND, &[])));
+            *query = *syntax::select_all(Some(syntax::derived(inner, &alias, &[])));
         }
         ControlFlow::Continue(())
     }
@@ -181,13 +187,12 @@ fn before_select(select: &mut Select) -> Result<()> {
 fn name_columns(items: &mut [SelectItem]) {
     let (mut columns, mut names) = (Vec::new(), Vec::new());
     for (position, item) in items.iter_mut().enumerate() {
-        let (expr, name) = match &*item {
-            SelectItem::ExprWithAlias { expr, alias } => (expr.clone(), alias.value.clone()),
-            SelectItem::UnnamedExpr(expr) => {
-                (expr.clone(), own_name(expr).unwrap_or_else(|| format!("EXPR${position}")))
-            }
+        let (name, expr) = match item {
+            SelectItem::ExprWithAlias { expr, alias } => (alias.value.clone(), expr),
+            SelectItem::UnnamedExpr(expr) => (own_name(expr).unwrap_or_else(|| format!("EXPR${position}")), expr),
             _ => continue,
         };
+        let expr = std::mem::replace(expr, syntax::null());
         columns.push((item, expr));
         names.push(name);
     }

@@ -8,6 +8,7 @@ use super::dialect::FlinkDialect;
 use super::{Parameter, Statement, discreet, parameter, parser_of, statement, unexpected};
 use crate::error::{Error, Place, Result};
 use crate::secret;
+use crate::stack::with_room;
 
 /// A statement and how it was written.
 #[derive(Clone, Debug)]
@@ -45,7 +46,9 @@ pub fn parse_each(sql: &str, parameters: &[Parameter]) -> Vec<Result<Located>> {
     let (ends, total) = (statement_ends(&tokens), tokens.len());
     let (mut pieces, mut start, mut statements) = (tokens.into_iter().zip(texts), 0, Vec::new());
     for end in ends.into_iter().chain(tokenized.is_ok().then_some(total)) {
-        statements.extend(Source::new(pieces.by_ref().take(end - start).collect()).map(Source::parse));
+        statements.extend(
+            Source::new(pieces.by_ref().take(end - start).collect()).map(|source| with_room(|| source.parse())),
+        );
         start = end;
     }
     statements.extend(tokenized.err().map(|error| Err(ParserError::from(error).into())));

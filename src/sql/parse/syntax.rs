@@ -9,8 +9,9 @@ use sqlparser::ast::{
     Value, WildcardAdditionalOptions,
 };
 use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// `(value, 'type')`. Number and time literals are casts of their text.
 pub const CAST: &str = "$CAST";
@@ -18,6 +19,8 @@ pub const TRY_CAST: &str = "$TRY_CAST";
 /// `('milliseconds')` and `('months')`.
 pub const DAY_TIME_INTERVAL: &str = "$DAY_TIME";
 pub const YEAR_MONTH_INTERVAL: &str = "$YEAR_MONTH";
+/// `(value, bound, bound)`: BETWEEN SYMMETRIC, until it is written out.
+pub const SYMMETRIC: &str = "$SYMMETRIC";
 /// `(row, 'name')`.
 pub const FIELD: &str = "$FIELD";
 /// `(time)`, as one of a join's conditions: `FOR SYSTEM_TIME AS OF time`.
@@ -36,8 +39,19 @@ pub const VALUES: &str = "$VALUES";
 /// Entries of MATCH_RECOGNIZE's DEFINE: its input as a subquery, and the length of WITHIN.
 pub const PATTERN_INPUT: &str = "$INPUT";
 pub const PATTERN_WITHIN: &str = "$WITHIN";
-/// The alias of a query in FROM whose `*` and USING are still to be written out.
+/// With a number, the alias of a query in FROM whose `*`, USING or ORDER BY is still to be written out.
 pub const TO_EXPAND: &str = "$TO_EXPAND";
+
+/// The calls above are trusted to have their arguments, so a user cannot write them, not even in quotes.
+pub(super) fn refuse_own_calls(tokens: &[TokenWithSpan]) -> Result<()> {
+    let written = || tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
+    written().zip(written().skip(1)).try_for_each(|pair| match pair {
+        (Token::Word(name), Token::LParen) if name.value.starts_with('$') => {
+            Err(error!(Invalid, "there is no function '{}'", name.value).about(&name.value))
+        }
+        _ => Ok(()),
+    })
+}
 
 pub fn call(name: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
     let args = args.into_iter().map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).collect();
@@ -86,6 +100,16 @@ pub fn as_call(expr: &Expr) -> Option<(&str, Vec<&Expr>)> {
         _ => None,
     });
     Some((&name.0.last()?.as_ident()?.value, args.collect()))
+}
+
+/// The arguments that [`as_call`] shows.
+pub fn into_operands(call: Expr) -> Vec<Expr> {
+    let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = call else { return Vec::new() };
+    let operands = list.args.into_iter().filter_map(|arg| match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    });
+    operands.collect()
 }
 
 pub fn as_text(expr: &Expr) -> Option<&str> {

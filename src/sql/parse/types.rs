@@ -4,9 +4,12 @@ use arrow::datatypes::DataType;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::{MAX_NESTING, Words, error_here, parser_for};
+use super::limits::{MAX_COLUMNS, check_count};
+use super::{Words, error_here, parser_for};
 use crate::data::types;
 use crate::error::{ErrorKind, Result, suggestion};
+
+const MAX_NESTING: usize = 100;
 
 /// A type as it was declared, which says a little more than its Arrow type.
 #[derive(Clone, Debug, PartialEq)]
@@ -212,6 +215,7 @@ fn row(parser: &mut Parser<'_>, field_type: impl Fn(&mut Parser<'_>) -> Result<D
             return Err(error_here(parser, ErrorKind::Invalid, format_args!("the field '{name}' is there twice")));
         }
         fields.push((name, field_type(parser)?));
+        check_count(fields.len(), MAX_COLUMNS, "fields in a ROW")?;
         // A field's description means nothing to a query.
         if parser.eat("COMMENT") || matches!(parser.peek_token_ref().token, Token::SingleQuotedString(_)) {
             parser.string()?;

@@ -27,6 +27,9 @@ use crate::operator::over::Frame;
 use crate::operator::rank::RankFunction;
 use crate::operator::window::Window;
 
+/// A description may name a column, and so be part of further descriptions.
+const LONGEST_DESCRIPTION: usize = 300;
+
 pub type ColumnId = usize;
 
 #[derive(Clone, Debug)]
@@ -233,6 +236,8 @@ pub struct Node {
     pub bounded: bool,
     /// Columns that no two rows share, and whose changes arrive in order.
     pub unique_key: Option<Vec<ColumnId>>,
+    /// This step and all below it. One that is shared counts for each use.
+    pub steps: usize,
 }
 
 /// A node with all below it. Cloning shares it.
@@ -301,7 +306,11 @@ impl Node {
         let position = |id| self.columns.iter().position(|column| column.id == id);
         let by_position =
             expr::substitute(value, &|id| Some(Expr::column(position(id)?, self.column(id).data_type.clone())));
-        by_position.display(&self.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>())
+        let text = by_position.display(&self.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>());
+        match text.char_indices().nth(LONGEST_DESCRIPTION) {
+            Some((end, _)) => format!("{}…", &text[..end]),
+            None => text,
+        }
     }
 
     /// The names of some columns, for messages.

@@ -40,6 +40,7 @@ pub(super) fn derive(op: Op, added: Vec<Column>, inputs: Vec<Plan>) -> Node {
         updated_by: inputs.iter().find_map(|input| input.updated_by.clone()),
         bounded: inputs.iter().all(|input| input.bounded),
         unique_key: None,
+        steps: inputs.iter().fold(1, |steps, input| input.steps.saturating_add(steps)),
         op: op.clone(),
         inputs: inputs.clone(),
         added,

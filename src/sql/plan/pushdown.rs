@@ -9,6 +9,9 @@ use crate::operator::join::JoinKind;
 use crate::operator::rank::RankFunction;
 use crate::operator::window::Window;
 
+/// A condition takes copies of the expressions that it passes, and stops before they make it larger than this.
+const MOST_COPIED_TERMS: usize = 500;
+
 impl Plan {
     pub fn compute(self, exprs: Vec<Expr>, added: Vec<Column>) -> Self {
         match self.op {
@@ -33,8 +36,10 @@ impl Plan {
         match &self.op {
             Op::Filter(earlier) => self.inputs[0].clone().filter([earlier.clone(), conditions].concat()),
             Op::Compute(exprs) => self.filter_below(conditions, |condition| {
-                let cheap = |id| self.added.iter().zip(exprs).find(|(column, expr)| column.id == id && expr.is_cheap());
-                Some(substitute(condition, &|id| Some(cheap(id)?.1.clone())))
+                let is_small = |expr: &Expr| expr.is_cheap() && expr.terms() <= MOST_COPIED_TERMS;
+                let cheap = |id| self.added.iter().zip(exprs).find(|(column, expr)| column.id == id && is_small(expr));
+                let moved = substitute(condition, &|id| Some(cheap(id)?.1.clone()));
+                (moved.terms() <= condition.terms().max(MOST_COPIED_TERMS)).then_some(moved)
             }),
             Op::Over { .. } if let Some(ranked) = self.as_top_n(&conditions) => ranked,
             Op::Window { window: Window::Session { .. }, keys, .. }

@@ -65,6 +65,7 @@ impl Translator {
         if !shared.is_empty() {
             bail!(Unsupported, "grouping sets are not supported with a group window or a reference to an outer query");
         }
+        super::limits::check_steps(sets.len().saturating_mul(input.plan.steps))?;
         let mut branches = Vec::new();
         for (position, set) in sets.iter().enumerate() {
             let own: Vec<_> =

@@ -67,8 +67,14 @@ impl Translator {
 
     /// A subquery in the expression is joined to `input`.
     pub(super) fn expr(&mut self, expr: &Logical, input: &mut Relation) -> Result<Expr> {
+        let before = self.terms;
+        let value = self.uncounted(expr, input)?;
+        self.count_terms(before, &value).map(|()| value)
+    }
+
+    fn uncounted(&mut self, expr: &Logical, input: &mut Relation) -> Result<Expr> {
         match expr {
-            Logical::Alias(alias) => self.expr(&alias.expr, input),
+            Logical::Alias(alias) => self.uncounted(&alias.expr, input),
             Logical::Column(column) => Ok(input.column(input.schema.index_of_column(column)?).expr()),
             Logical::OuterReferenceColumn(_, column) => {
                 let mut around = self.outer.iter().rev();

@@ -5,6 +5,7 @@ mod dead_letters;
 mod expr;
 mod insert;
 mod join;
+mod limits;
 mod over;
 mod pattern;
 mod set;
@@ -12,7 +13,7 @@ mod subquery;
 mod table;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use datafusion_expr::{Distinct, LogicalPlan};
 use sqlparser::ast::Query;
 
 pub use self::insert::Write;
+use self::limits::MAX_VIEW_DEPTH;
 pub use self::table::physical_columns;
 use super::bind::{self, Leaf, LeafKind, Leaves};
 use super::catalog::{Catalog, Definition, Entry};
@@ -32,10 +34,6 @@ use crate::data::{SortOrder, types};
 use crate::error::{Result, bail};
 use crate::function::{Env, Expr};
 
-const MAX_VIEW_DEPTH: usize = 64;
-/// A view is planned anew for each use, so a few lines can ask for a plan of any size.
-const MAX_COLUMNS: usize = 1_000_000;
-
 pub struct Translator {
     catalog: Arc<Catalog>,
     env: Env,
@@ -45,6 +43,12 @@ pub struct Translator {
     /// The relations that a subquery can refer to, the nearest last.
     outer: Vec<Relation>,
     view_depth: usize,
+    /// By path. A view is bound once, however often it is used.
+    bound_views: HashMap<(String, String), (LogicalPlan, Leaves)>,
+    /// How many relations are being translated, one within the other.
+    depth: usize,
+    /// Those of all expressions so far.
+    terms: usize,
     /// By the identity of the scan whose records they take.
     dead_letters: BTreeMap<String, Write>,
 }
@@ -131,20 +135,21 @@ impl Translator {
             leaves: Leaves::default(),
             outer: Vec::new(),
             view_depth: 0,
+            bound_views: HashMap::new(),
+            depth: 0,
+            terms: 0,
             dead_letters: BTreeMap::new(),
         }
     }
 
     pub fn select(&mut self, query: &Query) -> Result<Selection> {
-        let database = self.catalog.current_database().to_owned();
-        let relation = self.query(query, &database)?;
+        let relation = self.query(bind::query(query, &self.catalog, self.catalog.current_database())?)?;
         let names = unique_names(relation.schema.fields().iter().map(|field| field.name().clone()));
         let columns = relation.columns().zip(names).map(|(column, name)| Column { name, ..column.clone() }).collect();
         Ok(Selection { columns, plan: relation.plan })
     }
 
-    fn query(&mut self, query: &Query, database: &str) -> Result<Relation> {
-        let (logical, leaves) = bind::query(query, &self.catalog, database)?;
+    fn query(&mut self, (logical, leaves): (LogicalPlan, Leaves)) -> Result<Relation> {
         let around = (std::mem::replace(&mut self.leaves, leaves), std::mem::take(&mut self.outer));
         let relation = self.relation(&logical);
         (self.leaves, self.outer) = around;
@@ -152,9 +157,13 @@ impl Translator {
     }
 
     fn relation(&mut self, logical: &LogicalPlan) -> Result<Relation> {
-        if self.next_column > MAX_COLUMNS {
-            bail!(Invalid, "with its views written out, the statement has more than {MAX_COLUMNS} columns");
-        }
+        self.depth += 1;
+        let relation = limits::check_steps(self.depth).and_then(|()| self.step(logical));
+        self.depth -= 1;
+        relation.and_then(|relation| self.check_plan(&relation.plan).map(|()| relation))
+    }
+
+    fn step(&mut self, logical: &LogicalPlan) -> Result<Relation> {
         let relation = match logical {
             LogicalPlan::TableScan(scan) => self.leaf(self.leaves.clone().get(scan))?,
             LogicalPlan::SubqueryAlias(alias) => self.relation(&alias.input)?,
@@ -225,7 +234,11 @@ impl Translator {
             bail!(Invalid, "the view '{name}' reads itself, or views nest more than {MAX_VIEW_DEPTH} deep");
         }
         self.view_depth += 1;
-        let relation = self.query(query, database);
+        let known = self.bound_views.get(&view.path).cloned();
+        let relation = known.map_or_else(|| bind::query(query, &self.catalog, database), Ok).and_then(|bound| {
+            self.bound_views.insert(view.path.clone(), bound.clone());
+            self.query(bound)
+        });
         self.view_depth -= 1;
         let relation = relation.map_err(|error| {
             if self.view_depth == 0 { error.unplaced().at(format_args!("view '{name}'")).about(name) } else { error }
@@ -264,15 +277,18 @@ impl Translator {
         exprs: impl IntoIterator<Item = (Option<String>, Expr)>,
     ) -> Result<Vec<ColumnId>> {
         let (mut ids, mut computed, mut added) = (Vec::new(), Vec::<Expr>::new(), Vec::<Column>::new());
+        let mut by_text = HashMap::new();
         for (name, expr) in exprs {
             if !plan.provides(&expr) {
                 bail!(Unsupported, "a subquery can refer to its outer query only in WHERE");
             }
-            let same = computed.iter().position(|known| *known == expr && expr.is_deterministic());
+            let alike: &mut Vec<usize> = by_text.entry(expr.display(&[])).or_default();
+            let same = alike.iter().copied().find(|&known| computed[known] == expr && expr.is_deterministic());
             ids.push(as_column(&expr).or(same.map(|same| added[same].id)).unwrap_or_else(|| {
                 let is_clock = matches!(&expr, Expr::Call(call) if call.name == "PROCTIME");
                 let column = self.new_column(name.unwrap_or_else(|| plan.describe(&expr)), expr.data_type());
                 added.push(Column { role: is_clock.then_some(Role::Time(Clock::Processing)), ..column });
+                alike.push(computed.len());
                 computed.push(expr);
                 self.next_column
             }));

@@ -14,7 +14,7 @@ use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::join::JoinKind;
 use crate::sql::plan::expr::{comparisons, reads_only, substitute};
-use crate::sql::plan::{Aggregation, ColumnId, Joining};
+use crate::sql::plan::{Aggregation, ColumnId, Joining, Op};
 
 /// `[NOT] EXISTS (query)` or `value [NOT] IN (query)`.
 #[derive(Clone, Copy)]
@@ -95,7 +95,7 @@ impl Translator {
     /// Returns the columns that hold those values.
     fn join_outer_values(&mut self, input: &mut Relation, condition: &Expr) -> Result<Vec<ColumnId>> {
         let read = super::distinct_ids(condition.columns().into_iter().filter(|&id| input.plan.find(id).is_none()));
-        let Some(outer) = self
+        let Some(mut outer) = self
             .outer
             .last()
             .map(|outer| outer.plan.clone())
@@ -103,6 +103,12 @@ impl Translator {
         else {
             bail!(Unsupported, "a subquery can refer only to the query directly around it");
         };
+        // Earlier subqueries have added columns but no values. Reading through them would double the plan each time.
+        while matches!(&outer.op, Op::Compute(_) | Op::Join(Joining { kind: JoinKind::Left, .. }))
+            && read.iter().all(|&id| outer.inputs[0].find(id).is_some())
+        {
+            outer = outer.inputs[0].clone();
+        }
         let values = self.distinct(Relation::new(outer.clone(), read.clone()))?;
         // A union of one input gives the values ids of their own.
         let values = self.union(vec![values], "a subquery")?;
@@ -123,7 +129,7 @@ impl Translator {
             bail!(Unsupported, "a subquery can refer only to the query directly around it");
         }
         input.plan = input.plan.clone().join(subquery.plan, Joining::new(kind, subquery.correlated));
-        Ok(())
+        self.check_plan(&input.plan)
     }
 
     /// The rows of a test's query that make it true.

@@ -23,3 +23,31 @@ pub fn read_savepoint(folder: &Folder) -> Result<Manifest> {
     }
     Manifest::read(folder, MANIFEST)
 }
+
+#[cfg(test)]
+mod fuzz {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_savepoint_is_refused_or_unchanged() {
+        let (stored, copy) = (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/savepoint/1"), tempfile::tempdir().unwrap());
+        let contents = |folder: &Folder| -> Result<_> {
+            let manifest = read_savepoint(folder)?;
+            let segments = manifest.segments().map(|segment| folder.read_segment(segment));
+            Ok((format!("{manifest:?}"), segments.collect::<Result<Vec<_>>>()?))
+        };
+        let [stored, folder] = [stored.as_ref(), copy.path()].map(|path| Folder::at(path).unwrap());
+        let (manifest, expected) = (read_savepoint(&stored).unwrap(), contents(&stored).unwrap());
+        write_savepoint(&manifest, &stored, &folder).unwrap();
+        let paths: Vec<_> = manifest.files().into_iter().chain([MANIFEST]).map(|name| copy.path().join(name)).collect();
+        let samples: Vec<_> = paths.iter().map(|path| fs::read(path).unwrap()).collect();
+        crate::fuzz::fuzz(300, &samples, |sample, damaged| {
+            fs::write(&paths[sample], damaged).unwrap();
+            let found = contents(&folder);
+            fs::write(&paths[sample], &samples[sample]).unwrap();
+            found.map(|found| assert!(found == expected, "the damage went unnoticed"))
+        });
+    }
+}
