@@ -241,10 +241,10 @@ fn a_checkpoint_that_cannot_be_written_restarts_the_job_and_harms_no_earlier_one
     job.run_until(&sums, &["a|2", "b|2"]);
 }
 
-#[test]
-fn the_savepoint_of_every_format_version_restores_whole() {
+/// `silent` are the operators whose rows all came before the savepoint.
+fn assert_restores(job: &str, savepoint: &str, silent: &[&str]) {
     let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/savepoint");
-    let job = std::fs::read_to_string(folder.join("job.sql")).unwrap();
+    let job = std::fs::read_to_string(folder.join(job)).unwrap();
     // Each operator's last row, and whatever went to standard error.
     let run = |setting: &str| {
         let Ended { stdout, stderr, .. } =
@@ -259,9 +259,14 @@ fn the_savepoint_of_every_format_version_restores_whole() {
     let (mut uninterrupted, _) = run("");
     let (restored, notices) = run(&format!(
         "SET 'parallelism.default' = '3'; SET 'execution.state-recovery.path' = '{}';",
-        folder.join("1").display()
+        folder.join(savepoint).display()
     ));
-    // All first rows came before the savepoint.
-    uninterrupted.remove("first").unwrap();
+    silent.iter().for_each(|operator| drop(uninterrupted.remove(*operator).unwrap()));
     assert_eq!((restored, notices.lines().count()), (uninterrupted, 1), "{notices}");
+}
+
+#[test]
+fn the_savepoints_of_every_format_version_restore_whole() {
+    assert_restores("job.sql", "1", &["first"]);
+    assert_restores("more.sql", "1-more", &[]);
 }

@@ -1,4 +1,4 @@
--- Has every stateful operator. Each folder here is a savepoint of it, from about halfway, in one format version.
+-- With more.sql, it has every stateful operator. Folder N is a savepoint of it, from about halfway, in format version N.
 CREATE TABLE events (
   n INT, k AS CAST(MOD(n, 4) AS STRING), v AS MOD(n * 7, 11), ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts
 ) WITH (

@@ -4,6 +4,7 @@ mod connectors;
 pub mod examples;
 mod partitioning;
 mod recovery;
+mod savepoint;
 mod sql;
 mod time;
 mod transform;

@@ -13,20 +13,20 @@ use weir::{Error, ErrorKind, Job, JobStatus, Stop};
 use super::{fails_with, ms, next, sorted, wait_until};
 use crate::support::Sandbox;
 
-fn durable(sandbox: &Sandbox, parallelism: usize) -> Environment {
+pub(super) fn durable(sandbox: &Sandbox, parallelism: usize) -> Environment {
     super::env(parallelism).state_dir(sandbox.path("state")).checkpoint_interval(ms(30))
 }
 
 /// Three splits of the numbers below `end`, of which those from `limit` on have yet to come.
 #[derive(Clone)]
-struct Numbers {
+pub(super) struct Numbers {
     limit: i64,
     end: i64,
     next: i64,
 }
 
 impl Numbers {
-    fn stream(env: &Environment, Range { start: limit, end }: Range<i64>) -> DataStream<i64> {
+    pub(super) fn stream(env: &Environment, Range { start: limit, end }: Range<i64>) -> DataStream<i64> {
         let source = Source::splits(Self { limit, end, next: 0 });
         env.source(source.with_watermarks(WatermarkStrategy::monotonic(|number| *number)))
     }
@@ -61,7 +61,7 @@ impl SplitReader for Numbers {
     }
 }
 
-fn wait_for_records(job: &Job, count: i64) {
+pub(super) fn wait_for_records(job: &Job, count: i64) {
     wait_until(|| {
         assert!(!job.status().is_over(), "{:?}", job.status());
         job.metrics()[0].records_out.iter().sum::<u64>() == count as u64

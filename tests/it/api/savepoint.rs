@@ -1,0 +1,97 @@
+//! The stored savepoint of a program with every kind of state. `WEIR_WRITE_SAVEPOINT=DIR` writes one for a new format.
+
+use std::time::Duration;
+
+use futures::executor::block_on;
+use weir::datastream::*;
+
+use super::recovery::{Numbers, durable, wait_for_records};
+use super::{ms, sorted};
+use crate::support::Sandbox;
+
+const FIRST: ValueState<i64> = ValueState::new("first").with_ttl(Duration::from_secs(1_000 * 365 * 86_400));
+const SEEN: ListState<i64> = ListState::new("seen");
+const BY_DIGIT: MapState<i64, String> = MapState::new("by digit");
+const LIST: OperatorState<i64> = OperatorState::list("list");
+const UNION: OperatorState<i64> = OperatorState::union("union");
+
+#[derive(Clone)]
+struct Keyed;
+
+impl KeyedBroadcastProcessFunction<i64, i64, i64> for Keyed {
+    type Out = i64;
+    type State = i64;
+
+    fn on_broadcast(&mut self, number: i64, total: &mut i64, _: &mut Context<i64>) -> Fallible {
+        *total += number;
+        Ok(())
+    }
+
+    fn process(&mut self, number: i64, _: &i64, context: &mut KeyedContext<i64, i64>) -> Fallible {
+        if number < 3 {
+            *context.state(&FIRST) = Some(number + 1);
+            context.set_timer(Timer::event_time(1_000));
+        }
+        context.state(&SEEN).push(number);
+        context.state(&BY_DIGIT).entry(number % 10).or_default().push('x');
+        Ok(())
+    }
+
+    fn on_timer(&mut self, _: Timer, total: &i64, context: &mut KeyedContext<i64, i64>) -> Fallible {
+        let (first, seen) = (context.state(&FIRST).unwrap(), context.state(&SEEN).iter().sum::<i64>());
+        let marks = context.state(&BY_DIGIT).values().map(String::len).sum::<usize>();
+        context.emit(total + first + seen + marks as i64);
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+struct Unkeyed;
+
+impl ProcessFunction<i64> for Unkeyed {
+    type Out = i64;
+
+    fn process(&mut self, number: i64, context: &mut Context<i64>) -> Fallible {
+        context.operator_state(&LIST).push(number);
+        context.operator_state(&UNION).push(2 * number);
+        let sums = [&LIST, &UNION].map(|state| context.operator_state(state).iter().sum::<i64>());
+        context.emit(sums[0] + sums[1]);
+        Ok(())
+    }
+}
+
+/// The results of each operator on the numbers below 200, of which those from `limit` on have yet to come.
+fn describe(env: &Environment, limit: i64) -> [Collected<i64>; 7] {
+    let numbers = Numbers::stream(env, limit..200).uid("numbers");
+    let (keyed, add) = (numbers.key_by(|number| number % 3), |a, b| a + b);
+    let sum = |_, _, all: Vec<i64>, context: &mut Context<i64>| Ok(context.emit(all.iter().sum()));
+    let pairs = keyed.interval_join(&keyed, 150..=150, |a, b| a + b).uid("interval join");
+    [
+        keyed.process_with_broadcast(&numbers, Keyed).uid("keyed"),
+        numbers.process(Unkeyed).uid("unkeyed"),
+        keyed.window(Windows::sliding(ms(400), ms(200))).reduce(add).uid("sliding"),
+        keyed.window(Windows::session(ms(5))).process(sum).uid("sessions"),
+        keyed.count_window(60).reduce(add).uid("counted"),
+        keyed.reduce(add).uid("reduce"),
+        pairs.key_by(|_| ()).reduce(add).uid("sum of pairs"),
+    ]
+    .map(|results| results.collect())
+}
+
+#[test]
+fn the_stored_savepoint_of_a_program_restores_whole() {
+    if let Some(folder) = std::env::var_os("WEIR_WRITE_SAVEPOINT") {
+        let sandbox = Sandbox::new();
+        let env = durable(&sandbox, 2);
+        let (_results, job) = (describe(&env, 100), env.start("stored").unwrap());
+        wait_for_records(&job, 100);
+        block_on(job.savepoint(folder)).unwrap();
+    }
+    let greatest = |env: Environment| {
+        let results = describe(&env, 200);
+        env.execute("stored").unwrap();
+        results.map(|results| sorted(results.take()).pop().unwrap())
+    };
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/savepoint/1-program");
+    assert_eq!(greatest(durable(&Sandbox::new(), 1).restore(stored)), greatest(super::env(1)));
+}
