@@ -27,7 +27,7 @@ pub struct Coordinator<'a> {
     running: Option<Running>,
     next_checkpoint: Instant,
     stop: Option<Stop>,
-    /// Set if the stop is only another process's. This one then waits for it, as after a fault.
+    /// Set if the stop is only another process's. For this one it is a fault.
     left: Option<Error>,
     /// They wait for the next checkpoint to begin.
     savepoints: Vec<SavepointRequest>,

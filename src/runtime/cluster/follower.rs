@@ -25,13 +25,16 @@ pub fn follow(job: &Supervisor, membership: &Membership) -> Result<JobStatus> {
     while !membership.has_finished() {
         let attempts = follower.attempts;
         let fault = match follower.call() {
-            Err(fault) if fault.may_pass() && (follower.attempts == attempts || job.restarts()) => fault,
+            Err(fault) if fault.may_pass() => fault,
             outcome => return outcome,
         };
         if let Some(stop) = &follower.stop {
             return stop.without_workers(&fault);
         }
         if follower.attempts > attempts {
+            if !job.restarts() {
+                return Err(fault);
+            }
             job.note_restart(&fault, TICK);
             waiting = Waiting::new();
         } else if membership.has_finished() {
@@ -39,7 +42,7 @@ pub fn follow(job: &Supervisor, membership: &Membership) -> Result<JobStatus> {
         } else {
             waiting.say(&format!("waiting for process 0: {fault}"));
         }
-        if let Some(end) = job.pause(TICK, &fault) {
+        if let Some(end) = job.pause(waiting.next_pause(), &fault) {
             return end;
         }
     }
@@ -101,7 +104,7 @@ impl Follower<'_> {
                     bail!(Disconnected, "the cluster is not complete");
                 }
                 (Ok(Message::Stop(stop)), Some(_)) => {
-                    link.send(if stop.is_plain() && self.job.restarts() {
+                    link.send(if stop.is_plain() {
                         Notice::Report(Report::Leaving(stopped(&switchboard.name(switchboard.process))))
                     } else {
                         Notice::Stop(stop.clone())
@@ -121,9 +124,7 @@ impl Follower<'_> {
                         *shift = Shift::start(self.job, assignment).map_err(fail).ok();
                     }
                     Order::Command(command) => shift.iter_mut().for_each(|shift| shift.command(command)),
-                    Order::End(Ok(JobStatus::Stopped(None) | JobStatus::Cancelled))
-                        if self.stop.is_none() && (self.job.restarts() || shift.is_none()) =>
-                    {
+                    Order::End(Ok(JobStatus::Stopped(None) | JobStatus::Cancelled)) if self.stop.is_none() => {
                         return Err(stopped(&switchboard.name(0)));
                     }
                     Order::End(outcome) => return outcome,

@@ -165,6 +165,11 @@ impl Waiting {
         Self { began: Instant::now(), said: None }
     }
 
+    /// Processes that start together should not wait long for each other's ports.
+    fn next_pause(&self) -> Duration {
+        (self.began.elapsed() / 4).clamp(TICK / 50, TICK)
+    }
+
     /// Returns whether it was said.
     fn say(&mut self, text: &str) -> bool {
         let is_news = self.said.as_ref().is_none_or(|(said, at)| said != text || at.elapsed() > REMINDER_INTERVAL);
