@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Runs MinIO, an S3-compatible store, on 127.0.0.1. Unless `minio` is on the PATH, micromamba fetches it from conda-forge.
+# Runs MinIO, an S3-compatible store. Unless `minio` is on the PATH, micromamba fetches it from conda-forge.
 #
-#   scripts/minio.sh fetch             downloads MinIO, unless it is there
-#   scripts/minio.sh run [DIR [PORT]]  serves the bucket `lake` to the user `weir`, whose secret key is `hunter2hunter2`
+#   scripts/minio.sh fetch                    downloads MinIO, unless it is there
+#   scripts/minio.sh run [DIR [PORT [HOST]]]  serves the bucket `lake` to the user `weir`, whose secret key is `hunter2hunter2`
 #
-# `run` keeps its data in DIR and stops when its standard input closes, so it never outlives whoever started it.
+# `run` listens on 127.0.0.1 by default, keeps its data in DIR, and stops when its standard input closes.
 set -euo pipefail
 
 version=2025.01.20.14.49.07
@@ -17,10 +17,10 @@ fetch() {
 }
 
 run() {
-    local dir=${1:-$cache/minio-data} port=${2:-9000}
+    local dir=${1:-$cache/minio-data} port=${2:-9000} host=${3:-127.0.0.1}
     mkdir -p "$dir/data/lake"
     MINIO_ROOT_USER=weir MINIO_ROOT_PASSWORD=hunter2hunter2 MINIO_BROWSER=off MINIO_UPDATE=off MINIO_CI_CD=on \
-        minio server --quiet --address "127.0.0.1:$port" --certs-dir "$dir/certs" "$dir/data" &
+        minio server --quiet --address "$host:$port" --certs-dir "$dir/certs" "$dir/data" &
     server=$!
     trap 'kill -9 $server; wait $server' EXIT
     cat >/dev/null

@@ -3,12 +3,14 @@
 mod api;
 mod bad_rows;
 mod cli;
+mod cluster;
 mod explain;
 mod files;
 mod jdbc;
 mod kafka;
 mod layers;
 mod limits;
+mod minio;
 mod patterns;
 mod pipeline;
 mod recovery;

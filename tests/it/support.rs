@@ -173,6 +173,15 @@ pub fn fold(tsv: &str) -> Vec<String> {
     counts.into_iter().flat_map(|(row, count)| std::iter::repeat_n(row, count)).collect()
 }
 
+/// How many rows are missing, and how many are there too often.
+pub fn lost_and_repeated(expected: &[String], found: &[String]) -> (i64, i64) {
+    let mut surplus: BTreeMap<_, i64> = BTreeMap::new();
+    for (row, weight) in found.iter().map(|row| (row, 1)).chain(expected.iter().map(|row| (row, -1))) {
+        *surplus.entry(row).or_default() += weight;
+    }
+    (surplus.values().map(|count| (-count).max(0)).sum(), surplus.values().map(|&count| count.max(0)).sum())
+}
+
 /// Whether a condition comes to hold.
 #[must_use]
 pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {

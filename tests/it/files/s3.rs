@@ -1,52 +1,18 @@
-//! Files and checkpoints in MinIO, which `scripts/minio.sh` fetches and runs on a free loopback port.
+//! Files and checkpoints in MinIO.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::prelude::*;
 
 use super::{partitioned, table};
+use crate::minio::{Minio, SECRET_KEY};
 use crate::support::{Process, Sandbox, fold};
 
-const SECRET_KEY: &str = "hunter2hunter2";
-
-/// The script stops the server when its input closes, which it does when the tests end.
-static SERVER: LazyLock<(String, Child)> = LazyLock::new(|| {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/minio.sh");
-    assert!(Command::new(script).arg("fetch").status().unwrap().success(), "the tests need minio or micromamba");
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut shell = Command::new("sh");
-    shell.args([
-        "-c",
-        r#"data=$(mktemp -d); "$0" run "$data" "$1"; rm -r "$data""#,
-        script,
-        &address.port().to_string(),
-    ]);
-    let server = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let is_ready = || {
-        let (mut connection, mut answer) = (TcpStream::connect(address)?, String::new());
-        connection.write_all(b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n")?;
-        connection.read_to_string(&mut answer).map(|_| answer.contains(" 200 OK"))
-    };
-    let deadline = Instant::now() + Duration::from_secs(120);
-    while !is_ready().unwrap_or(false) {
-        assert!(Instant::now() < deadline, "MinIO did not start");
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    (format!("http://{address}"), server)
-});
-
-/// Gives a command an environment that leads to the server, and to nothing else.
-fn with_access(command: &mut Command) -> &mut Command {
-    let access = [("AWS_ENDPOINT", &*SERVER.0), ("AWS_ACCESS_KEY_ID", "weir"), ("AWS_SECRET_ACCESS_KEY", SECRET_KEY)];
-    command.env_clear().envs(access)
-}
+static SERVER: LazyLock<Minio> = LazyLock::new(|| Minio::start("127.0.0.1"));
 
 fn start(sandbox: &Sandbox, sql: &str) -> Process {
-    sandbox.spawn(with_access(&mut sandbox.script(sql)))
+    sandbox.spawn(SERVER.give_access(&mut sandbox.script(sql)))
 }
 
 /// Moves a declared table into the bucket.
@@ -87,7 +53,7 @@ fn a_monitored_bucket_gives_new_files() {
 fn a_wrong_key_bucket_or_path_is_named_without_the_secret() {
     let select = |path: &str, secret: &str| {
         let access =
-            format!(", 's3.endpoint' = '{}', 's3.access-key' = 'weir', 's3.secret-key' = '{secret}'", SERVER.0);
+            format!(", 's3.endpoint' = '{}', 's3.access-key' = 'weir', 's3.secret-key' = '{secret}'", SERVER.url());
         let declared = table("t", "n INT", "csv", &access).replace("'t'", &format!("'{path}'"));
         let sandbox = Sandbox::new();
         let ended = sandbox.spawn(sandbox.script(&(declared + "SELECT * FROM t")).env_clear()).wait();
@@ -126,7 +92,11 @@ fn parquet_and_checkpoints_in_a_bucket_lose_and_repeat_nothing_in_crashes() {
     let mut random = SmallRng::seed_from_u64(1);
     for point in ["before_manifest:3", "after_manifest:2", "after_commit:1", "after_recovery"] {
         let mut command = sandbox.script(&job(random.random_range(1..4), 100));
-        assert_eq!(sandbox.spawn(with_access(&mut command).env("WEIR_CRASH_AT", point)).wait().code, None, "{point}");
+        assert_eq!(
+            sandbox.spawn(SERVER.give_access(&mut command).env("WEIR_CRASH_AT", point)).wait().code,
+            None,
+            "{point}"
+        );
         let mut killed = start(&sandbox, &job(random.random_range(1..4), 100));
         killed.wait_until(|killed| killed.stderr().contains("resumes from checkpoint"));
         std::thread::sleep(Duration::from_millis(random.random_range(0..700)));

@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 use super::broker::Broker;
 use super::job::OFTEN;
 use super::topic::{Topic, text};
-use crate::support::{Process, Sandbox};
+use crate::support::{Process, Sandbox, lost_and_repeated};
 
 /// The steps of the commit protocol, each with the visit that is fatal. Kafka's count only transactions with output.
 /// A crash in a recovery follows one that has left output to recover.
@@ -201,15 +201,6 @@ fn expected(orders: i64) -> [Vec<String>; 3] {
         windows.into_iter().map(total).collect(),
         (0..SHOPS).map(latest).collect(),
     ]
-}
-
-/// How many rows are missing, and how many are there too often.
-fn lost_and_repeated(expected: &[String], found: &[String]) -> (i64, i64) {
-    let mut surplus: BTreeMap<_, i64> = BTreeMap::new();
-    for (row, weight) in found.iter().map(|row| (row, 1)).chain(expected.iter().map(|row| (row, -1))) {
-        *surplus.entry(row).or_default() += weight;
-    }
-    (surplus.values().map(|count| (-count).max(0)).sum(), surplus.values().map(|&count| count.max(0)).sum())
 }
 
 /// Stops the feeder even if the test panics.

@@ -7,22 +7,27 @@ use rdkafka::producer::Producer;
 
 use super::broker::Broker;
 use super::topic::Topic;
+use crate::cluster::Peers;
 use crate::support::{PATIENCE, Process, Sandbox};
 
 const BRIEF: &str = "SET 'table.exec.source.idle-timeout' = '1 s';";
 
-/// Counts the numbers, which are seconds, in windows of ten. A row is the window's least number and its count.
 fn count_by_tens(sandbox: &Sandbox, topics: &[&Topic<'_>], settings: &str, options: &str) -> Process {
+    sandbox.start(&counts_by_tens(topics, settings, options))
+}
+
+/// Counts the numbers, which are seconds, in windows of ten. A row is the window's least number and its count.
+fn counts_by_tens(topics: &[&Topic<'_>], settings: &str, options: &str) -> String {
     let columns = "(n BIGINT, ts AS TO_TIMESTAMP_LTZ(n * 1000, 3), WATERMARK FOR ts AS ts)";
     let tables = topics.iter().enumerate().map(|(index, topic)| topic.table(&format!("t{index} {columns}"), options));
     let union: Vec<_> = (0..topics.len()).map(|index| format!("SELECT * FROM t{index}")).collect();
-    sandbox.start(&format!(
+    format!(
         "SET 'parallelism.default' = '2'; {settings} {} CREATE VIEW t AS {};
          SELECT MIN(n), COUNT(*) FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND))
          GROUP BY window_start, window_end",
         tables.collect::<String>(),
         union.join(" UNION ALL ")
-    ))
+    )
 }
 
 #[test]
@@ -70,17 +75,32 @@ fn a_partition_that_wakes_waits_for_the_others_in_every_table() {
     let [early, slow] = ["wakes-early", "wakes-slowly"].map(|name| Topic::new(name, 2));
     early.send_numbers(0, [1, 15]);
     let sandbox = Sandbox::new();
-    let mut job = count_by_tens(&sandbox, &[&early, &slow], BRIEF, "");
-    job.prints(&["1|1"]);
+    wake_both(&mut [count_by_tens(&sandbox, &[&early, &slow], BRIEF, "")], &early, &slow);
+}
+
+#[test]
+fn a_partition_that_wakes_waits_for_those_of_other_processes() {
+    let (topic, sandbox) = (Topic::new("wakes-elsewhere", 2), Sandbox::new());
+    topic.send_numbers(0, [1, 15]);
+    wake_both(
+        &mut Peers::on_loopback(2).start_all::<2>(&sandbox, &counts_by_tens(&[&topic], BRIEF, "")),
+        &topic,
+        &topic,
+    );
+}
+
+/// Lets all partitions turn idle, and then wakes the first of `early` and the second of `slow`.
+fn wake_both(processes: &mut [Process], early: &Topic<'_>, slow: &Topic<'_>) {
+    processes[0].prints(&["1|1"]);
     sleep(Duration::from_secs(3));
     // The job finds both at once, but can read only the later rows.
-    job.signal(libc::SIGSTOP);
+    processes.iter().for_each(|process| process.signal(libc::SIGSTOP));
     let transaction = slow.begin_transaction(1, r#"{"n":16}"#);
     early.send_numbers(0, [25]);
-    job.signal(libc::SIGCONT);
+    processes.iter().for_each(|process| process.signal(libc::SIGCONT));
     sleep(Duration::from_secs(2));
     transaction.commit_transaction(PATIENCE).unwrap();
-    job.prints(&["1|1", "15|2"]);
+    processes[0].prints(&["1|1", "15|2"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod api;
 mod broker;
+mod cluster;
 mod confluent;
 mod crash;
 mod idleness;
