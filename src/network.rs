@@ -1,6 +1,9 @@
 //! Lets threads that may block use asynchronous clients.
 
-use std::sync::LazyLock;
+use std::pin::pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
@@ -12,7 +15,31 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 
 /// Waits for a request. It works on any thread, even within the caller's own runtime.
 pub fn wait<T>(request: impl Future<Output = T>) -> T {
-    within(|| futures::executor::block_on(tokio::task::unconstrained(request)))
+    within(|| block_on(tokio::task::unconstrained(request)))
+}
+
+/// Unlike that of `futures`, it may be called within another executor.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let (mut future, waker) = (pin!(future), unparker());
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+/// It unparks this thread.
+pub fn unparker() -> Waker {
+    struct Unpark(Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    Arc::new(Unpark(thread::current())).into()
 }
 
 /// The sockets and timers that `work` makes are served in the background.

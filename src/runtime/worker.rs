@@ -6,8 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
-use std::task::{Wake, Waker};
-use std::thread::{self, JoinHandle, Thread};
+use std::task::Waker;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use timely::communication::allocator::{Allocator, AllocatorBuilder};
@@ -27,6 +27,7 @@ use super::pace::{Pace, Time, WorkerStatus};
 use crate::cluster::Mesh;
 use crate::data::time;
 use crate::error::{Error, Result, error};
+use crate::network;
 
 /// How long a worker sleeps when nothing wakes it.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -104,14 +105,6 @@ pub fn panic_message(panic: &dyn std::any::Any) -> &str {
     message.unwrap_or("a thread panicked")
 }
 
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
 /// What the loop shares with the timely operators.
 struct Local {
     shared: Shared,
@@ -129,7 +122,7 @@ fn timely_worker(allocator: AllocatorBuilder) -> Worker {
 }
 
 fn run(attempt: &Arc<Attempt>, worker: &mut Worker, commands: &mpsc::Receiver<Command>) -> Result<()> {
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let waker = network::unparker();
     let pace = Pace::new(worker.index(), worker.peers(), attempt.graph.nodes.len());
     let shared = Shared { pace, barrier: None, draining: false, now: time::now(), round: Round::default() };
     let local = Rc::new(RefCell::new(Local { shared, failure: None }));

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use futures::executor::block_on;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
@@ -15,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Segment;
 use super::data_file::DataFile;
 use crate::error::{Error, Result, bail, error};
-use crate::s3;
+use crate::{network, s3};
 
 /// A folder whose files are on disk when a write returns. All but data files appear whole or not at all.
 #[derive(Clone)]
@@ -54,7 +53,7 @@ impl Folder {
     }
 
     fn wait<T>(&self, request: impl Future<Output = T>) -> T {
-        if self.is_remote { crate::network::wait(request) } else { block_on(request) }
+        if self.is_remote { network::wait(request) } else { network::block_on(request) }
     }
 
     fn path(&self, name: &str) -> Path {
