@@ -4,6 +4,7 @@ use super::Session;
 use super::settings::{Settings, only_tunes_flink};
 use crate::cluster::Cluster;
 use crate::data::types;
+use crate::runtime::MEMORY_LIMIT_SETTING;
 use crate::secret;
 
 impl Session {
@@ -27,12 +28,15 @@ impl Session {
         self.settings.job.cluster.as_ref()
     }
 
-    /// The settings and tables, which the processes of a cluster compare. Each may have its own way to the folders.
+    /// The settings and tables, which the processes of a cluster compare. Each may have its own memory and paths.
     pub(super) fn declarations(&self) -> Vec<String> {
         if self.cluster().is_none() {
             return Vec::new();
         }
-        let settings = self.values.iter().filter(|(key, _)| !only_tunes_flink(key) && !key.ends_with("dir"));
+        let settings = self
+            .values
+            .iter()
+            .filter(|(key, _)| !only_tunes_flink(key) && !key.ends_with("dir") && *key != MEMORY_LIMIT_SETTING);
         let mut lines: Vec<_> = settings.map(|(key, value)| format!("SET '{key}' = '{value}'")).collect();
         for entry in self.catalog.all_entries() {
             let (Ok(table), name) = (entry.table(), &entry.path.1) else { continue };

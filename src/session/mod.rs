@@ -270,7 +270,8 @@ impl Session {
 
     async fn stop_job(&self, id: &str, with_savepoint: bool, drain: bool) -> Result<Outcome> {
         let job = self.jobs.find(id)?;
-        if job.status().is_over() {
+        // In a cluster, another process may have reached this statement first.
+        if job.status().is_over() && self.cluster().is_none() {
             bail!(Invalid, "job '{id}' is not running: it is {}", job.status().name());
         }
         if with_savepoint && !job.is_checkpointed() {
