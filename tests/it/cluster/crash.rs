@@ -20,7 +20,7 @@ const SHOPS: i64 = 7;
 const ORDERS_PER_WINDOW: i64 = 100;
 /// Each order pays for the one that came this many before it.
 const PAID_AFTER: i64 = 9;
-const ORDERS_PER_SECOND: i64 = 200;
+const ORDERS_PER_SECOND: i64 = 100;
 const SINKS: &str = "
     CREATE TABLE paid (n BIGINT, nth BIGINT) WITH ('connector' = 'filesystem', 'path' = 'paid', 'format' = 'csv');
     CREATE TABLE totals (shop BIGINT, orders BIGINT, amount BIGINT)
@@ -203,7 +203,8 @@ fn run(faults: usize, network: Option<&Network>) {
         network,
         store: Minio::start(network.map_or("127.0.0.1", |_| HUB)),
         sandbox: Sandbox::new(),
-        orders: 6 * ORDERS_PER_SECOND * (faults as i64 + 14),
+        // Enough that they outlast the faults on a slow machine. The rest is read at full speed.
+        orders: 12 * ORDERS_PER_SECOND * (faults as i64 + 14),
         rate: ORDERS_PER_SECOND,
         peers: Peers(Vec::new()),
         processes: Vec::new(),
