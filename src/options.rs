@@ -129,6 +129,11 @@ impl Options {
         }
     }
 
+    /// All options without their secrets, as one text.
+    pub fn shown(&self) -> String {
+        format!("{:?}", Vec::from_iter(self.values.iter().map(|(key, value)| (key, secret::shown(key, value)))))
+    }
+
     /// Whether a required option was found to be missing.
     pub fn is_incomplete(&self) -> bool {
         self.incomplete.get()

@@ -45,6 +45,27 @@ pub fn shown_with_references(key: &str, value: &str) -> String {
     })
 }
 
+/// The key of an option in some SQL whose secret is written out, where it could refer to the environment.
+pub fn spelt_out(sql: &str) -> Option<String> {
+    static OPTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"'([\w.-]+)'\s*=\s*'((?:[^']|'')*)'"));
+    static JAAS_PASSWORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"password\s*=\s*("(?:[^"\\]|\\.)*"|[^;]+)"#));
+    let is_spelt = |secret: &str| {
+        let is_more_than_punctuation =
+            |piece| matches!(piece, Piece::Text(text) if text.contains(char::is_alphanumeric));
+        let refers = pieces(secret).any(|piece| matches!(piece, Piece::Reference(_)));
+        !secret.is_empty() && (!refers || pieces(secret).any(is_more_than_punctuation))
+    };
+    let spells = |key: &str, value: &str| match key {
+        // It only says which kind of login there is.
+        _ if key.ends_with("credentials-source") => false,
+        _ if key.contains("jaas") && JAAS_PASSWORD.is_match(value) => {
+            JAAS_PASSWORD.captures_iter(value).any(|found| is_spelt(&found[1]))
+        }
+        _ => mask_value(key, value, &|secret| if is_spelt(secret) { String::new() } else { secret.into() }) != value,
+    };
+    OPTION.captures_iter(sql).find(|found| spells(&found[1], &found[2])).map(|found| found[1].to_owned())
+}
+
 fn mask_value(key: &str, value: &str, mask: &dyn Fn(&str) -> String) -> String {
     static IN_URL: LazyLock<[Regex; 2]> =
         LazyLock::new(|| [in_parameter("[^&]"), in_login(".")].map(|text| pattern(&text)));
@@ -133,6 +154,24 @@ mod tests {
         assert_eq!(shown_with_references("password", "a$b${A}$${B}c"), "******${A}******");
         assert_eq!(shown_with_references("url", "x://${U}:${P}@db/x?password=p"), "x://${U}:${P}@db/x?password=******");
         assert_eq!(shown("password", "${A}"), "******");
+    }
+
+    #[test]
+    fn a_secret_is_spelt_out_unless_all_of_it_is_references() {
+        for (key, value, is_spelt) in [
+            ("password", "${P}", false),
+            ("password", "x${P}", true),
+            ("password", "$${P}", true),
+            ("password", "!!", true),
+            ("url", "x://ada:${P}@db/x", false),
+            ("url", "x://db/x?password=p", true),
+            ("basic-auth.user-info", "${U}:${P}", false),
+            ("basic-auth.credentials-source", "USER_INFO", false),
+            ("sasl.jaas.config", r#"Plain required username="ada" password="${P}";"#, false),
+            ("sasl.jaas.config", r#"Plain required username="${U}" password="p";"#, true),
+        ] {
+            assert_eq!(spelt_out(&format!("('a' = 'b', '{key}' = '{value}')")).is_some(), is_spelt, "{value}");
+        }
     }
 
     #[test]

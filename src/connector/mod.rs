@@ -16,6 +16,7 @@ mod kafka;
 mod lookup;
 mod print;
 mod roll_call;
+mod sample;
 mod sink;
 mod socket;
 mod source;
@@ -32,9 +33,14 @@ pub use channel::Channel;
 use chrono_tz::Tz;
 pub use constant::Constant;
 pub use dead_letter::DeadLetter;
+#[cfg(feature = "kafka")]
+pub use kafka::topics;
 pub use lookup::{Caching, LookupClient, LookupTable};
 pub use print::print_through;
 pub use roll_call::{Attendee, Envoy, RollCall};
+#[cfg(not(feature = "kafka"))]
+pub use sample::topics;
+pub use sample::{Sampling, sample};
 use serde::{Deserialize, Serialize};
 pub use sink::{Committer, Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{

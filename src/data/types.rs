@@ -110,3 +110,16 @@ pub fn name(data_type: &DataType) -> String {
         other => other.to_string(),
     }
 }
+
+/// As in Flink, a name that is taken gets a number: `id`, `id0`, `id1`.
+pub fn unique_names(names: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut taken = std::collections::HashSet::new();
+    let unique = |base: String| {
+        let numbered = (0..).map(|number| format!("{base}{number}"));
+        std::iter::once(base.clone())
+            .chain(numbered)
+            .find(|name| taken.insert(name.clone()))
+            .expect("numbers do not run out")
+    };
+    names.into_iter().map(unique).collect()
+}

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use regex::Regex;
 use smallvec::SmallVec;
 
-use super::column::{Column, TimeRules};
+use super::column::{Column, ValueRules};
 use super::json::Json;
 use super::json::decoder::{JsonDecoder, Records, Table};
 use super::json::value::{Context, Fault, Parsed, Shape, for_each_element, for_each_member, split_value};
@@ -104,7 +104,7 @@ impl Format for Changelog {
 
     fn decoder(&self, columns: &SchemaRef, metadata: &[String]) -> Result<Box<dyn Decoder>> {
         let unit = if matches!(self.dialect, Dialect::Maxwell) { TimeUnit::Second } else { TimeUnit::Millisecond };
-        let rules = TimeRules { number_unit: Some(unit), ..self.json.rules.clone() };
+        let rules = ValueRules { number_unit: Some(unit), strict: false, ..self.json.rules.clone() };
         let known = self.dialect.metadata();
         let mut schema: Vec<_> = columns.fields().iter().map(|f| (f.name(), f.data_type().clone())).collect();
         let metadata = metadata.iter().map(|key| {

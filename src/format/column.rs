@@ -19,24 +19,27 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono_tz::Tz;
 
+use super::exact::{WAY_OUT, is_exact};
 use crate::data::text::{parse_boolean, parse_date, parse_decimal, parse_float, parse_integer, parse_time};
 use crate::data::time::ticks_per_second;
 use crate::data::{text, time, types};
 use crate::error::{Result, bail};
 
-/// How to read timestamps that do not say everything.
+/// How to read values from text.
 #[derive(Clone, Debug)]
-pub struct TimeRules {
+pub struct ValueRules {
     /// The zone of a TIMESTAMP_LTZ that has no offset.
     pub zone: Tz,
     /// The unit of a bare number, and the option that gives it.
     pub number_unit: Option<TimeUnit>,
     pub option: Arc<str>,
+    /// A value that would be rounded or otherwise changed is refused.
+    pub strict: bool,
 }
 
 pub struct Column {
     data_type: DataType,
-    rules: TimeRules,
+    rules: ValueRules,
     len: usize,
     /// Reaches to the last NULL. The rows after it are all valid.
     validity: BooleanBufferBuilder,
@@ -77,7 +80,7 @@ enum Word {
 }
 
 impl Column {
-    pub fn new(data_type: &DataType, rules: &TimeRules) -> Result<Self> {
+    pub fn new(data_type: &DataType, rules: &ValueRules) -> Result<Self> {
         let words = |word| Values::Words(word, Vec::new());
         let bytes = |is_text| Values::Bytes { is_text, offsets: vec![0], bytes: Vec::new() };
         let repeated = |children| Values::Repeated { offsets: vec![0], children };
@@ -108,7 +111,7 @@ impl Column {
         Ok(Self { data_type: data_type.clone(), rules: rules.clone(), len: 0, validity, values })
     }
 
-    pub fn for_fields(fields: &Fields, rules: &TimeRules) -> Result<Vec<Self>> {
+    pub fn for_fields(fields: &Fields, rules: &ValueRules) -> Result<Vec<Self>> {
         fields.iter().map(|field| Self::new(field.data_type(), rules)).collect()
     }
 
@@ -147,6 +150,7 @@ impl Column {
                 offsets.push(bytes.len() as i32);
                 true
             }
+            _ if self.rules.strict && !is_exact(text.trim_ascii(), &self.data_type) => false,
             other => other.push_parsed(text.trim_ascii(), &self.rules).is_some(),
         };
         self.len += usize::from(converted);
@@ -242,6 +246,9 @@ impl Column {
 
     /// Says that a value, which is `text` shown as `shown`, is not of this column's type.
     pub fn mismatch(&self, shown: &str, text: &[u8]) -> String {
+        if self.rules.strict {
+            return format!("{shown} does not fit {}; {WAY_OUT}", types::name(&self.data_type));
+        }
         let is_number = |text: &[u8]| parse_float::<f64>(text.trim_ascii()).is_some();
         let hint = match self.values {
             Values::Words(Word::Timestamp { .. }, _) if is_number(text) && self.rules.number_unit.is_none() => {
@@ -313,7 +320,7 @@ impl Values {
         }
     }
 
-    fn push_parsed(&mut self, text: &[u8], rules: &TimeRules) -> Option<()> {
+    fn push_parsed(&mut self, text: &[u8], rules: &ValueRules) -> Option<()> {
         match self {
             Self::Words(word, values) => values.push(word.parse(text, rules)?),
             Self::Decimals { precision, scale, values } => values.push(parse_decimal(text, *precision, *scale)?),
@@ -330,7 +337,7 @@ impl Values {
 
 impl Word {
     #[inline]
-    fn parse(&mut self, text: &[u8], rules: &TimeRules) -> Option<i64> {
+    fn parse(&mut self, text: &[u8], rules: &ValueRules) -> Option<i64> {
         match *self {
             Self::Integer { max } => {
                 parse_integer(text).or_else(|| parse_whole_number(text)).filter(|value| (!max..=max).contains(value))

@@ -9,6 +9,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Fields, Int64Type, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 
+use super::infer::check_whole;
 use crate::data::{Batch, time, types};
 use crate::error::{Error, Result, bail, error};
 
@@ -28,12 +29,13 @@ pub fn position(fields: &Fields, name: &str) -> Option<usize> {
 }
 
 /// Refuses data that would give only NULLs, which is most likely of another table.
-pub fn check_overlap(found: &Fields, declared: &Fields) -> Result<()> {
+/// With `strict`, it also refuses data of which something would be lost.
+pub fn check_fields(found: &Fields, declared: &Fields, strict: bool) -> Result<()> {
     if declared.iter().all(|field| position(found, field.name()).is_none()) {
         let names: Vec<_> = found.iter().map(|field| field.name().as_str()).collect();
         bail!(Data, "it has none of the table's columns, but `{}`", names.join("`, `"))
     }
-    Ok(())
+    if strict { check_whole(found, declared) } else { Ok(()) }
 }
 
 fn conform_fields(fields: &Fields, columns: &[ArrayRef], wanted: &Fields, rows: usize) -> Result<Vec<ArrayRef>> {

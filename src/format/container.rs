@@ -2,7 +2,7 @@
 
 use std::io::{Read, Seek, Write};
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Fields, SchemaRef};
 
 use crate::data::Batch;
 use crate::error::Result;
@@ -26,6 +26,9 @@ pub struct Reading<'a> {
 pub trait Container {
     /// What the names of its files end with, such as `.avro`.
     fn extension(&self) -> &'static str;
+
+    /// The columns that a file has.
+    fn fields(&self, file: Box<dyn Seekable>) -> Result<Fields>;
 
     fn read(&self, file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches>;
 

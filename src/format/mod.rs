@@ -7,8 +7,10 @@ mod confluent;
 mod conform;
 pub mod container;
 mod csv;
+mod exact;
 #[cfg(test)]
 mod fuzz;
+pub mod infer;
 mod json;
 mod parquet;
 mod raw;
@@ -23,7 +25,7 @@ use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-pub use self::column::{Column, TimeRules};
+pub use self::column::{Column, ValueRules};
 use self::container::Container;
 use crate::data::{Batch, types};
 use crate::error::{Result, bail, error, suggestion};
@@ -190,11 +192,16 @@ impl Spec<'_> {
         Ok(self.options.flag(&self.key(name))?.unwrap_or(default))
     }
 
-    fn time_rules(&self) -> Result<TimeRules> {
+    fn value_rules(&self) -> Result<ValueRules> {
         use TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
         let option = self.key("timestamp-unit");
         let units = [("s", Second), ("ms", Millisecond), ("us", Microsecond), ("ns", Nanosecond)];
-        Ok(TimeRules { zone: self.zone, number_unit: self.options.choice(&option, &units)?, option: option.into() })
+        Ok(ValueRules {
+            zone: self.zone,
+            number_unit: self.options.choice(&option, &units)?,
+            option: option.into(),
+            strict: self.flag("strict", false)?,
+        })
     }
 }
 
@@ -219,18 +226,23 @@ pub fn names() -> Vec<String> {
 
 /// The format of this name, whose options are `{prefix}{name}.*`. `zone` is the session's.
 pub fn create(name: &str, prefix: &str, options: &Options, columns: &SchemaRef, zone: Tz) -> Result<Arc<dyn Format>> {
-    let Some((name, factory)) = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+    let (name, factory) = find(name)?;
+    factory(&Spec { prefix: format!("{prefix}{name}."), options, columns, zone })
+}
+
+fn find(name: &str) -> Result<(&'static str, Factory)> {
+    let Some(found) = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
         let names = names();
         let hint = suggestion(name, &names);
         let error = error!(Unsupported, "format '{name}' is not supported; there are '{}'{hint}", names.join("', '"));
         return Err(error.about(name));
     };
-    factory(&Spec { prefix: format!("{prefix}{name}."), options, columns, zone })
+    Ok(*found)
 }
 
 /// One row with the value that some text spells, or with NULL.
 pub fn parse_value(text: Option<&str>, data_type: &DataType, zone: Tz) -> Result<ArrayRef> {
-    let mut column = Column::new(data_type, &TimeRules { zone, number_unit: None, option: "".into() })?;
+    let mut column = Column::new(data_type, &ValueRules { zone, number_unit: None, option: "".into(), strict: false })?;
     match text {
         Some(text) if !column.set_text(0, text.as_bytes()) => {
             bail!(Data, "'{text}' is not a valid {}", types::name(data_type))

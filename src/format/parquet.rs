@@ -16,7 +16,7 @@ use parquet::basic::{Compression, Type};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use parquet::file::properties::WriterProperties;
 
-use super::conform::{check_overlap, conform, position};
+use super::conform::{check_fields, conform, position};
 use super::container::{Batches, Container, ContainerWriter, Output, Reading, Seekable};
 use super::{Decoder, Encoder, Format, Spec};
 use crate::data::{Batch, types};
@@ -27,6 +27,7 @@ struct Parquet {
     /// The columns in types that Parquet has.
     stored: SchemaRef,
     properties: WriterProperties,
+    strict: bool,
 }
 
 pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
@@ -49,7 +50,12 @@ pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
         .set_coerce_types(true);
     let stored = spec.columns.fields().iter().map(|field| Ok((field.name(), stored_type(field.data_type(), unit)?)));
     let stored = types::schema(stored.collect::<Result<Vec<_>>>()?);
-    Ok(Arc::new(Parquet { columns: spec.columns.clone(), stored, properties: properties.build() }))
+    Ok(Arc::new(Parquet {
+        columns: spec.columns.clone(),
+        stored,
+        properties: properties.build(),
+        strict: spec.flag("strict", false)?,
+    }))
 }
 
 fn stored_type(data_type: &DataType, unit: Option<TimeUnit>) -> Result<DataType> {
@@ -92,16 +98,15 @@ impl Container for Parquet {
         ".parquet"
     }
 
+    fn fields(&self, mut file: Box<dyn Seekable>) -> Result<Fields> {
+        Ok(with_types(footer(&mut *file)?.1, &Fields::empty())?.schema().fields().clone())
+    }
+
     /// Fetches the column chunks of one row group at a time, and only those that are read.
     fn read(&self, mut file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches> {
-        let size = file.seek(SeekFrom::End(0))?;
-        let footer = ParquetMetaDataPushDecoder::try_new(size).map_err(damaged)?;
-        let mut footer = footer.with_page_index_policy(PageIndexPolicy::Skip);
-        let metadata = drive(&mut *file, size, |ranges, bytes| {
-            footer.push_ranges(ranges, bytes).and_then(|()| footer.try_decode())
-        })?;
-        let metadata = with_types(metadata.ok_or_else(|| damaged("it has no footer"))?, reading.columns.fields())?;
-        check_overlap(metadata.schema().fields(), self.columns.fields())?;
+        let (size, footer) = footer(&mut *file)?;
+        let metadata = with_types(footer, self.columns.fields())?;
+        check_fields(metadata.schema().fields(), self.columns.fields(), self.strict)?;
         let leaves = metadata.parquet_schema().columns().iter().enumerate();
         let read = leaves.filter(|(_, leaf)| is_read(leaf.path().parts(), reading.columns.fields()));
         let mask = ProjectionMask::leaves(metadata.parquet_schema(), read.map(|(index, _)| index));
@@ -124,6 +129,16 @@ impl Container for Parquet {
         let writer = ArrowWriter::try_new_with_options(output, self.stored.clone(), options).map_err(unwritable)?;
         Ok(Box::new(ParquetWriter { writer, stored: self.stored.clone() }))
     }
+}
+
+/// The file's size, and what it says of itself.
+fn footer(file: &mut dyn Seekable) -> Result<(u64, ParquetMetaData)> {
+    let size = file.seek(SeekFrom::End(0))?;
+    let footer = ParquetMetaDataPushDecoder::try_new(size).map_err(damaged)?;
+    let mut footer = footer.with_page_index_policy(PageIndexPolicy::Skip);
+    let metadata =
+        drive(file, size, |ranges, bytes| footer.push_ranges(ranges, bytes).and_then(|()| footer.try_decode()))?;
+    Ok((size, metadata.ok_or_else(|| damaged("it has no footer"))?))
 }
 
 /// Gives a decoder the parts of the file that it asks for, until it has its next result.
@@ -151,17 +166,21 @@ fn drive<T: Debug>(
     }
 }
 
-/// Takes the types from Parquet's own schema. INT96 is read in the unit that the table wants, since the
-/// default of nanoseconds would wrap around for dates such as 9999-12-31.
+/// Takes the types from Parquet's own schema. INT96 is read in the unit that the table wants, or else in
+/// microseconds, since the default of nanoseconds would wrap around for dates such as 9999-12-31.
 fn with_types(metadata: ParquetMetaData, wanted: &Fields) -> Result<ArrowReaderMetadata> {
     let (metadata, options) = (Arc::new(metadata), ArrowReaderOptions::new().with_skip_arrow_metadata(true));
     let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone()).map_err(damaged)?;
     let fields = plain.schema().fields().iter().zip(plain.parquet_schema().root_schema().get_fields());
-    let fields = fields.map(|(field, stored)| match position(wanted, field.name()).map(|at| wanted[at].data_type()) {
-        Some(&DataType::Timestamp(unit, _)) if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
-            Arc::new(field.as_ref().clone().with_data_type(DataType::Timestamp(unit, None)))
+    let fields = fields.map(|(field, stored)| {
+        if !stored.is_primitive() || stored.get_physical_type() != Type::INT96 {
+            return Arc::clone(field);
         }
-        _ => Arc::clone(field),
+        let unit = match position(wanted, field.name()).map(|at| wanted[at].data_type()) {
+            Some(&DataType::Timestamp(unit, _)) => unit,
+            _ => TimeUnit::Microsecond,
+        };
+        Arc::new(field.as_ref().clone().with_data_type(DataType::Timestamp(unit, None)))
     });
     let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
     ArrowReaderMetadata::try_new(metadata, options.with_schema(schema)).map_err(damaged)

@@ -1,70 +1,139 @@
-//! CREATE TABLE and CREATE VIEW.
+//! CREATE and DROP.
+
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
+use super::submit::Writes;
 use super::{Outcome, Session};
 use crate::data::types;
-use crate::error::{Result, bail, error};
-use crate::sql::catalog::{Definition, Entry};
-use crate::sql::parse::{ColumnDefinition, ColumnKind, CreateTable, CreateView, Insert, Name, ObjectKind};
+use crate::error::{Error, Result, bail, error};
+use crate::sql::catalog::{Catalog, Definition, Entry, View};
+use crate::sql::parse::{ColumnDefinition, CreateTable, CreateView, Insert, Name, ObjectKind, Source};
+
+/// What a CREATE does where its name is taken.
+#[derive(Clone, Copy, Default)]
+pub(super) struct IfTaken<'a> {
+    /// IF NOT EXISTS.
+    skips: bool,
+    replaces_view: bool,
+    /// An object that this very statement has made is no obstacle.
+    repeats: Option<&'a str>,
+}
+
+impl IfTaken<'_> {
+    /// Whether the object is still to be made.
+    fn is_vacant(self, catalog: &Catalog, name: &Name) -> Result<bool> {
+        match catalog.at(&catalog.path(name, catalog.current_database())?) {
+            None => Ok(true),
+            Some(old) if self.replaces_view && old.kind() == ObjectKind::View => Ok(true),
+            Some(old) if self.skips || (self.repeats.is_some() && old.origin.as_deref() == self.repeats) => Ok(false),
+            Some(_) => Err(error!(Invalid, "'{name}' already exists").about(&name.object)),
+        }
+    }
+}
 
 impl Session {
-    /// Where a new table or view goes, or `None` if IF NOT EXISTS finds one there.
-    pub(super) fn free_path(&self, name: &Name, if_not_exists: bool) -> Result<Option<(String, String)>> {
-        let path = self.catalog.path(name, self.catalog.current_database())?;
-        match self.catalog.at(&path) {
-            Some(_) if if_not_exists => Ok(None),
-            Some(_) => Err(error!(Invalid, "'{name}' already exists").about(&name.object)),
-            None => Ok(Some(path)),
+    pub(super) fn change_catalog(&mut self, change: &dyn Fn(&mut Catalog) -> Result<()>) -> Result<()> {
+        match &mut self.catalog_file {
+            Some(file) => file.change(&mut self.catalog, change),
+            None => change(self.catalog_mut()),
         }
     }
 
-    pub(super) async fn create_table(&mut self, table: CreateTable) -> Result<Outcome> {
-        let before = self.catalog.clone();
-        let Some(insert) = self.define_table(table)? else { return Ok(Outcome::Done) };
-        // The table of a job that cannot start is not kept.
-        self.insert(&[insert]).await.map(Outcome::Job).inspect_err(|_| self.catalog = before)
+    /// A script must be able to run again, as after a crash, though the catalog has kept what it made.
+    fn may_repeat(&self) -> bool {
+        self.start.is_script && self.catalog_file.is_some()
     }
 
-    /// Adds a table to the catalog. For CREATE TABLE AS, it returns the INSERT that is still to run.
-    pub(super) fn define_table(&mut self, table: CreateTable) -> Result<Option<Insert>> {
-        let Some(path) = self.free_path(&table.name, table.if_not_exists)? else { return Ok(None) };
-        let (mut table, mut insert) = (self.catalog.expand_like(table)?, None);
-        if let Some(query) = table.query.take() {
-            let selected = self.translator().select(&query)?.schema();
-            for field in selected
-                .fields()
-                .iter()
-                .filter(|field| table.columns.iter().all(|own| own.name != *field.name()))
-                .collect::<Vec<_>>()
-            {
-                if *field.data_type() == DataType::Null {
-                    bail!(Invalid, "column '{}' is NULL with no type; add a CAST", field.name());
-                }
-                let kind = ColumnKind::Physical(field.data_type().clone().into());
-                table.columns.push(ColumnDefinition { name: field.name().clone(), kind, comment: None });
+    /// Another process may have taken the name by now, so it is looked up again.
+    pub(super) fn add_entry(&mut self, name: &Name, entry: Entry, if_taken: IfTaken<'_>) -> Result<()> {
+        if self.catalog_file.is_some() && entry.origin.is_some() {
+            entry.check_keepable()?;
+        }
+        let entry = Arc::new(entry);
+        self.change_catalog(&|catalog| {
+            if if_taken.is_vacant(catalog, name)? {
+                catalog.insert(Arc::clone(&entry));
             }
-            let columns = Some(selected.fields().iter().map(|field| field.name().clone()).collect());
-            insert =
-                Some(Insert { table: table.name.clone(), options: Vec::new(), partition: Vec::new(), columns, query });
-        }
-        let schema = self
-            .translator()
-            .check_table(&table)
-            .map_err(|error| error.at(format_args!("table '{}'", table.name)).about(&table.name.object))?;
-        self.catalog_mut().insert(Entry { path, schema, definition: Definition::Table(Box::new(table)) });
-        Ok(insert)
+            Ok(())
+        })
     }
 
-    pub(super) fn create_view(
-        &mut self,
-        CreateView { name, if_not_exists, or_replace, columns, query }: CreateView,
-    ) -> Result<()> {
-        let path = match self.catalog.at(&self.catalog.path(&name, self.catalog.current_database())?) {
-            Some(old) if or_replace && old.kind() == ObjectKind::View => Some(old.path.clone()),
-            _ => self.free_path(&name, if_not_exists)?,
+    pub(super) fn create_database(&mut self, name: &Name, if_not_exists: bool, comment: Option<String>) -> Result<()> {
+        let may_repeat = self.may_repeat();
+        self.change_catalog(&|catalog| {
+            let is_repeated = may_repeat && catalog.database_comment(name).is_ok_and(|old| old == comment.as_deref());
+            catalog.create_database(name, if_not_exists || is_repeated, comment.clone())
+        })
+    }
+
+    pub(super) async fn create_table(&mut self, table: CreateTable, source: &Source) -> Result<Outcome> {
+        let name = table.name.clone();
+        let is_new = self.catalog.at(&self.catalog.path(&name, self.catalog.current_database())?).is_none();
+        let Some(planned) = self.define_table(table, source)?.map(|writes| self.plan_writes(&writes)) else {
+            return Ok(Outcome::Done);
         };
-        let Some(path) = path else { return Ok(()) };
+        let job = async { self.insert(planned?).await }.await;
+        // The table of a job that cannot start is not kept.
+        if job.is_err() && is_new {
+            self.change_catalog(&|catalog| catalog.remove(ObjectKind::Table, &name, true, false))?;
+        }
+        job.map(Outcome::Job)
+    }
+
+    /// Adds a table to the catalog. For CREATE TABLE AS, it returns what is still to be written.
+    pub(super) fn define_table(&mut self, table: CreateTable, source: &Source) -> Result<Option<Writes>> {
+        let (name, origin) = (table.name.clone(), (!table.is_temporary).then(|| source.digest()));
+        let repeats = origin.as_deref().filter(|_| self.may_repeat());
+        let if_taken = IfTaken { skips: table.if_not_exists, replaces_view: false, repeats };
+        if !if_taken.is_vacant(&self.catalog, &name)? && (table.if_not_exists || table.query.is_none()) {
+            return Ok(None);
+        }
+        let (entry, writes) = self.plan_table(table)?;
+        self.add_entry(&name, Entry { origin: origin.clone(), ..entry }, if_taken).map(|()| writes)
+    }
+
+    /// Like [`define_table`](Self::define_table), but the catalog stays as it is.
+    pub(super) fn plan_table(&self, table: CreateTable) -> Result<(Entry, Option<Writes>)> {
+        let (name, mut translator) = (table.name.clone(), self.translator());
+        let in_table = |error: Error| error.at(format_args!("table '{name}'")).about(&name.object);
+        let (path, mut table) =
+            (self.catalog.path(&name, self.catalog.current_database())?, self.catalog.expand_like(table)?);
+        let selection =
+            table.query.take().map(|query| translator.select(&query).map(|rows| (query, rows))).transpose()?;
+        if let Some((_, rows)) = &selection {
+            for column in &rows.columns {
+                if table.columns.iter().all(|own| own.name != column.name) {
+                    if column.data_type == DataType::Null {
+                        bail!(Invalid, "column '{}' is NULL with no type; add a CAST", column.name);
+                    }
+                    table.columns.push(ColumnDefinition::physical(&column.name, column.data_type.clone().into()));
+                }
+            }
+        } else if self.catalog.infer_columns(&mut table).map_err(in_table)? {
+            let physical = &table.columns[..table.physical_columns().fields().len()];
+            let columns: Vec<_> = physical.iter().map(ColumnDefinition::to_sql).collect();
+            tracing::info!("table '{name}' has the columns {}", columns.join(", "));
+        }
+        let schema = translator.check_table(&table).map_err(in_table)?;
+        let writes = selection.map(|(query, rows)| {
+            let columns = Some(rows.columns.iter().map(|column| column.name.clone()).collect());
+            let insert = Insert { table: name.clone(), options: Vec::new(), partition: Vec::new(), columns, query };
+            let write = translator.fill(&table, &insert, rows);
+            write.map(|write| Writes { inserts: vec![write], dead_letters: translator.take_dead_letters() })
+        });
+        Ok((Entry { path, schema, definition: Definition::Table(Box::new(table)), origin: None }, writes.transpose()?))
+    }
+
+    pub(super) fn create_view(&mut self, view: CreateView, source: &Source) -> Result<()> {
+        let CreateView { name, if_not_exists, is_temporary, or_replace, columns, query } = view;
+        let origin = (!is_temporary).then(|| source.digest());
+        let repeats = origin.as_deref().filter(|_| self.may_repeat());
+        let if_taken = IfTaken { skips: if_not_exists, replaces_view: or_replace, repeats };
+        if !if_taken.is_vacant(&self.catalog, &name)? {
+            return Ok(());
+        }
         let mut schema = self.translator().select(&query)?.schema();
         if let Some(names) = columns {
             if names.len() != schema.fields().len() {
@@ -78,8 +147,9 @@ impl Session {
             schema =
                 types::schema(names.into_iter().zip(schema.fields().iter().map(|field| field.data_type().clone())));
         }
-        let definition = Definition::View(query, self.catalog.current_database().to_owned());
-        self.catalog_mut().insert(Entry { path, schema, definition });
-        Ok(())
+        let database = self.catalog.current_database().to_owned();
+        let path = self.catalog.path(&name, &database)?;
+        let definition = Definition::View(View { query, database, sql: source.text() });
+        self.add_entry(&name, Entry { path, schema, definition, origin: origin.clone() }, if_taken)
     }
 }

@@ -14,21 +14,18 @@ use crate::sql::parse::Statement;
 use crate::stream::{Environment, explain_measured};
 
 impl Session {
-    pub(super) async fn explain(&mut self, statement: Statement, analyze: bool) -> Result<Rows> {
+    pub(super) async fn explain(&self, statement: Statement, analyze: bool) -> Result<Rows> {
         let environment = self.plan_explained(statement)?;
         let lines = if analyze { self.analyze(environment).await? } else { environment.explain() };
         Rows::of_text(["plan"], lines.into_iter().map(|line| [Some(line)]).collect())
     }
 
-    fn plan_explained(&mut self, statement: Statement) -> Result<Environment> {
+    pub(super) fn plan_explained(&self, statement: Statement) -> Result<Environment> {
         Ok(match statement {
             Statement::Query(query) => self.plan_query(&query)?.environment,
-            Statement::Insert(inserts) => self.plan_inserts(&inserts)?.0,
+            Statement::Insert(inserts) => self.plan_inserts(&inserts)?.environment,
             Statement::CreateTable(table) if table.query.is_some() => {
-                let before = self.catalog.clone();
-                let planned = self.define_table(*table).and_then(|insert| self.plan_inserts(insert.as_slice()));
-                self.catalog = before;
-                planned?.0
+                self.plan_writes(&self.plan_table(*table)?.1.unwrap_or_default())?.environment
             }
             _ => bail!(Invalid, "EXPLAIN takes a query, an INSERT, a statement set or CREATE TABLE AS"),
         })

@@ -1,5 +1,6 @@
 //! Runs SQL: the catalog, the settings and the jobs that statements make.
 
+mod check;
 mod cluster;
 #[cfg(test)]
 mod conformance;
@@ -14,9 +15,10 @@ mod submit;
 mod watched;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use self::check::Finding;
 pub(crate) use self::jobs::Jobs;
 pub(crate) use self::program::Planned;
 pub use self::rows::Rows;
@@ -25,8 +27,8 @@ pub(crate) use self::settings::setting_names;
 pub(crate) use self::watched::{Watched, WatchedJob};
 use crate::error::{Result, bail, error};
 use crate::runtime::{Job, JobStatus, Stop};
-use crate::sql::catalog::{Catalog, check_catalog};
-use crate::sql::parse::{Located, Parameter, Statement, parse_script_with};
+use crate::sql::catalog::{Catalog, CatalogFile, check_catalog};
+use crate::sql::parse::{Located, Parameter, Source, Statement, parse_script_with};
 use crate::sql::translate::Translator;
 use crate::stack;
 
@@ -54,6 +56,7 @@ pub(crate) const DEFAULT_STATE_DIR: &str = ".weir";
 /// ```
 pub struct Session {
     catalog: Arc<Catalog>,
+    catalog_file: Option<CatalogFile>,
     values: BTreeMap<String, String>,
     settings: Settings,
     pub(crate) start: StartOptions,
@@ -95,6 +98,7 @@ impl Session {
     pub fn new() -> Self {
         Self {
             catalog: Arc::default(),
+            catalog_file: None,
             values: BTreeMap::new(),
             settings: Settings::parse(&BTreeMap::new(), None).expect("the defaults are valid"),
             start: StartOptions::default(),
@@ -102,6 +106,15 @@ impl Session {
             watched: Watched::default(),
             has_noted_tuning: false,
         }
+    }
+
+    /// A session whose tables, views and databases are kept in a file, which other sessions and processes may share.
+    ///
+    /// The file is made by the first CREATE. It never holds a secret: see [`read_environment`](Self::read_environment).
+    pub fn with_catalog(file: impl AsRef<Path>) -> Result<Self> {
+        let mut session = Self::new();
+        session.catalog_file = Some(CatalogFile::open(file.as_ref(), &mut session.catalog)?);
+        Ok(session)
     }
 
     /// Runs statements in order, and returns the outcome of the last.
@@ -214,14 +227,25 @@ impl Session {
     }
 
     pub(crate) async fn run(&mut self, Located { statement, source }: Located) -> Result<Outcome> {
-        stack::poll_with_room(self.run_statement(statement)).await.map_err(|error| source.locate(error))
+        stack::poll_with_room(self.run_statement(statement, &source)).await.map_err(|error| source.locate(error))
     }
 
-    async fn run_statement(&mut self, statement: Statement) -> Result<Outcome> {
+    /// Brings the catalog up to date for a statement.
+    fn begin(&mut self, statement: &Statement) -> Result<()> {
+        let may_resume = !self.start.fresh && !matches!(statement, Statement::Query(_) | Statement::DescribeFile(_));
+        let (state_dir, rows) = (self.state_dir(), self.settings.sample_rows);
+        let inference = &mut self.catalog_mut().inference;
+        inference.state_dir = (may_resume && !inference.is_offline).then_some(state_dir);
+        (inference.rows, inference.statement) = (rows, inference.statement + 1);
+        self.catalog_file.as_mut().map_or(Ok(()), |file| file.refresh(&mut self.catalog))
+    }
+
+    async fn run_statement(&mut self, statement: Statement, source: &Source) -> Result<Outcome> {
+        self.begin(&statement)?;
         match statement {
             Statement::Query(query) => return self.select(&query).await.map(Outcome::Rows),
-            Statement::Insert(inserts) => return self.insert(&inserts).await.map(Outcome::Job),
-            Statement::CreateTable(table) => return self.create_table(*table).await,
+            Statement::Insert(inserts) => return self.insert(self.plan_inserts(&inserts)?).await.map(Outcome::Job),
+            Statement::CreateTable(table) => return self.create_table(*table, source).await,
             Statement::StopJob { id, savepoint, drain } => return self.stop_job(&id, savepoint, drain).await,
             Statement::Explain { statement, analyze } => {
                 return self.explain(*statement, analyze).await.map(Outcome::Rows);
@@ -229,19 +253,26 @@ impl Session {
             Statement::Show { listing, database, like } => {
                 return self.show(listing, database.as_ref(), like).map(Outcome::Rows);
             }
-            Statement::ShowCreateTable(name) => return self.show_create_table(&name).map(Outcome::Rows),
-            Statement::Describe(name) => return self.describe(&name).map(Outcome::Rows),
+            Statement::ShowTopics { table, options, like } => {
+                return self.show_topics(table.as_ref(), &options, like).map(Outcome::Rows);
+            }
+            Statement::ShowCreate(kind, name) => return self.show_create(kind, &name).map(Outcome::Rows),
+            Statement::Describe(name) => return show::describe(self.catalog.get(&name)?).map(Outcome::Rows),
+            Statement::DescribeFile(path) => {
+                let entry = self.catalog.file_table(&path, Vec::new(), self.catalog.current_database())?;
+                return show::describe(&entry).map(Outcome::Rows);
+            }
             Statement::Set(None) => return self.show_settings().map(Outcome::Rows),
             Statement::Set(Some((key, value))) => self.set(&key, &value)?,
             Statement::Reset(key) => {
                 self.change_settings(|values| values.retain(|known, _| key.as_ref().is_some_and(|key| key != known)))?
             }
-            Statement::CreateView(view) => self.create_view(view)?,
-            Statement::CreateDatabase { name, if_not_exists } => {
-                self.catalog_mut().create_database(&name, if_not_exists)?
+            Statement::CreateView(view) => self.create_view(view, source)?,
+            Statement::CreateDatabase { name, if_not_exists, comment } => {
+                self.create_database(&name, if_not_exists, comment)?
             }
             Statement::Drop { kind, name, if_exists, cascade } => {
-                self.catalog_mut().remove(kind, &name, if_exists, cascade)?
+                self.change_catalog(&|catalog| catalog.remove(kind, &name, if_exists, cascade))?
             }
             Statement::Use(name) => self.catalog_mut().use_database(&name)?,
             Statement::UseCatalog(name) => check_catalog(&name)?,

@@ -14,6 +14,7 @@ use crate::error::{Result, bail};
 use crate::function::Env;
 use crate::options::{Options, Vocabulary};
 use crate::runtime::{CheckpointSettings, JobSettings, MEMORY_LIMIT_SETTING};
+use crate::sql::catalog::Inference;
 use crate::sql::lower::Config;
 
 const DEFAULT_BATCH_ROWS: usize = 8_192;
@@ -55,6 +56,7 @@ pub struct Settings {
     pub state_dir: Option<PathBuf>,
     pub savepoint_dir: Option<PathBuf>,
     pub waits_for_inserts: bool,
+    pub sample_rows: usize,
     /// How long EXPLAIN ANALYZE reads input that does not end.
     pub analyze_time: Duration,
 }
@@ -153,6 +155,7 @@ impl Settings {
             },
             state_dir: path(either("execution.checkpointing.dir", "state.checkpoints.dir"))?,
             savepoint_dir: path(either("execution.checkpointing.savepoint-dir", "state.savepoints.dir"))?,
+            sample_rows: options.number("weir.sample-rows")?.map_or(Inference::DEFAULT_ROWS, NonZeroUsize::get),
             waits_for_inserts: options.flag("table.dml-sync")?.unwrap_or(false),
             analyze_time: options.duration("weir.analyze-time")?.unwrap_or(DEFAULT_ANALYZE_TIME),
         })

@@ -1,37 +1,21 @@
 //! SHOW and DESCRIBE.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Rows, Session};
+use crate::connector;
 use crate::data::types;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::function::{self, Expr};
 use crate::operator::over::OverCall;
+use crate::options::Options;
 use crate::runtime::{Job, JobStatus};
 use crate::secret;
-use crate::sql::catalog::CATALOG_NAME;
-use crate::sql::parse::render::{identifier, quoted};
-use crate::sql::parse::{ColumnDefinition, ColumnKind, Listing, Name, ObjectKind};
+use crate::sql::catalog::{CATALOG_NAME, Definition, Entry};
+use crate::sql::parse::render::{comment_clause, identifier};
+use crate::sql::parse::{ColumnDefinition, CreateTable, Listing, Name, ObjectKind};
 
-fn identifiers(names: &[String]) -> String {
-    names.iter().map(identifier).collect::<Vec<_>>().join(", ")
-}
-
-/// A column's declared type, and what else says where its values come from.
-fn declaration(column: &ColumnDefinition) -> (Option<String>, Option<String>) {
-    match &column.kind {
-        ColumnKind::Physical(sql_type) => (Some(sql_type.to_string()), None),
-        ColumnKind::Computed(_, text) => (None, Some(format!("AS {text}"))),
-        ColumnKind::Metadata { sql_type, key, is_virtual } => (
-            Some(sql_type.to_string()),
-            Some(format!("METADATA FROM {}{}", quoted(key), if *is_virtual { " VIRTUAL" } else { "" })),
-        ),
-    }
-}
-
-fn is_not_null(column: &ColumnDefinition) -> bool {
-    matches!(&column.kind, ColumnKind::Physical(sql_type) | ColumnKind::Metadata { sql_type, .. } if sql_type.not_null)
-}
+const SERVERS: &str = "properties.bootstrap.servers";
 
 impl Session {
     pub(super) fn show(&self, listing: Listing, database: Option<&Name>, like: Option<(bool, String)>) -> Result<Rows> {
@@ -49,16 +33,7 @@ impl Session {
             Listing::CurrentCatalog => ("current catalog name", [CATALOG_NAME.into()].into()),
             Listing::Functions => ("function name", self.function_names().map(Into::into).collect()),
         };
-        let mut rows = Vec::new();
-        for name in names {
-            if like
-                .as_ref()
-                .map_or(Ok(true), |(wanted, pattern)| self.is_like(&name, pattern).map(|found| found == *wanted))?
-            {
-                rows.push([Some(name)]);
-            }
-        }
-        Rows::of_text([title], rows)
+        Rows::of_text([title], self.matching(names.into_iter().map(|name| [name]), like)?)
     }
 
     pub(crate) fn function_names(&self) -> impl Iterator<Item = &'static str> {
@@ -68,9 +43,55 @@ impl Session {
             .chain(self.catalog.function_names())
     }
 
-    fn is_like(&self, name: &str, pattern: &str) -> Result<bool> {
-        let args = [name, pattern].map(Expr::text);
-        Ok(function::call("LIKE", args.into(), &self.settings.plan.env)?.is_true())
+    /// The rows whose first value meets a LIKE clause.
+    fn matching<const N: usize>(
+        &self,
+        rows: impl Iterator<Item = [String; N]>,
+        like: Option<(bool, String)>,
+    ) -> Result<Vec<[Option<String>; N]>> {
+        let mut kept = Vec::new();
+        for row in rows {
+            let meets = |(wanted, pattern): &(bool, String)| {
+                let args = [&*row[0], pattern].map(Expr::text);
+                function::call("LIKE", args.into(), &self.settings.plan.env).map(|found| found.is_true() == *wanted)
+            };
+            if like.as_ref().map_or(Ok(true), meets)? {
+                kept.push(row.map(Some));
+            }
+        }
+        Ok(kept)
+    }
+
+    pub(super) fn show_topics(
+        &self,
+        table: Option<&Name>,
+        options: &[(String, String)],
+        like: Option<(bool, String)>,
+    ) -> Result<Rows> {
+        let topics = connector::topics(&self.kafka_options(table, options)?)?.into_iter();
+        let rows = self.matching(topics.map(|(name, partitions)| [name, partitions.to_string()]), like)?;
+        Rows::of_text(["topic name", "partitions"], rows)
+    }
+
+    /// The `properties.*` of the cluster that SHOW TOPICS means.
+    pub(super) fn kafka_options(&self, table: Option<&Name>, options: &[(String, String)]) -> Result<Options> {
+        fn servers(table: &CreateTable) -> Option<&String> {
+            table.options.iter().find_map(|(key, value)| (key == SERVERS).then_some(value))
+        }
+        let table = match table {
+            Some(name) => Some(self.catalog.get(name)?.table()?),
+            None if options.is_empty() => {
+                let tables = self.catalog.entries(None)?.filter_map(|entry| entry.table().ok());
+                let clusters: BTreeMap<_, _> = tables.filter_map(|table| Some((servers(table)?, table))).collect();
+                if clusters.len() != 1 {
+                    bail!(Invalid, "name the cluster: SHOW TOPICS FROM 'host:9092', or FROM a Kafka table");
+                }
+                clusters.into_values().next()
+            }
+            None => None,
+        };
+        let own = table.iter().flat_map(|table| &table.options).filter(|(key, _)| key.starts_with("properties."));
+        self.catalog.options(own.chain(options))
     }
 
     fn show_jobs(&self) -> Result<Rows> {
@@ -86,70 +107,43 @@ impl Session {
         Rows::of_text(["key", "value"], self.values.iter().map(row).collect())
     }
 
-    pub(super) fn describe(&self, name: &Name) -> Result<Rows> {
-        let entry = self.catalog.get(name)?;
-        let table = entry.table().ok();
-        let rows = entry.schema.fields().iter().enumerate().map(|(position, field)| {
-            let column = table.map(|table| &table.columns[position]);
-            let (declared, extras) = column.map(declaration).unwrap_or_default();
-            let key = table
-                .filter(|table| table.primary_key.contains(field.name()))
-                .map(|table| format!("PRI({})", table.primary_key.join(", ")));
-            let watermark =
-                table.and_then(|table| table.watermark.as_ref()).filter(|watermark| watermark.column == *field.name());
-            let nullable = key.is_none() && !column.is_some_and(is_not_null);
-            let data_type = declared.unwrap_or_else(|| types::name(field.data_type()));
-            [
-                Some(field.name().clone()),
-                Some(data_type),
-                Some(nullable.to_string().to_uppercase()),
-                key,
-                extras,
-                watermark.map(|watermark| watermark.text.clone()),
-            ]
-        });
-        Rows::of_text(["name", "type", "null", "key", "extras", "watermark"], rows.collect())
-    }
-
-    pub(super) fn show_create_table(&self, name: &Name) -> Result<Rows> {
-        let table = self.catalog.get(name)?.table()?;
-        let comment = |comment: &Option<String>| comment.as_deref().map(|text| format!("COMMENT {}", quoted(text)));
-        let column = |column: &ColumnDefinition| {
-            let (declared, extras) = declaration(column);
-            let not_null = is_not_null(column).then(|| "NOT NULL".to_owned());
-            [Some(identifier(&column.name)), declared, not_null, extras, comment(&column.comment)]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        let mut elements: Vec<_> = table.columns.iter().map(column).collect();
-        elements.extend(
-            table
-                .watermark
-                .iter()
-                .map(|watermark| format!("WATERMARK FOR {} AS {}", identifier(&watermark.column), watermark.text)),
-        );
-        elements.extend(
-            (!table.primary_key.is_empty())
-                .then(|| format!("PRIMARY KEY ({}) NOT ENFORCED", identifiers(&table.primary_key))),
-        );
-        let partitions = (!table.partition_keys.is_empty())
-            .then(|| format!("PARTITIONED BY ({})", identifiers(&table.partition_keys)));
-        let clauses: String =
-            comment(&table.comment).into_iter().chain(partitions).map(|clause| clause + " ").collect();
+    pub(super) fn show_create(&self, kind: ObjectKind, name: &Name) -> Result<Rows> {
         let shown = if self.catalog.reads_environment { secret::shown_with_references } else { secret::shown };
-        let options: Vec<_> = table
-            .options
-            .iter()
-            .map(|(key, value)| format!("{} = {}", quoted(key), quoted(&shown(key, value))))
-            .collect();
-        let text = format!(
-            "CREATE TABLE {} (\n  {}\n) {clauses}WITH (\n  {}\n)",
-            identifier(&table.name.object),
-            elements.join(",\n  "),
-            options.join(",\n  ")
-        );
-        Rows::of_text(["result"], text.lines().map(|line| [Some(line.to_owned())]).collect())
+        let text = match kind {
+            ObjectKind::Table => self.catalog.get(name)?.table()?.to_sql(shown),
+            ObjectKind::View => match &self.catalog.get(name)?.definition {
+                Definition::View(view) => secret::redact(&view.sql),
+                _ => bail!(Invalid, "'{name}' was not made by CREATE VIEW"),
+            },
+            ObjectKind::Database => {
+                let comment = comment_clause(self.catalog.database_comment(name)?).unwrap_or_default();
+                format!("CREATE DATABASE {} {comment}", identifier(&name.object))
+            }
+        };
+        Rows::of_text(["result"], text.trim_end().lines().map(|line| [Some(line.to_owned())]).collect())
     }
+}
+
+pub(super) fn describe(entry: &Entry) -> Result<Rows> {
+    let table = entry.table().ok();
+    let rows = entry.schema.fields().iter().enumerate().map(|(position, field)| {
+        let column = table.map(|table| &table.columns[position]);
+        let (declared, extras) = column.map(ColumnDefinition::declaration).unwrap_or_default();
+        let key = table
+            .filter(|table| table.primary_key.contains(field.name()))
+            .map(|table| format!("PRI({})", table.primary_key.join(", ")));
+        let watermark =
+            table.and_then(|table| table.watermark.as_ref()).filter(|watermark| watermark.column == *field.name());
+        let nullable = key.is_none() && !column.is_some_and(ColumnDefinition::is_not_null);
+        let data_type = declared.unwrap_or_else(|| types::name(field.data_type()));
+        [
+            Some(field.name().clone()),
+            Some(data_type),
+            Some(nullable.to_string().to_uppercase()),
+            key,
+            extras,
+            watermark.map(|watermark| watermark.text.clone()),
+        ]
+    });
+    Rows::of_text(["name", "type", "null", "key", "extras", "watermark"], rows.collect())
 }

@@ -27,6 +27,19 @@ pub(super) struct PlannedQuery {
     pub order: Vec<SortOrder>,
 }
 
+/// What a statement writes.
+#[derive(Default)]
+pub(super) struct Writes {
+    pub inserts: Vec<Write>,
+    pub dead_letters: Vec<Write>,
+}
+
+pub(super) struct PlannedJob {
+    pub environment: Environment,
+    checkpointed: bool,
+    bounded: bool,
+}
+
 impl Session {
     pub(super) fn plan_query(&self, query: &Query) -> Result<PlannedQuery> {
         let mut translator = self.translator();
@@ -60,17 +73,26 @@ impl Session {
         Job::start(graph, self.job_settings(None), bounded).inspect(|job| self.watched.add(job, true))
     }
 
-    /// The job, whether it takes checkpoints, and whether it ends.
-    pub(super) fn plan_inserts(&self, inserts: &[Insert]) -> Result<(Environment, bool, bool)> {
+    pub(super) fn translate(&self, inserts: &[Insert]) -> Result<Writes> {
         let mut translator = self.translator();
-        let writes = inserts.iter().map(|insert| translator.insert(insert)).collect::<Result<Vec<_>>>()?;
-        let sinks = writes.iter().map(|write| sink_of(write, true)).collect::<Result<Vec<_>>>()?;
-        let is_durable = sinks.iter().any(|sink| sink.location().is_some());
-        let checkpointed = self.takes_checkpoints(is_durable);
-        let mut lowering = Lowering::new(self.settings.plan.clone(), writes.iter().map(|write| &write.rows));
-        write_all(&mut lowering, &writes, checkpointed)?;
-        write_all(&mut lowering, &translator.take_dead_letters(), checkpointed)?;
-        Ok((lowering.environment, checkpointed, writes.iter().all(|write| write.rows.plan.bounded)))
+        let inserts = inserts.iter().map(|insert| translator.insert(insert)).collect::<Result<_>>()?;
+        Ok(Writes { inserts, dead_letters: translator.take_dead_letters() })
+    }
+
+    pub(super) fn plan_inserts(&self, inserts: &[Insert]) -> Result<PlannedJob> {
+        self.plan_writes(&self.translate(inserts)?)
+    }
+
+    pub(super) fn plan_writes(&self, Writes { inserts, dead_letters }: &Writes) -> Result<PlannedJob> {
+        // Only a durable sink cares whether the job takes checkpoints.
+        let sinks =
+            inserts.iter().map(|write| sink_of(write, self.takes_checkpoints(true))).collect::<Result<Vec<_>>>()?;
+        let checkpointed = self.takes_checkpoints(sinks.iter().any(|sink| sink.location().is_some()));
+        let mut lowering = Lowering::new(self.settings.plan.clone(), inserts.iter().map(|write| &write.rows));
+        inserts.iter().zip(sinks).try_for_each(|(write, sink)| lowering.write(write, sink))?;
+        write_all(&mut lowering, dead_letters, checkpointed)?;
+        let bounded = inserts.iter().all(|write| write.rows.plan.bounded);
+        Ok(PlannedJob { environment: lowering.environment, checkpointed, bounded })
     }
 
     pub(crate) fn takes_checkpoints(&self, has_durable_sink: bool) -> bool {
@@ -91,12 +113,15 @@ impl Session {
                 siblings: self.jobs.all().into_iter().filter(is_sibling).map(|job| job.id().to_owned()).collect(),
                 ..checkpoints
             });
-        Job::start(environment.into_graph(), self.job_settings(checkpoints), bounded)
-            .inspect(|job| self.watched.add(job, false))
+        let graph = environment.into_graph();
+        if let Some(checkpoints) = &checkpoints {
+            let locations: Vec<_> = graph.sources().map(|(_, source)| source.location()).collect();
+            self.catalog.inference.save(&checkpoints.state_dir, &locations)?;
+        }
+        Job::start(graph, self.job_settings(checkpoints), bounded).inspect(|job| self.watched.add(job, false))
     }
 
-    pub(super) async fn insert(&self, inserts: &[Insert]) -> Result<Job> {
-        let (environment, checkpointed, bounded) = self.plan_inserts(inserts)?;
+    pub(super) async fn insert(&self, PlannedJob { environment, checkpointed, bounded }: PlannedJob) -> Result<Job> {
         let job = self.start_job(environment, checkpointed, bounded)?;
         self.jobs.add(job.clone());
         if self.settings.waits_for_inserts {

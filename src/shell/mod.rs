@@ -1,5 +1,6 @@
 //! The `weir` command.
 
+mod check;
 mod interactive;
 mod log;
 mod output;
@@ -50,6 +51,9 @@ struct Common {
     /// The folder for checkpoints [default: .weir]
     #[arg(long, global = true, value_name = "DIR", env = "WEIR_STATE_DIR")]
     state_dir: Option<PathBuf>,
+    /// Keep tables, views and databases in this file
+    #[arg(long, global = true, value_name = "FILE")]
+    catalog: Option<PathBuf>,
     /// Discard the jobs' saved state, and start from the beginning
     #[arg(long, global = true)]
     fresh: bool,
@@ -84,6 +88,11 @@ enum Command {
         /// This process's position among the peers, from 0
         #[arg(long, value_name = "N", env = PROCESS_VARIABLE, requires = "peers")]
         process: Option<usize>,
+    },
+    /// Plan a script without running it, and report each statement that would not run
+    Check {
+        /// The script, or - for standard input
+        file: PathBuf,
     },
     /// Show a live windowed query on made-up data
     Demo,
@@ -124,7 +133,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Result<(), Failure> {
-    let mut session = Session::new();
+    let mut session = common.catalog.as_ref().map_or_else(|| Ok(Session::new()), Session::with_catalog)?;
     session.read_environment();
     for variable in &common.variables {
         // The message does not quote what may be a secret.
@@ -171,6 +180,7 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
             clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
             Ok(screen::print(&script).or_else(screen::unless_closed)?)
         }
+        Some(Command::Check { file }) => Ok(check::run(session, &file, !how.logs_for_machines)?),
         Some(Command::State { job, savepoint }) => {
             let folder = common.state_dir.unwrap_or_else(|| crate::session::DEFAULT_STATE_DIR.into());
             Ok(match job.zip(savepoint) {

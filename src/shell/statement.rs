@@ -11,7 +11,7 @@ use crate::sql::parse::{Located, Statement};
 
 /// Prints the statement's rows, or returns the job that it has started.
 pub async fn run(session: &mut Session, statement: Located, how: Presentation) -> Result<Option<Job>> {
-    let is_prose = matches!(statement.statement, Statement::Explain { .. } | Statement::ShowCreateTable { .. });
+    let is_prose = matches!(statement.statement, Statement::Explain { .. } | Statement::ShowCreate(..));
     let (jobs, earlier) = (session.jobs(), session.jobs().running());
     let is_new = |job: &Job| earlier.iter().all(|known| known.id() != job.id());
     let new_jobs = || jobs.running().into_iter().filter(is_new).collect();

@@ -2,10 +2,13 @@
 
 mod api;
 mod bad_rows;
+mod catalog;
+mod check;
 mod cli;
 mod cluster;
 mod explain;
 mod files;
+mod inference;
 mod jdbc;
 mod kafka;
 mod layers;

@@ -3,6 +3,7 @@
 mod compression;
 mod glob;
 mod partition;
+mod sample;
 mod sink;
 mod source;
 mod store;
@@ -14,6 +15,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 
 use self::glob::Glob;
 use self::partition::Partitions;
+pub use self::sample::sample;
 use self::sink::{FileSink, SinkOptions};
 use self::source::{Discovery, FileSource};
 use self::store::Store;
@@ -36,11 +38,7 @@ const UNSUPPORTED: &[&str] = &[
 
 pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>> {
     options.refuse(UNSUPPORTED)?;
-    let path = options.text("path").ok_or_else(|| options.missing("path"))?;
-    if path.is_empty() {
-        bail!(Invalid, "option 'path' cannot be empty")
-    }
-    let (root, glob) = Glob::split(path)?;
+    let (root, glob) = split_path(options)?;
     let format = options.text("format").ok_or_else(|| options.missing("format"))?;
     let stored: Vec<_> = (0..spec.columns.fields().len()).filter(|at| !spec.partition_keys.contains(at)).collect();
     if stored.is_empty() {
@@ -52,7 +50,7 @@ pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>>
     if dead_letter_table.is_some() && format.container().is_some() {
         bail!(Unsupported, "option '{}' is only for files of text", DeadLetter::OPTION)
     }
-    if stdin::PATHS.contains(&path) {
+    if stdin::PATHS.contains(&root) {
         if !spec.partition_keys.is_empty() {
             bail!(Invalid, "standard input has no partitions")
         }
@@ -70,6 +68,19 @@ pub fn create(spec: &TableSpec, options: &Options) -> Result<Box<dyn Connector>>
         format,
         partitions,
     }))))
+}
+
+fn split_path(options: &Options) -> Result<(&str, Option<Glob>)> {
+    let path = options.text("path").ok_or_else(|| options.missing("path"))?;
+    if path.is_empty() {
+        bail!(Invalid, "option 'path' cannot be empty")
+    }
+    Glob::split(path)
+}
+
+fn location(store: &dyn Store, glob: Option<&Glob>) -> String {
+    let path = store.full_path(glob.map_or("", Glob::pattern));
+    if store.local_path("").is_some() { format!("file://{path}") } else { path }
 }
 
 /// A table's options.
@@ -92,8 +103,7 @@ impl Table {
     }
 
     fn location(&self) -> String {
-        let path = self.store.full_path(self.glob.as_ref().map_or("", Glob::pattern));
-        if self.is_local() { format!("file://{path}") } else { path }
+        location(&*self.store, self.glob.as_ref())
     }
 }
 

@@ -31,7 +31,7 @@ impl Partitions {
         if let Some(key) = keys.iter().find(|key| key.data_type().is_nested() || key.data_type().is_binary()) {
             bail!(Invalid, "column `{}` is {}, which cannot name a folder", key.name(), types::name(key.data_type()))
         }
-        let default_name = options.text("partition.default-name").unwrap_or("__DEFAULT_PARTITION__").to_owned();
+        let default_name = default_name(options).to_owned();
         Ok(Self { positions: spec.partition_keys.clone(), keys, default_name, zone: spec.zone })
     }
 
@@ -94,6 +94,10 @@ impl Partitions {
             folder
         })
     }
+}
+
+pub fn default_name(options: &Options) -> &str {
+    options.text("partition.default-name").unwrap_or("__DEFAULT_PARTITION__")
 }
 
 /// What follows `key=` in a folder's name.

@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use super::name::TableName;
 use crate::data::{Batch, types};
 use crate::error::{Error, Result, bail, error};
-use crate::format::{Column, TimeRules, excerpt};
+use crate::format::{Column, ValueRules, excerpt};
 
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -124,7 +124,7 @@ impl Gatherer<'_> {
         take: &mut dyn FnMut(Batch) -> Result<()>,
         read: impl FnOnce(&mut Gatherer<'_>) -> Result<()>,
     ) -> Result<()> {
-        let rules = TimeRules { zone: zone.unwrap_or(Tz::UTC), number_unit: None, option: "".into() };
+        let rules = ValueRules { zone: zone.unwrap_or(Tz::UTC), number_unit: None, option: "".into(), strict: false };
         let columns = Column::for_fields(schema.fields(), &rules)?;
         let mut gatherer = Gatherer { schema: Arc::clone(schema), columns, rows: 0, bytes: 0, batch_rows, take };
         read(&mut gatherer)?;

@@ -4,6 +4,7 @@ mod client;
 mod layout;
 mod properties;
 mod queue;
+mod sample;
 mod sink;
 mod source;
 mod topics;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use self::layout::Layout;
 use self::properties::Properties;
+pub use self::sample::{sample, topics};
 use self::sink::{KafkaSink, SinkOptions};
 use self::source::{KafkaSource, ScanOptions};
 use self::topics::Topics;
@@ -63,8 +65,12 @@ struct Table {
 
 impl Table {
     fn location(&self) -> String {
-        format!("kafka://{}/{}", self.properties.servers(), self.topics)
+        location(&self.properties, &self.topics)
     }
+}
+
+fn location(properties: &Properties, topics: &Topics) -> String {
+    format!("kafka://{}/{topics}", properties.servers())
 }
 
 struct Kafka(Arc<Table>);

@@ -4,7 +4,7 @@ use std::io::BufReader;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Fields, SchemaRef};
 use arrow_avro::reader::{Decoder, read_header_info};
 use arrow_avro::writer::format::AvroOcfFormat;
 use arrow_avro::writer::{AvroWriter, WriterBuilder};
@@ -14,7 +14,7 @@ use super::block::Blocks;
 use super::datum::{arrow_schema, decoder_for, misfit, unwritable};
 use crate::data::Batch;
 use crate::error::{Error, Result, error};
-use crate::format::conform::{check_overlap, conform};
+use crate::format::conform::{check_fields, conform};
 use crate::format::container::{Batches, Container, ContainerWriter, Output, Reading, Seekable};
 
 const READ_BYTES: usize = 4 << 20;
@@ -24,12 +24,17 @@ impl Container for Avro {
         ".avro"
     }
 
+    fn fields(&self, file: Box<dyn Seekable>) -> Result<Fields> {
+        let header = read_header_info(&mut BufReader::new(file)).map_err(unreadable)?;
+        Ok(arrow_schema(&header.writer_schema().map_err(damaged)?.json_string).map_err(damaged)?.fields().clone())
+    }
+
     fn read(&self, file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches> {
         let mut file = BufReader::with_capacity(READ_BYTES, file);
         let header = read_header_info(&mut file).map_err(unreadable)?;
         let schema = header.writer_schema().map_err(damaged)?.json_string;
         let decoder = decoder_for(&schema, None).map_err(damaged)?;
-        check_overlap(decoder.schema().fields(), self.columns.fields())?;
+        check_fields(decoder.schema().fields(), self.columns.fields(), self.strict)?;
         let blocks = Blocks { file, codec: header.compression().map_err(damaged)?, marker: header.sync() };
         let mut records = Records { blocks, decoder, block: Vec::new(), read: 0, unread: 0, row: 0 };
         let (columns, skipped, batch_rows) = (reading.columns.clone(), reading.skipped_rows, reading.batch_rows);

@@ -14,7 +14,7 @@ use arrow_avro::compression::CompressionCodec;
 pub use self::datum::{DatumDecoder, DatumEncoder, arrow_schema};
 pub use self::schema::schema_of;
 pub use self::shape::Shape;
-use super::conform::check_overlap;
+use super::conform::check_fields;
 use super::container::Container;
 use super::{Decoder, Encoder, Format, Spec};
 use crate::error::Result;
@@ -24,6 +24,7 @@ struct Avro {
     /// That of the messages, and of the files that are written.
     schema: String,
     codec: Option<CompressionCodec>,
+    strict: bool,
 }
 
 pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
@@ -33,14 +34,14 @@ pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
     let legacy_timestamps = spec.flag("timestamp_mapping.legacy", true)?;
     let schema = given_schema(spec, spec.columns)?.map_or_else(|| schema_of(spec.columns, legacy_timestamps), Ok)?;
     let codec = spec.options.choice(&spec.key("codec"), &codecs)?.unwrap_or(Some(Snappy));
-    Ok(Arc::new(Avro { columns: spec.columns.clone(), schema, codec }))
+    Ok(Arc::new(Avro { columns: spec.columns.clone(), schema, codec, strict: spec.flag("strict", false)? }))
 }
 
 /// The `schema` option, checked against the fields that it is for.
 pub(super) fn given_schema(spec: &Spec<'_>, fields: &SchemaRef) -> Result<Option<String>> {
     let key = spec.key("schema");
     let Some(given) = spec.options.text(&key) else { return Ok(None) };
-    let fits = arrow_schema(given).and_then(|given| check_overlap(given.fields(), fields.fields()));
+    let fits = arrow_schema(given).and_then(|given| check_fields(given.fields(), fields.fields(), false));
     fits.map_err(|error| error.at(format_args!("option '{key}'")))?;
     Ok(Some(given.to_owned()))
 }

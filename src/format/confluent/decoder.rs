@@ -11,7 +11,7 @@ use super::{Confluent, MAGIC};
 use crate::data::{Batch, RowKind};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::avro::{DatumDecoder, arrow_schema};
-use crate::format::conform::check_overlap;
+use crate::format::conform::check_fields;
 use crate::format::{Decoder, Ignored, excerpt};
 
 pub struct ConfluentDecoder {
@@ -56,7 +56,8 @@ impl ConfluentDecoder {
             DataType::Struct(columns) if *is_debezium => columns,
             _ => fields.fields(),
         };
-        check_overlap(arrow_schema(schema)?.fields(), declared)?;
+        // A given schema says which fields are wanted.
+        check_fields(arrow_schema(schema)?.fields(), declared, self.format.strict && wanted.is_none())?;
         Ok(Version { id, decoder: DatumDecoder::resolving(schema, wanted.as_deref(), &self.columns)?, envelope })
     }
 }

@@ -3,6 +3,7 @@
 mod decoder;
 mod envelope;
 mod registry;
+mod sample;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use self::decoder::ConfluentDecoder;
 use self::registry::Registry;
+pub(super) use self::sample::sampler;
 use super::avro::{DatumEncoder, given_schema, schema_of};
 use super::{Decoder, Encoded, Encoder, Format, Spec};
 use crate::data::{Batch, types};
@@ -25,6 +27,7 @@ struct Confluent {
     /// The fields of a record: the table's columns, or Debezium's envelope around them.
     fields: SchemaRef,
     is_debezium: bool,
+    strict: bool,
     given_schema: Option<String>,
     subject: Option<String>,
     subject_option: String,
@@ -47,6 +50,7 @@ fn create(spec: &Spec<'_>, fields: SchemaRef, is_debezium: bool) -> Result<Arc<d
         subject_option: spec.key("subject"),
         fields,
         is_debezium,
+        strict: spec.flag("strict", false)?,
     }))
 }
 

@@ -61,6 +61,20 @@ impl Registry {
 
     /// The Avro schema with an id. If there is none, the fault is the message's.
     pub fn schema(&self, id: u32) -> Result<Arc<str>> {
+        let mut schemas = self.schemas.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(schema) = schemas.get(&id) {
+            return Ok(Arc::clone(schema));
+        }
+        let schema = self.fetch(&format!("schema {id}"), &["schemas", "ids", &id.to_string()])?;
+        schemas.insert(id, Arc::clone(&schema));
+        Ok(schema)
+    }
+
+    pub fn latest(&self, subject: &str) -> Result<Arc<str>> {
+        self.fetch(&format!("the latest schema of subject '{subject}'"), &["subjects", subject, "versions", "latest"])
+    }
+
+    fn fetch(&self, name: &str, path: &[&str]) -> Result<Arc<str>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Answer {
@@ -68,18 +82,13 @@ impl Registry {
             schema_type: Option<String>,
             references: Option<Vec<IgnoredAny>>,
         }
-        let mut schemas = self.schemas.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(schema) = schemas.get(&id) {
-            return Ok(Arc::clone(schema));
-        }
-        let answer: Answer = self.ask(&format!("get schema {id}"), &["schemas", "ids", &id.to_string()], None)?;
+        let answer: Answer = self.ask(&format!("get {name}"), path, None)?;
         if let Some(other) = answer.schema_type.filter(|kind| kind != "AVRO") {
-            bail!(Data, "schema {id} is {other}, not Avro");
+            bail!(Data, "{name} is {other}, not Avro");
         }
         if answer.references.is_some_and(|references| !references.is_empty()) {
-            bail!(Unsupported, "schema {id} refers to other schemas, which is not supported");
+            bail!(Unsupported, "{name} refers to other schemas, which is not supported");
         }
-        schemas.insert(id, Arc::clone(&answer.schema));
         Ok(answer.schema)
     }
 

@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Broken, Record};
-use super::{Csv, find_name};
+use super::{Csv, column_names, find_name};
 use crate::data::Batch;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::Column;
@@ -122,6 +122,10 @@ impl CsvDecoder {
         };
         match csv.header {
             Some(false) => Ok(false),
+            Some(true) if csv.rules.strict => {
+                file.header = Some(csv.exact_header(titles)?);
+                Ok(true)
+            }
             _ if named == self.width && is_first => {
                 file.header = Some(titles);
                 Ok(true)
@@ -245,6 +249,20 @@ impl CsvDecoder {
 }
 
 impl Csv {
+    /// The names in a header, which must be the table's columns and no others.
+    fn exact_header(&self, mut titles: Vec<String>) -> Result<Vec<String>> {
+        let columns = self.columns.fields();
+        while titles.len() > columns.len() && titles.pop_if(|title| title.is_empty()).is_some() {}
+        let names = column_names(&titles);
+        if let Some(extra) = names.iter().find(|name| columns.find(name).is_none()) {
+            bail!(Data, "the header has `{extra}`, which the table lacks; declare the columns")
+        }
+        match columns.iter().find(|column| !names.contains(column.name())) {
+            Some(missing) => bail!(Data, "the header lacks `{}`; declare the columns", missing.name()),
+            None => Ok(names),
+        }
+    }
+
     fn first_row_hint(&self, is_first: bool) -> String {
         let prefix = &self.prefix;
         match is_first {

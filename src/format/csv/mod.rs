@@ -3,6 +3,7 @@
 mod decoder;
 mod encoder;
 mod record;
+mod sample;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,8 @@ use arrow::datatypes::{DataType, SchemaRef};
 use self::decoder::CsvDecoder;
 pub use self::decoder::Opening;
 use self::record::{Record, Syntax};
-use super::column::{Column, TimeRules};
+pub(super) use self::sample::sampler;
+use super::column::{Column, ValueRules};
 use super::{Decoder, Encoder, Format, Spec};
 use crate::data::types;
 use crate::error::{Result, bail};
@@ -24,7 +26,7 @@ struct Csv {
     /// What the options start with, for messages.
     prefix: String,
     syntax: Syntax,
-    rules: TimeRules,
+    rules: ValueRules,
     element_delimiter: String,
     null_literal: Option<String>,
     /// Whether a file's first row is a header. If this is not set, the row itself decides.
@@ -39,33 +41,39 @@ struct Csv {
 }
 
 pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
-    let rules = spec.time_rules()?;
-    Column::for_fields(spec.columns.fields(), &rules)?;
+    let csv = Csv::new(spec)?;
+    Column::for_fields(spec.columns.fields(), &csv.rules)?;
     if let Some(field) = spec.columns.fields().iter().find(|field| !fits(field.data_type())) {
         let (name, data_type) = (field.name(), types::name(field.data_type()));
         bail!(Invalid, "column `{name}` is {data_type}, but CSV holds only simple types, and arrays and rows of them")
     }
-    let element_delimiter = spec.options.text(&spec.key("array-element-delimiter")).unwrap_or(";").to_owned();
-    if element_delimiter.is_empty() {
-        bail!(Invalid, "option '{}' cannot be empty", spec.key("array-element-delimiter"))
+    Ok(Arc::new(csv))
+}
+
+impl Csv {
+    fn new(spec: &Spec<'_>) -> Result<Self> {
+        let element_delimiter = spec.options.text(&spec.key("array-element-delimiter")).unwrap_or(";").to_owned();
+        if element_delimiter.is_empty() {
+            bail!(Invalid, "option '{}' cannot be empty", spec.key("array-element-delimiter"))
+        }
+        let headers = [("auto", None), ("true", Some(true)), ("false", Some(false))];
+        Ok(Self {
+            columns: spec.columns.clone(),
+            prefix: spec.prefix.clone(),
+            syntax: syntax(spec)?,
+            rules: spec.value_rules()?,
+            element_delimiter,
+            null_literal: spec.options.text(&spec.key("null-literal")).map(str::to_owned),
+            header: spec.options.choice(&spec.key("header"), &headers)?.flatten(),
+            skip_lines: spec.options.number(&spec.key("skip-lines"))?.unwrap_or(0),
+            ignore_errors: spec.flag("ignore-parse-errors", false)?,
+            plain_decimals: !spec.flag("write-bigdecimal-in-scientific-notation", true)?,
+            empty_is_null: spec.flag("empty-string-as-null", false)?,
+            allow_missing: !spec.flag("fail-on-missing-columns", true)?,
+            allow_extra: spec.flag("ignore-trailing-unmappable", false)?,
+            allow_trailing_delimiter: spec.flag("allow-trailing-comma", true)?,
+        })
     }
-    let headers = [("auto", None), ("true", Some(true)), ("false", Some(false))];
-    Ok(Arc::new(Csv {
-        columns: spec.columns.clone(),
-        prefix: spec.prefix.clone(),
-        syntax: syntax(spec)?,
-        rules,
-        element_delimiter,
-        null_literal: spec.options.text(&spec.key("null-literal")).map(str::to_owned),
-        header: spec.options.choice(&spec.key("header"), &headers)?.flatten(),
-        skip_lines: spec.options.number(&spec.key("skip-lines"))?.unwrap_or(0),
-        ignore_errors: spec.flag("ignore-parse-errors", false)?,
-        plain_decimals: !spec.flag("write-bigdecimal-in-scientific-notation", true)?,
-        empty_is_null: spec.flag("empty-string-as-null", false)?,
-        allow_missing: !spec.flag("fail-on-missing-columns", true)?,
-        allow_extra: spec.flag("ignore-trailing-unmappable", false)?,
-        allow_trailing_delimiter: spec.flag("allow-trailing-comma", true)?,
-    }))
 }
 
 fn fits(data_type: &DataType) -> bool {
@@ -110,6 +118,13 @@ impl Csv {
     fn is_most(&self, names: usize) -> bool {
         names * 2 > self.columns.fields().len()
     }
+}
+
+/// A name for each title of a header: `f2` if the third has none, and `id0` for a second `id`.
+fn column_names(titles: &[String]) -> Vec<String> {
+    let name =
+        |(position, title): (usize, &String)| if title.is_empty() { format!("f{position}") } else { title.clone() };
+    types::unique_names(titles.iter().enumerate().map(name))
 }
 
 /// Where a header names a column: exactly if it does, or else in another case.

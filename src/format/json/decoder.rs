@@ -7,7 +7,7 @@ use super::object::ObjectReader;
 use super::value::{Context, Fault, Parsed, for_each_element, skip_space, split_value};
 use crate::data::Batch;
 use crate::error::{Error, Result, bail, error};
-use crate::format::column::{Column, TimeRules};
+use crate::format::column::{Column, ValueRules};
 use crate::format::{BYTE_ORDER_MARK, Decoder, FileState, Ignored, excerpt, line_length};
 
 /// Turns JSON objects into rows.
@@ -31,7 +31,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(read: &SchemaRef, declared: &SchemaRef, rules: &TimeRules) -> Result<Self> {
+    pub fn new(read: &SchemaRef, declared: &SchemaRef, rules: &ValueRules) -> Result<Self> {
         let reader = ObjectReader::new(read.fields(), declared.fields());
         Ok(Self { schema: read.clone(), reader, columns: Column::for_fields(read.fields(), rules)?, rows: 0 })
     }
@@ -69,6 +69,10 @@ pub struct JsonDecoder<R> {
 impl<R: Records> JsonDecoder<R> {
     pub fn new(records: R, cx: Context) -> Self {
         Self { records, cx, ignored_records: 0, failed_length: None }
+    }
+
+    pub fn into_records(self) -> R {
+        self.records
     }
 
     /// Undoes whatever `read` has done if it fails.

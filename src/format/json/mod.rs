@@ -3,6 +3,7 @@
 pub mod decoder;
 mod object;
 mod plain;
+mod sample;
 #[cfg(test)]
 mod tests;
 pub mod value;
@@ -12,8 +13,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 
 use self::decoder::{JsonDecoder, Table};
+pub(super) use self::sample::sampler;
 use self::value::Context;
-use super::column::{Column, TimeRules};
+use super::column::{Column, ValueRules};
 use super::{Decoder, Encoded, Encoder, Format, Spec};
 use crate::data::json::{JsonStyle, object_writer};
 use crate::data::{Batch, RowKind};
@@ -22,7 +24,7 @@ use crate::error::{Result, bail};
 #[derive(Clone)]
 pub struct Json {
     columns: SchemaRef,
-    pub rules: TimeRules,
+    pub rules: ValueRules,
     style: JsonStyle,
     ignore_errors: bool,
     fail_on_missing: bool,
@@ -51,7 +53,7 @@ impl Json {
             plain_decimals: spec.flag("encode.decimal-as-plain-number", false)?,
             omit_nulls: spec.flag("encode.ignore-null-fields", false)?,
         };
-        let (rules, ignore_errors) = (spec.time_rules()?, spec.flag("ignore-parse-errors", false)?);
+        let (rules, ignore_errors) = (spec.value_rules()?, spec.flag("ignore-parse-errors", false)?);
         Column::for_fields(spec.columns.fields(), &rules)?;
         Ok(Self { columns: spec.columns.clone(), rules, style, ignore_errors, fail_on_missing: false })
     }
@@ -61,7 +63,12 @@ impl Json {
     }
 
     pub fn context(&self) -> Context {
-        Context { ignore_errors: self.ignore_errors, fail_on_missing: self.fail_on_missing, ..Context::default() }
+        Context {
+            ignore_errors: self.ignore_errors,
+            fail_on_missing: self.fail_on_missing,
+            strict: self.rules.strict,
+            ..Context::default()
+        }
     }
 
     /// An encoder that puts each row's object between the two texts that its kind calls for.

@@ -12,6 +12,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::value::{Context, Fault, Parsed, Shape, skip_space, skip_value};
 use crate::format::column::Column;
+use crate::format::exact::WAY_OUT;
+use crate::format::excerpt;
 
 /// Beyond this many bytes of leads, the keys are taken to be data, and are forgotten.
 const MOST_KNOWN_BYTES: usize = 256 << 10;
@@ -116,7 +118,7 @@ impl ObjectReader {
             let (value, target) = match (expected, text) {
                 (Some(found), _) => found,
                 (None, [b'}', rest @ ..]) if position > 0 => break rest,
-                (None, _) => match self.identify(text, position)? {
+                (None, _) => match self.identify(text, position, cx.strict)? {
                     (value, Some(target)) => (value, target),
                     (rest, None) => break rest,
                 },
@@ -141,12 +143,12 @@ impl ObjectReader {
 
     /// Passes the lead of a member that was not expected. There is no target at the object's end.
     #[inline(never)]
-    fn identify<'a>(&mut self, text: &'a [u8], position: usize) -> Parsed<(&'a [u8], Option<Target>)> {
+    fn identify<'a>(&mut self, text: &'a [u8], position: usize, strict: bool) -> Parsed<(&'a [u8], Option<Target>)> {
         let is_in_place = (position == 0) == skip_space(text).starts_with(b"{");
         let found = self.by_key.find(key_hash(text).0, |&place| is_in_place && self.known[place].strip(text).is_some());
         let place = match found.copied() {
             Some(place) => place,
-            None if let Some(rest) = self.learn(text, position)? => return Ok((rest, None)),
+            None if let Some(rest) = self.learn(text, position, strict)? => return Ok((rest, None)),
             None => self.known.len() - 1,
         };
         match self.latest.get_mut(position) {
@@ -157,11 +159,14 @@ impl ObjectReader {
     }
 
     /// Parses and remembers the lead of the next member. If the object ends instead, it returns the text after that.
-    fn learn<'a>(&mut self, text: &'a [u8], position: usize) -> Parsed<Option<&'a [u8]>> {
+    fn learn<'a>(&mut self, text: &'a [u8], position: usize, strict: bool) -> Parsed<Option<&'a [u8]>> {
         let mut json = Jiter::new(text);
         let Some(key) = (if position == 0 { json.next_object() } else { json.next_key() })? else {
             return Ok(Some(&text[json.current_index()..]));
         };
+        if strict && !self.exact.contains_key(key) {
+            return Err(Fault::misfit(format!("the key '{}' is unknown; {WAY_OUT}", excerpt(key.as_bytes()))));
+        }
         let target = self.exact.get(key).copied().unwrap_or_else(|| {
             self.scratch.clear();
             self.scratch.extend(key.chars().flat_map(char::to_lowercase));

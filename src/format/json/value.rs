@@ -57,6 +57,8 @@ impl Fault {
 pub struct Context {
     pub ignore_errors: bool,
     pub fail_on_missing: bool,
+    /// A key that names no field is refused.
+    pub strict: bool,
     pub ignored_fields: u64,
     /// Where strings are unescaped.
     pub tape: Vec<u8>,

@@ -14,7 +14,6 @@ use crate::shell::output::Format;
 use crate::shell::syntax::{KEYWORDS, Kind, Token, VERBS, tokens};
 use crate::shell::text::printable;
 use crate::sql::parse::{Located, Statement, TYPE_NAMES, parse_script};
-use crate::sql::translate::physical_columns;
 
 const LISTINGS: &str = "CATALOGS COLUMNS CREATE CURRENT DATABASES FUNCTIONS JOBS TABLES TOPICS VIEWS";
 const TABLE_FUNCTIONS: &str = "CUMULATE HOP LATERAL SESSION TABLE TUMBLE UNNEST";
@@ -163,7 +162,7 @@ fn table_options(head: &str, clause: &[Token<'_>]) -> Vocabulary {
     let is_option = |three: &&[Token<'_>]| three[0].kind == Kind::Text && three[1].is("=") && !three[2].is_open();
     let given = clause.windows(3).filter(is_option).map(|three| (three[0].value(), three[2].value())).collect();
     let columns = match parse_script(&format!("{head})")).as_deref() {
-        Ok([Located { statement: Statement::CreateTable(table), .. }]) => Some(physical_columns(table)),
+        Ok([Located { statement: Statement::CreateTable(table), .. }]) => Some(table.physical_columns()),
         _ => None,
     };
     connector::vocabulary(&given, columns)

@@ -24,10 +24,12 @@ impl From<DataFusionError> for Error {
             DataFusionError::SchemaError(cause, _) => match &**cause {
                 SchemaError::FieldNotFound { field, valid_fields } => {
                     (span, subject) = (span.or(field.spans().first()), Some(field.name.clone()));
-                    let hint = suggestion(
-                        &field.name,
-                        valid_fields.iter().map(|known| &known.name).filter(|known| **known != field.name),
-                    );
+                    let namesakes: Vec<_> = valid_fields.iter().filter(|known| known.name == field.name).collect();
+                    let hint = match namesakes.is_empty() {
+                        true => suggestion(&field.name, valid_fields.iter().map(|known| &known.name)),
+                        // It is the table's name that is wrong.
+                        false => suggestion(&field.flat_name(), namesakes.iter().map(|known| known.flat_name())),
+                    };
                     error!(Invalid, "there is no column '{}'{hint}", field.flat_name())
                 }
                 SchemaError::AmbiguousReference { field } => {

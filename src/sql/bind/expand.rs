@@ -12,8 +12,9 @@ use sqlparser::ast::{
 };
 
 use super::relation::plan_query;
+use crate::data::types::unique_names;
 use crate::error::{Result, bail, error};
-use crate::sql::parse::syntax::{self, alias_of, call, constraint_of, text, unique_names};
+use crate::sql::parse::syntax::{self, alias_of, call, constraint_of, text};
 
 /// A column of a table in FROM.
 struct Source {

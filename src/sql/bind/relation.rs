@@ -13,7 +13,7 @@ use sqlparser::ast::{self, TableAlias, TableFactor};
 
 use super::{pattern, table_function};
 use crate::data::types;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::options::Options;
 use crate::sql::catalog::{Catalog, Entry};
 use crate::sql::parse::limits::{MAX_COLUMNS, check_count};
@@ -143,14 +143,21 @@ impl Relations {
     }
 
     fn named(&self, name: &ast::ObjectName, context: &dyn RelationPlannerContext) -> Result<(LeafKind, Columns)> {
-        let place = name.0.first().and_then(|part| place_of(part.as_ident()?.span));
-        let (name, options) = Name::with_hint(name)?;
+        let place = name.0.iter().filter_map(|part| place_of(part.as_ident()?.span)).max();
+        let (path, (name, options)) = (syntax::as_path(name), Name::with_hint(name)?);
+        if let Some(path) = path {
+            let entry = self.catalog.file_table(path, options, &self.database);
+            let entry = entry.map_err(|error| error.about(path))?;
+            // As a hint, the options tell it from a table of the same name.
+            let (options, columns) = (entry.table()?.options.clone(), columns_of(&entry.schema));
+            return Ok((LeafKind::Entry(Arc::new(entry), options), columns));
+        }
         let common_table = context.get_cte(&datafusion_common::TableReference::bare(&*name.object));
         let (kind, columns) = match common_table.filter(|_| name.qualifiers.is_empty()) {
             Some(plan) => of_query(plan.clone()),
             None => {
-                let entry =
-                    self.catalog.get_within(&name, &self.database).map_err(|error| error.unplaced().placed(place))?;
+                let entry = self.catalog.get_within(&name, &self.database);
+                let entry = entry.map_err(|error| with_path_hint(error, &name).placed(place))?;
                 (LeafKind::Entry(Arc::clone(entry), options.clone()), columns_of(&entry.schema))
             }
         };
@@ -170,11 +177,19 @@ impl Relations {
         let time_to_live =
             Options::from_iter(alias.at.take().map(|duration| ("STATE_TTL", duration.value))).duration("STATE_TTL")?;
         let (names, data_types): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        let source = LogicalTableSource::new(types::schema(syntax::unique_names(names).into_iter().zip(data_types)));
+        let source = LogicalTableSource::new(types::schema(types::unique_names(names).into_iter().zip(data_types)));
         let mut leaves = self.leaves.lock().unwrap_or_else(PoisonError::into_inner);
         let plan = LogicalPlanBuilder::scan(leaves.len().to_string(), Arc::new(source), None)?.build()?;
         leaves.push(Leaf { kind, width: plan.schema().fields().len(), time_to_live });
         Ok(PlannedRelation::new(plan, Some(alias)))
+    }
+}
+
+fn with_path_hint(error: Error, name: &Name) -> Error {
+    let name = name.to_string();
+    match [".json", ".jsonl", ".csv", ".tsv", ".parquet", ".avro", ".gz"].iter().any(|ending| name.ends_with(ending)) {
+        true => error.reworded(|cause| format!("{cause}; to read a file, put its path in single quotes")),
+        false => error,
     }
 }
 

@@ -1,5 +1,7 @@
 //! The tables and views of a session.
 
+mod file;
+mod infer;
 mod like;
 
 use std::collections::BTreeMap;
@@ -8,17 +10,21 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use sqlparser::ast::Query;
 
+pub use self::file::CatalogFile;
+pub use self::infer::Inference;
 use super::parse::{CreateTable, Name, ObjectKind};
 use super::plan::StreamScan;
 use crate::error::{Result, bail, error, suggestion, unknown};
 use crate::function::{self, UserFunction};
+use crate::options::Options;
+use crate::secret;
 
 pub const CATALOG_NAME: &str = "default_catalog";
 const DEFAULT_DATABASE: &str = "default_database";
 
 #[derive(Clone, Debug)]
 pub struct Catalog {
-    databases: BTreeMap<String, BTreeMap<String, Arc<Entry>>>,
+    databases: BTreeMap<String, Database>,
     current: String,
     /// Whether `${NAME}` in a table's options is an environment variable. The tables keep the reference.
     pub reads_environment: bool,
@@ -26,6 +32,13 @@ pub struct Catalog {
     pub variables: BTreeMap<String, String>,
     /// Those of the program, for all databases.
     functions: BTreeMap<&'static str, UserFunction>,
+    pub inference: Inference,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Database {
+    comment: Option<String>,
+    entries: BTreeMap<String, Arc<Entry>>,
 }
 
 #[derive(Debug)]
@@ -35,15 +48,25 @@ pub struct Entry {
     /// All columns, as a query sees them.
     pub schema: SchemaRef,
     pub definition: Definition,
+    /// The digest of the statement that made it. Without one it is temporary, and no catalog file keeps it.
+    pub origin: Option<String>,
 }
 
 #[derive(Debug)]
 pub enum Definition {
     Table(Box<CreateTable>),
-    /// The query, and the database in which its names are looked up.
-    View(Box<Query>, String),
+    View(View),
     /// A view of one of the program's streams.
     Stream(StreamScan),
+}
+
+#[derive(Debug)]
+pub struct View {
+    pub query: Box<Query>,
+    /// Where its names are looked up.
+    pub database: String,
+    /// The statement that made it.
+    pub sql: String,
 }
 
 impl Entry {
@@ -65,11 +88,12 @@ impl Entry {
 impl Default for Catalog {
     fn default() -> Self {
         Self {
-            databases: BTreeMap::from([(DEFAULT_DATABASE.into(), BTreeMap::new())]),
+            databases: BTreeMap::from([(DEFAULT_DATABASE.into(), Database::default())]),
             current: DEFAULT_DATABASE.into(),
             reads_environment: false,
             variables: BTreeMap::new(),
             functions: BTreeMap::new(),
+            inference: Inference::default(),
         }
     }
 }
@@ -108,18 +132,31 @@ impl Catalog {
         self.databases.keys()
     }
 
-    fn database(&self, name: &str) -> Result<&BTreeMap<String, Arc<Entry>>> {
+    fn database(&self, name: &str) -> Result<&Database> {
         self.databases.get(name).ok_or_else(|| unknown("database", name, self.database_names()))
     }
 
     /// The tables and views of all databases.
     pub fn all_entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.databases.values().flat_map(BTreeMap::values)
+        self.databases.values().flat_map(|database| database.entries.values())
+    }
+
+    pub fn database_comment(&self, name: &Name) -> Result<Option<&str>> {
+        Ok(self.database(database_name(name)?)?.comment.as_deref())
+    }
+
+    /// Options as a connector takes them. Of two with one key, the later counts.
+    pub fn options<'a>(&self, written: impl IntoIterator<Item = &'a (String, String)>) -> Result<Options> {
+        let expanded = |(key, value): &(String, String)| {
+            let value = if self.reads_environment { secret::expand(value, &self.variables) } else { Ok(value.clone()) };
+            Ok((key.clone(), value.map_err(|error| error.at(format_args!("option '{key}'")).about(key))?))
+        };
+        written.into_iter().map(expanded).collect()
     }
 
     /// The tables and views of a database, by default the current one.
     pub fn entries(&self, database: Option<&Name>) -> Result<impl Iterator<Item = &Arc<Entry>>> {
-        Ok(self.database(database.map_or(Ok(&*self.current), database_name)?)?.values())
+        Ok(self.database(database.map_or(Ok(&*self.current), database_name)?)?.entries.values())
     }
 
     /// Where an object is, or would be. A bare name is in the database `within`.
@@ -133,11 +170,11 @@ impl Catalog {
 
     /// Unlike [`get`](Self::get), it spends no time on a suggestion.
     pub fn at(&self, (database, name): &(String, String)) -> Option<&Arc<Entry>> {
-        self.databases.get(database)?.get(name)
+        self.databases.get(database)?.entries.get(name)
     }
 
     pub fn get_within(&self, name: &Name, within: &str) -> Result<&Arc<Entry>> {
-        let entries = self.database(&self.path(name, within)?.0)?;
+        let entries = &self.database(&self.path(name, within)?.0)?.entries;
         let missing = || error!(Invalid, "there is no table '{name}'{}", suggestion(&name.object, entries.keys()));
         entries.get(&name.object).ok_or_else(|| missing().about(&name.object))
     }
@@ -147,17 +184,17 @@ impl Catalog {
     }
 
     /// Adds an entry, in place of any with its path.
-    pub fn insert(&mut self, entry: Entry) {
+    pub fn insert(&mut self, entry: Arc<Entry>) {
         let (database, name) = entry.path.clone();
-        self.databases.entry(database).or_default().insert(name, Arc::new(entry));
+        self.databases.entry(database).or_default().entries.insert(name, entry);
     }
 
-    pub fn create_database(&mut self, name: &Name, if_not_exists: bool) -> Result<()> {
+    pub fn create_database(&mut self, name: &Name, if_not_exists: bool, comment: Option<String>) -> Result<()> {
         let name = database_name(name)?;
         if self.databases.contains_key(name) && !if_not_exists {
             bail!(Invalid, "the database '{name}' already exists");
         }
-        self.databases.entry(name.to_owned()).or_default();
+        self.databases.entry(name.to_owned()).or_insert(Database { comment, entries: BTreeMap::new() });
         Ok(())
     }
 
@@ -179,7 +216,7 @@ impl Catalog {
         match (entry.kind(), kind) {
             (ObjectKind::View, ObjectKind::Table) => bail!(Invalid, "'{name}' is a view; use DROP VIEW"),
             (ObjectKind::Table, ObjectKind::View) => bail!(Invalid, "'{name}' is a table; use DROP TABLE"),
-            _ => self.databases.entry(entry.path.0.clone()).or_default().remove(&entry.path.1),
+            _ => self.databases.entry(entry.path.0.clone()).or_default().entries.remove(&entry.path.1),
         };
         Ok(())
     }
@@ -187,7 +224,7 @@ impl Catalog {
     fn drop_database(&mut self, name: &str, if_exists: bool, cascade: bool) -> Result<()> {
         let entries = match self.database(name) {
             Err(_) if if_exists => return Ok(()),
-            found => found?,
+            found => &found?.entries,
         };
         if name == self.current {
             bail!(Invalid, "the database '{name}' is in use");

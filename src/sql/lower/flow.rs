@@ -5,7 +5,7 @@
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::function::Expr;
-use crate::sql::plan::expr::{reads_only, substitute};
+use crate::sql::plan::expr::{reads_only, show, substitute};
 use crate::sql::plan::{Column, ColumnId, Needs};
 use crate::state::checkpoint::StateIdentity;
 use crate::stream::Stream;
@@ -128,8 +128,8 @@ impl Flow {
 }
 
 /// An expression of the plan with each column shown by a text of its slot.
-pub fn render<'a>(expr: &Expr, slots: impl Iterator<Item = &'a Slot> + Clone, text: fn(&Slot) -> &String) -> String {
-    by_position(expr, slots.clone()).display(&slots.map(text).cloned().collect::<Vec<_>>())
+pub fn render<'a>(expr: &Expr, slots: impl Iterator<Item = &'a Slot>, text: fn(&Slot) -> &String) -> String {
+    show(expr, slots.map(|slot| (slot.id, text(slot))))
 }
 
 /// An expression of the plan as one over a batch of these slots.

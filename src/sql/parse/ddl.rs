@@ -1,5 +1,6 @@
 //! CREATE and DROP.
 
+use arrow::datatypes::SchemaRef;
 use sqlparser::ast::{Expr, Query};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -9,12 +10,14 @@ use super::normalize::normalize;
 use super::render::token_text;
 use super::statement::{Name, ObjectKind, Statement, query, refuse_next};
 use super::{SqlType, Words, bare_word, error_here, parse_options, types};
+use crate::data::types::schema;
 use crate::error::{ErrorKind, Result};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct CreateTable {
     pub name: Name,
     pub if_not_exists: bool,
+    pub is_temporary: bool,
     pub columns: Vec<ColumnDefinition>,
     pub watermark: Option<Watermark>,
     pub primary_key: Vec<String>,
@@ -25,11 +28,26 @@ pub struct CreateTable {
     pub query: Option<Box<Query>>,
 }
 
+impl CreateTable {
+    pub fn physical_columns(&self) -> SchemaRef {
+        schema(self.columns.iter().filter_map(|column| match &column.kind {
+            ColumnKind::Physical(sql_type) => Some((&column.name, sql_type.data_type.clone())),
+            _ => None,
+        }))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ColumnDefinition {
     pub name: String,
     pub kind: ColumnKind,
     pub comment: Option<String>,
+}
+
+impl ColumnDefinition {
+    pub fn physical(name: impl Into<String>, sql_type: SqlType) -> Self {
+        Self { name: name.into(), kind: ColumnKind::Physical(sql_type), comment: None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -81,6 +99,7 @@ pub enum LikePart {
 pub struct CreateView {
     pub name: Name,
     pub if_not_exists: bool,
+    pub is_temporary: bool,
     pub or_replace: bool,
     pub columns: Option<Vec<String>>,
     pub query: Box<Query>,
@@ -91,26 +110,35 @@ const OTHER_OBJECTS: &[&str] = &["FUNCTION", "SYSTEM FUNCTION", "CATALOG", "MATE
 /// What follows the word CREATE.
 pub(super) fn create(parser: &mut Parser<'_>) -> Result<Statement> {
     let or_replace = parser.eat("OR REPLACE");
-    // Everything lasts as long as the session.
-    parser.eat("TEMPORARY");
+    let is_temporary = parser.eat("TEMPORARY");
     refuse_next(parser, "CREATE ", OTHER_OBJECTS)?;
     refuse_next(parser, "CREATE OR REPLACE ", if or_replace { &["TABLE", "DATABASE"] } else { &[] })?;
+    refuse_next(parser, "CREATE TEMPORARY ", if is_temporary { &["DATABASE"] } else { &[] })?;
     let object = parser.require_any(&["TABLE", "VIEW", "DATABASE"])?;
     let (if_not_exists, name) = (parser.eat("IF NOT EXISTS"), Name::parse(parser)?);
     match object {
-        "TABLE" => create_table(parser, name, if_not_exists).map(|table| Statement::CreateTable(Box::new(table))),
+        "TABLE" => create_table(parser, CreateTable { name, if_not_exists, is_temporary, ..CreateTable::default() })
+            .map(|table| Statement::CreateTable(Box::new(table))),
         "VIEW" => {
             let columns =
                 (parser.peek_token_ref().token == Token::LParen).then(|| parser.bracketed(Parser::identifier));
             let columns = columns.transpose()?;
+            // A view is kept as it was written, and its comment with it.
             comment(parser)?;
             parser.require("AS")?;
-            Ok(Statement::CreateView(CreateView { name, if_not_exists, or_replace, columns, query: query(parser)? }))
+            Ok(Statement::CreateView(CreateView {
+                name,
+                if_not_exists,
+                is_temporary,
+                or_replace,
+                columns,
+                query: query(parser)?,
+            }))
         }
         _ => {
-            comment(parser)?;
+            let comment = comment(parser)?;
             refuse_next(parser, "CREATE DATABASE … ", &["WITH"])?;
-            Ok(Statement::CreateDatabase { name, if_not_exists })
+            Ok(Statement::CreateDatabase { name, if_not_exists, comment })
         }
     }
 }
@@ -119,33 +147,25 @@ pub(super) fn create(parser: &mut Parser<'_>) -> Result<Statement> {
 pub(super) fn drop(parser: &mut Parser<'_>) -> Result<Statement> {
     parser.eat("TEMPORARY");
     refuse_next(parser, "DROP ", OTHER_OBJECTS)?;
-    let kind = match parser.require_any(&["TABLE", "VIEW", "DATABASE"])? {
-        "TABLE" => ObjectKind::Table,
-        "VIEW" => ObjectKind::View,
-        _ => ObjectKind::Database,
-    };
+    let kind = object_kind(parser)?;
     let (if_exists, name) = (parser.eat("IF EXISTS"), Name::parse(parser)?);
     let cascade = kind == ObjectKind::Database && parser.eat_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE");
     Ok(Statement::Drop { kind, name, if_exists, cascade })
+}
+
+pub(super) fn object_kind(parser: &mut Parser<'_>) -> Result<ObjectKind> {
+    Ok(match parser.require_any(&["TABLE", "VIEW", "DATABASE"])? {
+        "TABLE" => ObjectKind::Table,
+        "VIEW" => ObjectKind::View,
+        _ => ObjectKind::Database,
+    })
 }
 
 fn comment(parser: &mut Parser<'_>) -> Result<Option<String>> {
     parser.eat("COMMENT").then(|| parser.string()).transpose()
 }
 
-fn create_table(parser: &mut Parser<'_>, name: Name, if_not_exists: bool) -> Result<CreateTable> {
-    let mut table = CreateTable {
-        name,
-        if_not_exists,
-        columns: Vec::new(),
-        watermark: None,
-        primary_key: Vec::new(),
-        comment: None,
-        partition_keys: Vec::new(),
-        options: Vec::new(),
-        like: None,
-        query: None,
-    };
+fn create_table(parser: &mut Parser<'_>, mut table: CreateTable) -> Result<CreateTable> {
     if parser.peek_token_ref().token == Token::LParen {
         parser.bracketed(|parser| element(parser, &mut table))?;
     }

@@ -24,7 +24,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 pub use self::ddl::{ColumnDefinition, ColumnKind, CreateTable, CreateView, Like, LikePart, Merge};
 use self::dialect::FlinkDialect;
 pub use self::parameter::Parameter;
-pub use self::script::{Located, is_complete, parse_script, parse_script_with, place_of};
+pub use self::script::{Located, Source, is_complete, parse_each, parse_script, parse_script_with, place_of};
 pub use self::statement::{Insert, Listing, Name, ObjectKind, Statement};
 pub use self::types::{NAMES as TYPE_NAMES, SqlType, parse_type};
 use crate::error::{Error, ErrorKind, Place, Result, error, suggestion};

@@ -6,14 +6,15 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, Join, JoinConstraint, LimitClause,
-    NamedWindowExpr, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier,
-    TableAlias, TableFactor, TableVersion, TableWithJoins, UnaryOperator, Value, Visit, VisitMut, VisitorMut,
-    WildcardAdditionalOptions,
+    NamedWindowExpr, ObjectName, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr,
+    SetQuantifier, TableAlias, TableFactor, TableVersion, TableWithJoins, UnaryOperator, Value, Visit, VisitMut,
+    VisitorMut, WildcardAdditionalOptions,
 };
 
 use super::limits::{self, flow};
 use super::syntax::{self, alias_of, call, text};
 use super::{Name, expression, hint, unsupported};
+use crate::data::types::unique_names;
 use crate::error::{Error, Result, bail, error, suggestion};
 use crate::sql::bind::hidden_sort_keys;
 
@@ -64,7 +65,7 @@ impl VisitorMut for Normalizer {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         for table in tables_of(select) {
             let name = match table {
-                TableFactor::Table { name, alias: None, .. } => Name::with_hint(name).ok().map(|(name, _)| name.object),
+                TableFactor::Table { name, alias: None, .. } => default_alias(name).ok(),
                 other => alias_of(other).and_then(|alias| Some(alias.as_ref()?.name.value.clone())),
             };
             self.table_names.extend(name);
@@ -196,7 +197,7 @@ fn name_columns(items: &mut [SelectItem]) {
         columns.push((item, expr));
         names.push(name);
     }
-    for ((item, expr), name) in columns.into_iter().zip(syntax::unique_names(names)) {
+    for ((item, expr), name) in columns.into_iter().zip(unique_names(names)) {
         *item = SelectItem::ExprWithAlias { expr, alias: Ident::new(name) };
     }
 }
@@ -208,6 +209,13 @@ fn own_name(expr: &Expr) -> Option<String> {
         Expr::Nested(inner) => own_name(inner),
         _ => None,
     }
+}
+
+/// A table's own name, or `events` for `'logs/events.json'`.
+fn default_alias(name: &ObjectName) -> Result<String> {
+    let stem = |path: &str| Some(path.rsplit('/').find(|part| !part.is_empty())?.split('.').next()?.to_owned());
+    let stem = syntax::as_path(name).and_then(stem).filter(|stem| !stem.is_empty());
+    Ok(stem.unwrap_or(Name::with_hint(name)?.0.object))
 }
 
 fn before_join(join: &mut Join) -> Result<()> {
@@ -321,7 +329,7 @@ impl Normalizer {
                     }
                     *table = TableFactor::TableFunction { expr: function, alias: alias.take() };
                 } else {
-                    own_name = Some(Name::with_hint(name)?.0.object);
+                    own_name = Some(default_alias(name)?);
                 }
             }
             TableFactor::Derived { sample: Some(_), .. } => return Err(unsupported("TABLESAMPLE")),

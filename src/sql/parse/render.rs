@@ -2,6 +2,8 @@
 
 use sqlparser::tokenizer::Token;
 
+use super::{ColumnDefinition, ColumnKind, CreateTable};
+
 pub fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
@@ -19,5 +21,63 @@ pub(super) fn token_text(token: &Token) -> String {
         Token::Word(word) if word.quote_style.is_some() => identifier(&word.value),
         Token::Whitespace(_) => " ".to_owned(),
         other => other.to_string(),
+    }
+}
+
+fn identifiers(names: &[String]) -> String {
+    names.iter().map(identifier).collect::<Vec<_>>().join(", ")
+}
+
+pub fn comment_clause(comment: Option<&str>) -> Option<String> {
+    comment.map(|text| format!("COMMENT {}", quoted(text)))
+}
+
+impl ColumnDefinition {
+    /// Its declared type, and what else says where its values come from.
+    pub fn declaration(&self) -> (Option<String>, Option<String>) {
+        match &self.kind {
+            ColumnKind::Physical(sql_type) => (Some(sql_type.to_string()), None),
+            ColumnKind::Computed(_, text) => (None, Some(format!("AS {text}"))),
+            ColumnKind::Metadata { sql_type, key, is_virtual } => (
+                Some(sql_type.to_string()),
+                Some(format!("METADATA FROM {}{}", quoted(key), if *is_virtual { " VIRTUAL" } else { "" })),
+            ),
+        }
+    }
+
+    pub fn is_not_null(&self) -> bool {
+        matches!(&self.kind, ColumnKind::Physical(sql_type) | ColumnKind::Metadata { sql_type, .. } if sql_type.not_null)
+    }
+
+    pub fn to_sql(&self) -> String {
+        let ((declared, extras), not_null) = (self.declaration(), self.is_not_null().then(|| "NOT NULL".to_owned()));
+        let parts = [Some(identifier(&self.name)), declared, not_null, extras, comment_clause(self.comment.as_deref())];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl CreateTable {
+    /// The statement that makes this table. `shown` gives the text for an option's key and value.
+    pub fn to_sql(&self, shown: fn(&str, &str) -> String) -> String {
+        let list = |items: Vec<String>| format!("(\n  {}\n)", items.join(",\n  "));
+        let mut elements: Vec<_> = self.columns.iter().map(ColumnDefinition::to_sql).collect();
+        if let Some(watermark) = &self.watermark {
+            elements.push(format!("WATERMARK FOR {} AS {}", identifier(&watermark.column), watermark.text));
+        }
+        if !self.primary_key.is_empty() {
+            elements.push(format!("PRIMARY KEY ({}) NOT ENFORCED", identifiers(&self.primary_key)));
+        }
+        let options =
+            self.options.iter().map(|(key, value)| format!("{} = {}", quoted(key), quoted(&shown(key, value))));
+        let temporary = if self.is_temporary { "TEMPORARY " } else { "" };
+        let parts = [
+            Some(format!("CREATE {temporary}TABLE {}", identifier(&self.name.object))),
+            (!elements.is_empty()).then(|| list(elements)),
+            comment_clause(self.comment.as_deref()),
+            (!self.partition_keys.is_empty())
+                .then(|| format!("PARTITIONED BY ({})", identifiers(&self.partition_keys))),
+            (!self.options.is_empty()).then(|| format!("WITH {}", list(options.collect()))),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 }

@@ -3,10 +3,11 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::dialect::FlinkDialect;
 use super::{Parameter, Statement, discreet, parameter, parser_of, statement, unexpected};
-use crate::error::{Error, Place, Result};
+use crate::error::{Error, Place, Result, error};
 use crate::secret;
 use crate::stack::with_room;
 
@@ -105,7 +106,7 @@ fn texts(sql: &str, tokens: &[TokenWithSpan]) -> Vec<String> {
 fn check_comment(token: &TokenWithSpan) -> Result<()> {
     match &token.token {
         Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r') => {
-            let error = crate::error::error!(Invalid, "the line ends with CR alone; save the file with LF or CRLF");
+            let error = error!(Invalid, "the line ends with CR alone; save the file with LF or CRLF");
             Err(error.placed(place_of(token.span)))
         }
         _ => Ok(()),
@@ -161,6 +162,25 @@ impl Source {
             None => self.mentions(subject).next(),
         });
         error.unplaced().reworded(secret::redact).placed(named.or(given).or(places().next()))
+    }
+
+    /// The statement as it was written, without its comments and its semicolon.
+    pub fn text(&self) -> String {
+        let pieces = self.0.iter().map(|(token, text)| match &token.token {
+            Token::Whitespace(Whitespace::SingleLineComment { .. }) => &text[text.trim_end_matches('\n').len()..],
+            comment @ Token::Whitespace(Whitespace::MultiLineComment(_)) if hint_in(comment).is_none() => " ",
+            _ => text,
+        });
+        pieces.collect::<String>().trim_end_matches(';').trim_end().to_owned()
+    }
+
+    /// The same for statements that differ only in their spacing and comments.
+    pub fn digest(&self) -> String {
+        let counts = |token: &TokenWithSpan| {
+            token.token != Token::SemiColon && (!is_space(token) || hint_in(&token.token).is_some())
+        };
+        let words: Vec<_> = self.0.iter().filter(|(token, _)| counts(token)).map(|(_, text)| text.as_str()).collect();
+        format!("{:016x}", xxh3_64(words.join(" ").as_bytes()))
     }
 
     /// Where the statement has a name or a text.

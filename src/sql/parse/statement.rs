@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 
 use super::ddl::{self, CreateTable, CreateView};
 use super::normalize::normalize;
-use super::{Words, error_here, next_place, parse_option, syntax, unexpected};
+use super::{Words, error_here, next_place, parse_option, parse_options, syntax, unexpected};
 use crate::error::{ErrorKind, Result, bail, error};
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,7 @@ pub enum Statement {
     CreateDatabase {
         name: Name,
         if_not_exists: bool,
+        comment: Option<String>,
     },
     Drop {
         kind: ObjectKind,
@@ -38,8 +39,16 @@ pub enum Statement {
         database: Option<Name>,
         like: Option<(bool, String)>,
     },
-    ShowCreateTable(Name),
+    /// The cluster is that of a table, or of some options, or else of the session's Kafka tables.
+    ShowTopics {
+        table: Option<Name>,
+        options: Vec<(String, String)>,
+        like: Option<(bool, String)>,
+    },
+    ShowCreate(ObjectKind, Name),
     Describe(Name),
+    /// Of a path.
+    DescribeFile(String),
     Explain {
         statement: Box<Statement>,
         analyze: bool,
@@ -82,7 +91,7 @@ pub struct Insert {
 }
 
 /// `[[catalog.]database.]object`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Name {
     pub qualifiers: Vec<String>,
     pub object: String,
@@ -168,7 +177,10 @@ pub(super) fn parse(parser: &mut Parser<'_>) -> Result<Statement> {
         "SET" => Statement::Set(has_more(parser).then(|| parse_option(parser)).transpose()?),
         "RESET" => Statement::Reset(has_more(parser).then(|| parser.string()).transpose()?),
         "SHOW" => show(parser)?,
-        "DESCRIBE" | "DESC" => Statement::Describe(Name::parse(parser)?),
+        "DESCRIBE" | "DESC" => match parser.string() {
+            Ok(path) => Statement::DescribeFile(path),
+            Err(_) => Statement::Describe(Name::parse(parser)?),
+        },
         "EXPLAIN" => {
             let analyze = parser.eat("ANALYZE");
             // The plan always shows which streams update.
@@ -245,23 +257,39 @@ fn show(parser: &mut Parser<'_>) -> Result<Statement> {
         ("FUNCTIONS", Listing::Functions),
         ("JOBS", Listing::Jobs),
     ];
-    refuse_next(
-        parser,
-        "SHOW ",
-        &["CREATE VIEW", "PARTITIONS", "MODULES", "FULL MODULES", "JARS", "PROCEDURES", "MODELS"],
-    )?;
-    if parser.eat("CREATE TABLE") {
-        return Name::parse(parser).map(Statement::ShowCreateTable);
+    refuse_next(parser, "SHOW ", &["PARTITIONS", "MODULES", "FULL MODULES", "JARS", "PROCEDURES", "MODELS"])?;
+    if parser.eat("CREATE") {
+        return Ok(Statement::ShowCreate(ddl::object_kind(parser)?, Name::parse(parser)?));
+    }
+    if parser.eat("TOPICS") {
+        return show_topics(parser);
     }
     if parser.eat_any(&["COLUMNS FROM", "COLUMNS IN"]).is_some() {
         return Name::parse(parser).map(Statement::Describe);
     }
     let found = LISTINGS.into_iter().find(|(words, _)| parser.eat(words));
-    let (_, listing) = found.ok_or_else(|| unexpected(parser, &LISTINGS.map(|(words, _)| words)))?;
+    let (_, listing) = found
+        .ok_or_else(|| unexpected(parser, &[&LISTINGS.map(|(words, _)| words)[..], &["TOPICS", "CREATE"]].concat()))?;
     let in_database = matches!(listing, Listing::Tables | Listing::Views) && parser.eat_any(&["FROM", "IN"]).is_some();
     let database = in_database.then(|| Name::parse(parser)).transpose()?;
-    let like = parser
-        .eat_any(&["LIKE", "NOT LIKE"])
-        .map(|form| Ok::<_, crate::error::Error>((form == "LIKE", parser.string()?)));
-    Ok(Statement::Show { listing, database, like: like.transpose()? })
+    Ok(Statement::Show { listing, database, like: like(parser)? })
+}
+
+fn show_topics(parser: &mut Parser<'_>) -> Result<Statement> {
+    let (mut table, mut options) = (None, Vec::new());
+    if parser.eat_any(&["FROM", "IN"]).is_some() {
+        match parser.string() {
+            Ok(servers) => options.push(("properties.bootstrap.servers".to_owned(), servers)),
+            Err(_) => table = Some(Name::parse(parser)?),
+        }
+    }
+    if parser.eat("WITH") {
+        options.extend(parse_options(parser)?);
+    }
+    Ok(Statement::ShowTopics { table, options, like: like(parser)? })
+}
+
+/// Whether names must match a pattern or must not, and the pattern.
+fn like(parser: &mut Parser<'_>) -> Result<Option<(bool, String)>> {
+    parser.eat_any(&["LIKE", "NOT LIKE"]).map(|form| Ok((form == "LIKE", parser.string()?))).transpose()
 }

@@ -122,6 +122,11 @@ pub fn as_text(expr: &Expr) -> Option<&str> {
     }
 }
 
+/// The path in `FROM 'events.json'`.
+pub fn as_path(name: &ObjectName) -> Option<&str> {
+    name.0.first()?.as_ident().filter(|first| first.quote_style == Some('\'')).map(|first| first.value.as_str())
+}
+
 /// A query that is only this body.
 pub fn query(body: SetExpr) -> Box<Query> {
     let mut query = select_all(None);
@@ -186,17 +191,4 @@ pub fn constraint_of(join: &mut JoinOperator) -> Result<&mut JoinConstraint> {
         | FullOuter(constraint) => Ok(constraint),
         _ => Err(super::unsupported("this kind of join")),
     }
-}
-
-/// As in Flink, a name that is taken gets a number: `id`, `id0`, `id1`.
-pub fn unique_names(names: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut taken = std::collections::HashSet::new();
-    let unique = |base: String| {
-        let numbered = (0..).map(|number| format!("{base}{number}"));
-        std::iter::once(base.clone())
-            .chain(numbered)
-            .find(|name| taken.insert(name.clone()))
-            .expect("numbers do not run out")
-    };
-    names.into_iter().map(unique).collect()
 }

@@ -59,6 +59,14 @@ pub fn substitute(expr: &Expr, replacement: &dyn Fn(ColumnId) -> Option<Expr>) -
     expr
 }
 
+/// An expression with each column shown by the text that comes with its id.
+pub fn show<'a>(expr: &Expr, columns: impl Iterator<Item = (ColumnId, &'a String)>) -> String {
+    let (ids, texts): (Vec<_>, Vec<_>) = columns.map(|(id, text)| (id, text.clone())).unzip();
+    let mut by_position = expr.clone();
+    by_position.renumber(&|id| ids.iter().position(|known| *known == id).unwrap_or(id));
+    by_position.display(&texts)
+}
+
 /// The conditions that AND joins, in order, without those that always hold.
 pub fn conjuncts(condition: Expr) -> Vec<Expr> {
     match condition {

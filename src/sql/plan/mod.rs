@@ -303,10 +303,7 @@ impl Node {
 
     /// An expression over the output, for messages.
     pub fn describe(&self, value: &Expr) -> String {
-        let position = |id| self.columns.iter().position(|column| column.id == id);
-        let by_position =
-            expr::substitute(value, &|id| Some(Expr::column(position(id)?, self.column(id).data_type.clone())));
-        let text = by_position.display(&self.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>());
+        let text = expr::show(value, self.columns.iter().map(|column| (column.id, &column.name)));
         match text.char_indices().nth(LONGEST_DESCRIPTION) {
             Some((end, _)) => format!("{}…", &text[..end]),
             None => text,

@@ -33,6 +33,11 @@ impl Translator {
     pub fn insert(&mut self, insert: &Insert) -> Result<Write> {
         let entry = std::sync::Arc::clone(self.catalog.get(&insert.table)?);
         let (table, rows) = (entry.table()?, self.select(&insert.query)?);
+        self.fill(table, insert, rows)
+    }
+
+    /// An INSERT whose query has been translated.
+    pub fn fill(&mut self, table: &CreateTable, insert: &Insert, rows: Selection) -> Result<Write> {
         let given = self.given_values(table, insert, &rows.columns);
         let write = given.and_then(|given| self.write(table, &insert.options, &given, rows.plan));
         write.map_err(|error| error.at(format_args!("table '{}'", insert.table)).about(&insert.table.object))

@@ -24,10 +24,8 @@ use sqlparser::ast::Query;
 
 pub use self::insert::Write;
 use self::limits::MAX_VIEW_DEPTH;
-pub use self::table::physical_columns;
 use super::bind::{self, Leaf, LeafKind, Leaves};
 use super::catalog::{Catalog, Definition, Entry};
-use super::parse::syntax::unique_names;
 use super::plan::expr::as_column;
 use super::plan::{Clock, Column, ColumnId, Op, Order, Plan, Role, StreamScan};
 use crate::data::{SortOrder, types};
@@ -144,7 +142,7 @@ impl Translator {
 
     pub fn select(&mut self, query: &Query) -> Result<Selection> {
         let relation = self.query(bind::query(query, &self.catalog, self.catalog.current_database())?)?;
-        let names = unique_names(relation.schema.fields().iter().map(|field| field.name().clone()));
+        let names = types::unique_names(relation.schema.fields().iter().map(|field| field.name().clone()));
         let columns = relation.columns().zip(names).map(|(column, name)| Column { name, ..column.clone() }).collect();
         Ok(Selection { columns, plan: relation.plan })
     }
@@ -199,7 +197,7 @@ impl Translator {
                     .scan(entry, options)
                     .map_err(|error| error.at(format_args!("table '{}'", entry.path.1)).about(&entry.path.1))?,
                 Definition::Stream(scan) => self.stream(entry, scan),
-                Definition::View(query, database) => self.view(entry, query, database)?,
+                Definition::View(view) => self.view(entry, &view.query, &view.database)?,
             },
             LeafKind::Expanded(query) => self.relation(query)?,
             LeafKind::Query(query) => self.nested(query)?,

@@ -13,7 +13,6 @@ use crate::connector::{self, Connector, Metadata, Scan, TableSpec};
 use crate::data::types;
 use crate::error::{Result, bail, error, suggestion, unknown};
 use crate::function::Expr;
-use crate::options::Options;
 use crate::secret;
 use crate::sql::bind;
 use crate::sql::catalog::Entry;
@@ -27,13 +26,6 @@ struct Columns {
     source: Vec<Column>,
     declared: Vec<(String, Expr)>,
     event_time: Option<(Expr, Expr)>,
-}
-
-pub fn physical_columns(table: &CreateTable) -> SchemaRef {
-    types::schema(table.columns.iter().filter_map(|column| match &column.kind {
-        ColumnKind::Physical(sql_type) => Some((&column.name, sql_type.data_type.clone())),
-        _ => None,
-    }))
 }
 
 /// The positions among the physical columns of those that a clause names.
@@ -64,7 +56,7 @@ fn to_time(name: &str, value: &Expr) -> String {
 
 impl Translator {
     pub(super) fn table_spec(&self, table: &CreateTable) -> Result<TableSpec> {
-        let columns = physical_columns(table);
+        let columns = table.physical_columns();
         let declared = table.columns.iter().filter_map(|column| match &column.kind {
             ColumnKind::Physical(sql_type) => Some(sql_type),
             _ => None,
@@ -85,19 +77,7 @@ impl Translator {
 
     /// The table's connector, with the options of a hint in place of its own.
     pub(super) fn connector(&self, table: &CreateTable, hint: &[(String, String)]) -> Result<Box<dyn Connector>> {
-        connector::create(&self.table_spec(table)?, &self.options(table, hint)?)
-    }
-
-    fn options(&self, table: &CreateTable, hint: &[(String, String)]) -> Result<Options> {
-        let expanded = |(key, value): &(String, String)| {
-            let value = if self.catalog.reads_environment {
-                secret::expand(value, &self.catalog.variables)
-            } else {
-                Ok(value.clone())
-            };
-            Ok((key.clone(), value.map_err(|error| error.at(format_args!("option '{key}'")).about(key))?))
-        };
-        table.options.iter().chain(hint).map(expanded).collect()
+        connector::create(&self.table_spec(table)?, &self.catalog.options(table.options.iter().chain(hint))?)
     }
 
     /// Checks a definition, and returns its columns. Options that a hint or LIKE can add may be missing.
@@ -107,7 +87,7 @@ impl Translator {
                 bail!(Invalid, "two columns are called '{}'", column.name);
             }
         }
-        let options = self.options(table, &[])?;
+        let options = self.catalog.options(&table.options)?;
         let connector = match connector::create(&self.table_spec(table)?, &options) {
             Err(_) if options.is_incomplete() => None,
             made => Some(made?),
@@ -145,7 +125,7 @@ impl Translator {
     }
 
     fn table_columns(&mut self, table: &CreateTable, connector: Option<&dyn Connector>) -> Result<Columns> {
-        let physical = physical_columns(table);
+        let physical = table.physical_columns();
         let mut source: Vec<_> =
             physical.fields().iter().map(|field| self.new_column(field.name(), field.data_type().clone())).collect();
         let mut stored = Vec::new();

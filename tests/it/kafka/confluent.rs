@@ -9,7 +9,7 @@ use crate::support::Sandbox;
 const AVRO: &str = "avro-confluent";
 const DEBEZIUM: &str = "debezium-avro-confluent";
 
-fn framed(id: u8, record: &str) -> String {
+pub fn framed(id: u8, record: &str) -> String {
     format!("\0\0\0\0{}{record}", char::from(id))
 }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod confluent;
 mod crash;
 mod idleness;
+mod inference;
 mod job;
 mod page;
 mod recovery;

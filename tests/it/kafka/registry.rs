@@ -1,4 +1,4 @@
-//! A stand-in for Confluent's schema registry, written from its API reference. It has the two calls that weir makes.
+//! A stand-in for Confluent's schema registry, written from its API reference. It has the three calls that weir makes.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -37,6 +37,10 @@ impl Registry {
         )
     }
 
+    pub fn add(&self, subject: &str, schema: &str) {
+        self.schemas.lock().unwrap().push((subject.to_owned(), schema.to_owned()));
+    }
+
     pub fn subjects(&self) -> Vec<String> {
         self.schemas.lock().unwrap().iter().map(|(subject, _)| subject.clone()).collect()
     }
@@ -57,6 +61,12 @@ fn serve(mut stream: &TcpStream, schemas: &mut Vec<(String, String)>) {
             Some((_, schema)) => (200, json!({"schema": schema})),
             None => (404, json!({"error_code": 40403, "message": "Schema not found"})),
         },
+        ["GET", "", "subjects", subject, "versions", "latest", ..] => {
+            match schemas.iter().rfind(|(known, _)| known == subject) {
+                Some((_, schema)) => (200, json!({"schema": schema})),
+                None => (404, json!({"error_code": 40401, "message": "Subject not found"})),
+            }
+        }
         ["POST", "", "subjects", subject, "versions", ..] => {
             let schema = serde_json::from_slice::<Value>(&body).unwrap()["schema"].as_str().unwrap().to_owned();
             let entry = (subject.to_owned(), schema);

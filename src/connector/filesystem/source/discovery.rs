@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use regex::Regex;
 
-use crate::connector::filesystem::store::{Listed, base_name};
+use crate::connector::filesystem::glob::Glob;
+use crate::connector::filesystem::store::{Listed, Store, base_name};
 use crate::connector::filesystem::{Table, spawn};
 use crate::error::{Result, bail};
 use crate::options::Options;
@@ -29,16 +30,21 @@ impl Discovery {
         }
         Ok(Self { interval, pattern: options.whole_pattern("source.path.regex-pattern")? })
     }
+
+    /// A name that starts with `.` or `_` is hidden, unless it is that of a partition.
+    pub fn list(&self, store: &dyn Store, glob: Option<&Glob>, is_partition: &dyn Fn(&str) -> bool) -> Result<Listing> {
+        let is_wanted = |name: &str, is_folder: bool| {
+            let is_visible = !base_name(name).starts_with(['.', '_']) || is_partition(base_name(name));
+            is_visible && glob.is_none_or(|glob| glob.admits(name, is_folder))
+        };
+        let pattern = self.pattern.as_ref();
+        let matches = |file: &Listed| pattern.is_none_or(|pattern| pattern.is_match(&store.full_path(&file.name)));
+        Ok(store.list(&is_wanted)?.into_iter().filter(matches).map(|file| (file.name.clone(), file)).collect())
+    }
 }
 
 pub(super) fn list(table: &Table) -> Result<Listing> {
-    let is_wanted = |name: &str, is_folder: bool| {
-        let is_visible = !base_name(name).starts_with(['.', '_']) || table.partitions.is_partition(base_name(name));
-        is_visible && table.glob.as_ref().is_none_or(|glob| glob.admits(name, is_folder))
-    };
-    let pattern = table.discovery.pattern.as_ref();
-    let matches = |file: &Listed| pattern.is_none_or(|pattern| pattern.is_match(&table.store.full_path(&file.name)));
-    Ok(table.store.list(&is_wanted)?.into_iter().filter(matches).map(|file| (file.name.clone(), file)).collect())
+    table.discovery.list(&*table.store, table.glob.as_ref(), &|name| table.partitions.is_partition(name))
 }
 
 /// Lists a monitored folder at its interval.

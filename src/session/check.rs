@@ -1,0 +1,97 @@
+//! Plans a script without running it.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+
+use super::Session;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::sql::catalog::Definition;
+use crate::sql::parse::{CreateTable, Located, Name, Source, Statement, parse_each};
+use crate::stack::with_room;
+
+/// What is to be said of a statement.
+pub enum Finding {
+    Fine,
+    /// It would not run. A statement set has an error for each such INSERT.
+    Wrong(Vec<Error>),
+    /// It depends on columns that only the data can tell, and that is out of reach.
+    Unchecked(Error),
+}
+
+impl Session {
+    /// Contacts nothing and writes nothing. Only local files are read, to infer their columns.
+    pub(crate) fn check(mut self, sql: &str) -> Vec<Finding> {
+        self.start.is_script = true;
+        self.catalog_mut().inference.is_offline = true;
+        self.catalog_file.iter_mut().for_each(|file| file.is_dry_run = true);
+        let mut unknown = Vec::new();
+        let check = |parsed: Result<Located>| match parsed {
+            Ok(located) => with_room(|| self.check_statement(located, &mut unknown)),
+            Err(error) => Finding::Wrong(vec![error]),
+        };
+        parse_each(sql, &[]).into_iter().map(check).collect()
+    }
+
+    /// `unknown` has the names of the tables and views whose columns are not known.
+    fn check_statement(&mut self, Located { statement, source }: Located, unknown: &mut Vec<String>) -> Finding {
+        let errors = self.errors_of(&statement, &source);
+        let is_out_of_reach = |error: &Error| matches!(error.kind(), ErrorKind::Transient | ErrorKind::External);
+        let lacked = |error: &Error| unknown.iter().find(|name| error.subjects().first() == Some(name));
+        let (doubts, mistakes): (Vec<_>, Vec<_>) =
+            errors.into_iter().partition(|error| is_out_of_reach(error) || lacked(error).is_some());
+        if !mistakes.is_empty() {
+            if let Statement::CreateTable(table) = statement {
+                self.keep_columns(*table);
+            }
+            return Finding::Wrong(mistakes.into_iter().map(|error| source.locate(error)).collect());
+        }
+        let Some(doubt) = doubts.into_iter().next() else { return Finding::Fine };
+        let doubt = match lacked(&doubt) {
+            Some(name) => error!(Transient, "the columns of '{name}' are not known").about(name),
+            None => doubt,
+        };
+        unknown.extend(created_name(&statement).map(|name| name.object.clone()));
+        Finding::Unchecked(source.locate(doubt))
+    }
+
+    fn errors_of(&mut self, statement: &Statement, source: &Source) -> Vec<Error> {
+        let planned = self.begin(statement).and_then(|()| match statement {
+            Statement::Query(query) => self.plan_query(query).map(drop),
+            Statement::Insert(inserts) => self.plan_inserts(inserts).map(drop),
+            Statement::Explain { statement, .. } => self.plan_explained(Statement::clone(statement)).map(drop),
+            Statement::CreateTable(table) => self
+                .define_table(CreateTable::clone(table), source)?
+                .map_or(Ok(()), |writes| self.plan_writes(&writes).map(drop)),
+            Statement::ShowTopics { table, options, .. } => self.kafka_options(table.as_ref(), options).map(drop),
+            Statement::StopJob { .. } => Ok(()),
+            other => self.run_statement(other.clone(), source).now_or_never().expect("it starts no job").map(drop),
+        });
+        let Err(first) = planned else { return Vec::new() };
+        let inserts = if let Statement::Insert(inserts) = statement { &inserts[..] } else { &[] };
+        let each: Vec<_> = inserts.chunks(1).filter_map(|insert| self.plan_inserts(insert).err()).collect();
+        if each.is_empty() { vec![first] } else { each }
+    }
+
+    /// Keeps a table whose options are wrong, so that the statements after it are checked against its columns.
+    fn keep_columns(&mut self, mut table: CreateTable) {
+        let options = std::mem::take(&mut table.options);
+        if self.catalog.get(&table.name).is_err()
+            && table.query.is_none()
+            && let Ok((mut entry, _)) = self.plan_table(table)
+            && !entry.schema.fields().is_empty()
+            && let Definition::Table(table) = &mut entry.definition
+        {
+            table.options.extend(options);
+            self.catalog_mut().insert(Arc::new(entry));
+        }
+    }
+}
+
+fn created_name(statement: &Statement) -> Option<&Name> {
+    match statement {
+        Statement::CreateTable(table) => Some(&table.name),
+        Statement::CreateView(view) => Some(&view.name),
+        _ => None,
+    }
+}
