@@ -56,9 +56,11 @@ class Generator:
         if depth <= 0:
             return self.rng.choice([table for table in self.tables if table.clock or not timed])
         steps: list[Callable[[int], Relation]] = [self.window, self.interval_join, self.over, self.deduplicate]
+        steps += [self.temporal_join]
         steps += [lambda depth: self.select(depth, timed), lambda depth: self.set_operation(depth, timed)]
         if not timed:
             steps += [self.join, self.aggregate, self.subquery] * 3 + [self.rank, self.limit, self.two_windows]
+            steps += [self.lateral]
         while True:
             result = self.rng.choice(steps)(self.rng.choice([depth - 1, depth - 1, 0]))
             [count] = self.database.execute(f"SELECT COUNT(*) FROM {result.table}").fetchone()
@@ -165,6 +167,31 @@ class Generator:
         clock = {"FULL JOIN": None, "RIGHT JOIN": other}.get(kind, time)
         rest = f"FROM {source(left, 'a')} {kind} {source(right, 'b')} ON {on}{self.maybe('AND', self.untimed(a | b))}"
         return self.step(self.some(self.untimed(a | b), 2) | {clock or time: "time"}, rest, clock)
+
+    def temporal_join(self, depth: int) -> Relation:
+        rows, kind = self.query(depth, True), self.rng.choice(["JOIN", "LEFT JOIN"])
+        versions = next(table for table in self.tables if table.distinct_times)
+        a, b, time = scope(rows, "a"), scope(versions, "b"), f"a.{rows.clock}"
+        if "number" not in a.values():
+            return rows
+        valid = f" AND b.ts = (SELECT MAX(ts) FROM {versions.table} WHERE k = b.k AND ts <= {time})"
+        table = both(f"versions FOR SYSTEM_TIME AS OF {time}", versions.table)
+        on = f"{self.column(a)} = b.k{both('', valid)}{self.maybe('AND', self.untimed(a | b))}"
+        rest = f"FROM {source(rows, 'a')} {kind} {table} AS b ON {on}"
+        result = self.step(self.some(self.untimed(a | b), 2) | {time: "time"}, rest, time)
+        return replace(result, distinct_times=rows.distinct_times)
+
+    def lateral(self, depth: int) -> Relation:
+        """The first row of a correlated subquery, and a comparison with all of its rows."""
+        outer, inner = self.query(depth), self.query(self.rng.randint(0, depth))
+        a, b = scope(outer, "a"), scope(inner, "b")
+        rows, own, value = f"FROM {source(inner, 'b')} WHERE {self.link(a, b)}", self.number(a), self.column(b)
+        first = f"(SELECT {value} {rows} {self.order({value: 'number'})} LIMIT 1)"
+        operator = self.rng.choice(["<", "<=", ">", ">="])
+        none_fails = f"NOT EXISTS (SELECT 1 {rows} AND ({own} {operator} {value}) IS NOT TRUE)"
+        test = both(f"{own} {operator} ALL (SELECT {value} {rows})", none_fails)
+        where = self.rng.choice(["", f" WHERE {test}"])
+        return self.step(self.some(a) | {first: "number"}, f"FROM {source(outer, 'a')}{where}")
 
     def aggregate(self, depth: int) -> Relation:
         rows = self.query(depth)

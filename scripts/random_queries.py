@@ -86,7 +86,7 @@ def create_tables(rng: random.Random, folder: Path, database: sqlite3.Connection
         ddl += f"WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = '{form}');\n"
         database.execute(f"CREATE TABLE {name} (k, v, s, ts)")
         database.executemany(f"INSERT INTO {name} VALUES (?, ?, ?, ?)", rows)
-    return ddl, tables
+    return f"{ddl}CREATE TABLE versions (PRIMARY KEY (k) NOT ENFORCED) LIKE steady;\n", tables
 
 
 def random_case(rng: random.Random, generator: Generator) -> Case:
