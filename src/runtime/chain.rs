@@ -26,6 +26,7 @@ pub struct Shared {
     /// The latest checkpoint that the supervisor has asked for.
     pub barrier: Option<Barrier>,
     pub draining: bool,
+    pub drops_state: bool,
     pub now: Millis,
     pub round: Round,
 }
@@ -175,7 +176,8 @@ impl Chain {
             shared.round.worked |= self.begin_checkpoint(barrier)?;
         }
         if self.saving {
-            let mut turns = self.links.iter_mut().map(|link| link.stage.continue_checkpoint());
+            let saving = self.links.iter_mut().filter(|_| !shared.drops_state);
+            let mut turns = saving.map(|link| link.stage.continue_checkpoint());
             let turn = turns.find(|&turn| turn != Turn::Drained);
             shared.round.worked |= turn != Some(Turn::Blocked);
             self.saving = turn.is_some();

@@ -197,9 +197,13 @@ impl<'a> Checkpointer<'a> {
         self.state.as_ref().map(|state| state.folder())
     }
 
+    pub fn commits_output(&self) -> bool {
+        !self.committers.is_empty()
+    }
+
     /// Whether the job has anything to do at regular intervals.
     pub fn is_periodic(&self) -> bool {
-        self.state.is_some() || !self.committers.is_empty()
+        self.state.is_some() || self.commits_output()
     }
 
     /// Begins the next checkpoint. One that ends a finished job needs no state.

@@ -95,6 +95,8 @@ pub enum Command {
     Checkpoint(Barrier),
     /// The sources are to end as if their input had.
     Drain,
+    /// The job has finished, so no more of its state is to be saved.
+    DropState,
 }
 
 /// Divides the stream: a checkpoint holds the effects of all earlier epochs.

@@ -31,6 +31,8 @@ pub struct Coordinator<'a> {
     left: Option<Error>,
     /// They wait for the next checkpoint to begin.
     savepoints: Vec<SavepointRequest>,
+    /// Set once the job has finished and has given up a checkpoint, after which it can take no savepoint.
+    dropped_state: bool,
 }
 
 /// A checkpoint that has been asked for.
@@ -88,6 +90,7 @@ impl<'a> Coordinator<'a> {
             stop: None,
             left: None,
             savepoints: Vec::new(),
+            dropped_state: false,
         };
         let outcome = this.supervise(&mut monitor);
         // A fault must not make the job forget that it was told to stop.
@@ -103,6 +106,7 @@ impl<'a> Coordinator<'a> {
         loop {
             match self.job.inbox.recv_timeout(self.until_checkpoint().map_or(TICK, |wait| wait.min(TICK))) {
                 Ok(Message::Cancel) => return Ok(JobStatus::Cancelled),
+                Ok(Message::Stop(_) | Message::Savepoint(_)) if self.dropped_state => {}
                 Ok(Message::Stop(stop)) if self.stop.is_none() || self.left.is_some() => {
                     (self.stop, self.left) = (Some(stop), None);
                 }
@@ -138,7 +142,10 @@ impl<'a> Coordinator<'a> {
             Report::Part { node, subtask, part } => self.checkpointer.add(node, subtask, part)?,
             Report::ChainSaved => self.running.iter_mut().for_each(|running| running.unsaved_chains -= 1),
             Report::WantsCheckpoint => self.next_checkpoint = Instant::now(),
-            Report::SinkEnded => self.open_sinks -= 1,
+            Report::SinkEnded => {
+                self.open_sinks -= 1;
+                self.give_up_useless_checkpoint();
+            }
             Report::Leaving(fault) if self.stop.is_none() => {
                 (self.stop, self.left) = (Some(Stop::default()), Some(fault))
             }
@@ -146,6 +153,16 @@ impl<'a> Coordinator<'a> {
             Report::Failed(error) => return Err(error),
         }
         Ok(())
+    }
+
+    /// A finished job needs the running checkpoint only to commit the output in it, or for a savepoint.
+    fn give_up_useless_checkpoint(&mut self) {
+        let is_wanted = self.checkpointer.commits_output() || self.stop.is_some() || !self.savepoints.is_empty();
+        let is_regular = self.running.as_ref().is_some_and(|running| running.savepoints.is_empty());
+        if self.open_sinks == 0 && is_regular && !is_wanted {
+            self.dropped_state = true;
+            self.command(Command::DropState);
+        }
     }
 
     fn begin_checkpoint(&mut self) {
@@ -189,6 +206,9 @@ impl<'a> Coordinator<'a> {
         else {
             return Ok(None);
         };
+        if self.dropped_state && !barrier.last {
+            return Ok(None);
+        }
         self.checkpointer.complete(barrier.last, status)?;
         let (number, took) = (self.checkpointer.header.checkpoint, began.elapsed());
         tracing::debug!("checkpoint {number} took {took:?}");

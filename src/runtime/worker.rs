@@ -124,7 +124,8 @@ fn timely_worker(allocator: AllocatorBuilder) -> Worker {
 fn run(attempt: &Arc<Attempt>, worker: &mut Worker, commands: &mpsc::Receiver<Command>) -> Result<()> {
     let waker = network::unparker();
     let pace = Pace::new(worker.index(), worker.peers(), attempt.graph.nodes.len());
-    let shared = Shared { pace, barrier: None, draining: false, now: time::now(), round: Round::default() };
+    let shared =
+        Shared { pace, barrier: None, draining: false, drops_state: false, now: time::now(), round: Round::default() };
     let local = Rc::new(RefCell::new(Local { shared, failure: None }));
     let (mut tell, mut listen) =
         worker.broadcast::<Bincode<WorkerStatus>>(worker.new_identifier(), Rc::new([usize::MAX]));
@@ -141,6 +142,7 @@ fn run(attempt: &Arc<Attempt>, worker: &mut Worker, commands: &mpsc::Receiver<Co
                 match command {
                     Command::Checkpoint(barrier) => shared.barrier = Some(barrier),
                     Command::Drain => shared.draining = true,
+                    Command::DropState => shared.drops_state = true,
                 }
             }
             while let Some(status) = listen.recv() {
