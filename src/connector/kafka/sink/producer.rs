@@ -35,6 +35,8 @@ impl Producer {
             && in_flight.is_none_or(|count: u32| count <= 5);
         let mut config = properties.config(&[
             ("enable.idempotence", if idempotent { "true" } else { "false" }),
+            // Messages come a batch at a time, so there is little to wait for.
+            ("linger.ms", "1"),
             ("queue.buffering.max.kbytes", "32768"),
         ]);
         let (batch_bytes, message_bytes) = rules.sizes();
