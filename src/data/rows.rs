@@ -345,6 +345,7 @@ impl Row {
         }
         match bytes.len() {
             length if length != self.len() => false,
+            length @ 1..=3 => [0, length / 2, length - 1].iter().all(|&at| self[at] == bytes[at]),
             4..=8 => ends::<4>(self) == ends(bytes),
             9..=16 => ends::<8>(self) == ends(bytes),
             17..=32 => ends::<16>(self) == ends(bytes),

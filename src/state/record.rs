@@ -50,7 +50,11 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
         match bytes.len() {
-            ..=4 => bytes.iter().for_each(|&byte| self.0.push(byte)),
+            length @ ..=8 => {
+                let (word, start) = (bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), self.0.len());
+                self.0.extend_from_slice(&word.to_le_bytes());
+                self.0.truncate(start + length);
+            }
             _ => self.0.extend_from_slice(bytes),
         }
         Ok(())

@@ -17,6 +17,7 @@ use crate::state::{Cell, Slot, Store};
 
 /// Expired state is looked for at most this often, and a millisecond later for each thousand keys.
 const SWEEP_INTERVAL: Millis = 1_000;
+const PREFETCHED_ROWS: usize = 128;
 
 pub struct Keyed<K, In, B, F: KeyedBroadcastProcessFunction<K, In, B>> {
     function: F,
@@ -144,6 +145,10 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
                 && let Some((record, stamp)) = self.records.next()
             {
                 let row = self.next_row;
+                if row % PREFETCHED_ROWS == 0 {
+                    let coming = self.slots.chunks(PREFETCHED_ROWS).nth(row / PREFETCHED_ROWS);
+                    context.store.values().0.prefetch(coming.unwrap_or_default());
+                }
                 context.slot = self.slots.get(row).copied().unwrap_or_else(|| context.store.entry(self.keys.get(row)));
                 (context.stamp, self.next_row) = (stamp, row + 1);
                 self.function.process(record, &self.broadcast, context)?;

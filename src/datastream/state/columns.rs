@@ -26,6 +26,10 @@ struct Column {
 
 trait Values: Slots + Any {
     fn is_empty(&self, slot: Slot) -> bool;
+
+    fn prefetch(&self, slots: &[Slot]) {
+        std::hint::black_box(slots.iter().filter(|&&slot| self.is_empty(slot)).count());
+    }
 }
 
 impl<S: StateValue> Values for Vec<S> {
@@ -130,6 +134,11 @@ impl Columns {
     #[inline]
     pub fn is_empty(&self, slot: Slot) -> bool {
         self.columns.iter().all(|column| column.values.is_empty(slot))
+    }
+
+    /// Draws values into the cache. In a loop that only reads, the misses overlap.
+    pub fn prefetch(&self, slots: &[Slot]) {
+        self.columns.iter().for_each(|column| column.values.prefetch(slots));
     }
 
     pub fn next_expiry(&self) -> Option<Millis> {

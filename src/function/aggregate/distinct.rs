@@ -1,7 +1,5 @@
 //! DISTINCT: the sets that keep a value's later copies from the calls behind them.
 
-use std::hash::{Hash, Hasher};
-
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +10,8 @@ use crate::state::{self, Slot, Slots};
 
 /// A bit for each of the calls that share a set.
 pub type Marks = u32;
+
+const PREFETCHED_STEPS: usize = 256;
 
 /// A set of values for each slot.
 pub struct Sets {
@@ -28,9 +28,10 @@ struct Set {
     arrivals: u32,
 }
 
-/// A value, zeros, and the value's length.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Short([u8; 12]);
+/// Twelve bytes: a value, zeros, and the value's length.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C, packed(4))]
+struct Short(u64, u32);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[repr(C, packed(4))]
@@ -67,26 +68,18 @@ impl Short {
             _ if value.len() < size_of::<Self>() => value.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte)),
             _ => return None,
         };
-        (word | (value.len() as u128) << 88).to_le_bytes().first_chunk().copied().map(Self)
+        Some(Self(word as u64, (word >> 64) as u32 | (value.len() as u32) << 24))
     }
 
-    fn value(&self) -> &[u8] {
-        let [value @ .., length] = &self.0;
-        &value[..usize::from(*length)]
-    }
-}
-
-impl Hash for Short {
-    #[inline]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let [a, b, c, d, e, f, g, h, rest @ ..] = self.0;
-        (u64::from_le_bytes([a, b, c, d, e, f, g, h]), u32::from_le_bytes(rest)).hash(hasher);
+    fn value(self) -> Row {
+        let bytes = (u128::from(self.1) << 64 | u128::from(self.0)).to_le_bytes();
+        bytes[..(self.1 >> 24) as usize].into()
     }
 }
 
 impl Set {
     /// A new value has been seen by nobody.
-    #[inline]
+    #[inline(always)]
     fn member(&mut self, value: &[u8]) -> &mut Member {
         let mut new = || {
             let arrival = self.arrivals;
@@ -99,9 +92,9 @@ impl Set {
         }
     }
 
-    fn members(&self) -> impl Iterator<Item = (&[u8], Member)> {
+    fn members(&self) -> impl Iterator<Item = (Row, Member)> {
         let short = self.short.iter().map(|(short, &member)| (short.value(), member));
-        short.chain(self.long.iter().map(|(row, &member)| (&**row, member)))
+        short.chain(self.long.iter().map(|(row, &member)| (row.clone(), member)))
     }
 
     /// Records a value, and returns the calls to which it is new.
@@ -140,7 +133,10 @@ impl Sets {
     /// Takes steps over rows with these values, which the marked calls want.
     pub fn admit(&mut self, values: &Rows, wanted: &[Marks], steps: &[Step]) -> Admitted {
         let mut admitted = Admitted::default();
-        for &step in steps {
+        for (position, &step) in steps.iter().enumerate() {
+            if position % PREFETCHED_STEPS == 0 {
+                self.prefetch(values, steps[position..].iter().take(PREFETCHED_STEPS));
+            }
             let (set, row) = (&mut self.sets[step.slot as usize], step.row as usize);
             let marks = match step.weight {
                 0 => Marks::MAX,
@@ -153,6 +149,13 @@ impl Sets {
         admitted
     }
 
+    /// Draws short values into the cache. In a loop that only reads, the misses overlap.
+    fn prefetch<'a>(&self, values: &Rows, steps: impl Iterator<Item = &'a Step>) {
+        let sets = steps.map(|step| (&self.sets[step.slot as usize].short, step)).filter(|(_, step)| step.weight != 0);
+        let found = sets.filter_map(|(set, step)| set.get(&Short::new(values.get(step.row as usize))?));
+        std::hint::black_box(found.count());
+    }
+
     /// Adds a set of `other` to one here. Each value that is new to a call becomes a row of `values`, and a step.
     pub fn merge(
         &mut self,
@@ -163,11 +166,11 @@ impl Sets {
         values: &mut Rows,
         admitted: &mut Admitted,
     ) {
-        let add = |(value, member): (&[u8], Member)| {
-            let marks = self.sets[into as usize].add(value, member.seen, self.retracting);
+        let add = |(value, member): (Row, Member)| {
+            let marks = self.sets[into as usize].add(&value, member.seen, self.retracting);
             if marks != 0 {
                 admitted.push(Step::add(values.len(), into), marks);
-                values.push(&[value]);
+                values.push(&[&value]);
             }
         };
         let members = other.sets[from as usize].members();
