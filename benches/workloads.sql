@@ -1,11 +1,3 @@
--- read CSV
-SELECT * FROM bids;
-
--- write JSON
-CREATE TABLE copy (auction BIGINT, price BIGINT, url STRING, ts TIMESTAMP(3), extra STRING)
-WITH ('connector' = 'filesystem', 'path' = '${OUT}', 'format' = 'json');
-INSERT INTO copy SELECT auction, price, url, ts, extra FROM bids;
-
 -- string and hash functions
 SELECT UPPER(extra), SUBSTRING(url, 9, 20), CONCAT_WS('-', channel, TRIM(extra)), MD5(extra), PARSE_URL(url, 'HOST'),
        REGEXP_REPLACE(extra, '[aeiou]+', '_') FROM bids;
@@ -17,11 +9,41 @@ SELECT DATE_FORMAT(ts + INTERVAL '1' MONTH, 'dd MMM yyyy'), FLOOR(ts TO HOUR), U
 -- JSON functions
 SELECT JSON_VALUE(JSON_OBJECT('price' VALUE price, 'extra' VALUE extra), '$.price') FROM bids;
 
+-- casts and conditions
+SELECT CAST(price AS STRING), TRY_CAST(SUBSTRING(channel, 9) AS INT), COALESCE(NULLIF(channel, 'Apple'), 'none'),
+       CASE WHEN url LIKE '%channel_id=1%' THEN GREATEST(price, bidder) WHEN auction IN (7, 1100, 1200) THEN 0 END FROM bids;
+
+-- array and map functions
+SELECT ARRAY_CONTAINS(ARRAY[auction, bidder], 1100), ARRAY_JOIN(ARRAY_SORT(SPLIT(extra, ' ')), '-'),
+       STR_TO_MAP(url, '&', '=')['channel_id'] FROM bids;
+
 -- UNNEST
 SELECT auction, part FROM bids, UNNEST(SPLIT(url, '/')) AS parts (part);
 
 -- GROUP BY long strings
 SELECT url, extra, COUNT(*), MAX(price) FROM bids GROUP BY url, extra;
+
+-- ROLLUP
+SELECT channel, MOD(bidder, 20), SUM(price) FROM bids GROUP BY ROLLUP (channel, MOD(bidder, 20));
+
+-- CUMULATE
+SELECT window_end, channel, SUM(price)
+FROM CUMULATE(TABLE bids, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '20' SECOND) GROUP BY window_start, window_end, channel;
+
+-- window Top-N
+SELECT auction, price FROM (
+  SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end, auction ORDER BY price DESC) AS n
+  FROM TUMBLE(TABLE bids, DESCRIPTOR(ts), INTERVAL '10' SECOND)) WHERE n <= 3;
+
+-- first row of each key
+SELECT url, bidder FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY url, bidder ORDER BY ts) AS n FROM bids) WHERE n = 1;
+
+-- ORDER BY time
+SELECT * FROM bids ORDER BY ts, price;
+
+-- semi join and EXCEPT
+SELECT auction FROM bids WHERE bidder IN (SELECT bidder FROM bids WHERE price > 90000000)
+EXCEPT SELECT auction FROM bids WHERE price < 110;
 
 -- one hot key
 SELECT window_end, COUNT(*), SUM(price), COUNT(DISTINCT bidder)

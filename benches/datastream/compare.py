@@ -2,7 +2,6 @@
 """Runs the same DataStream jobs on weir and on Flink's Java API, checks that they agree, and prints their times."""
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -23,7 +22,8 @@ class Job:
 
 
 JOBS = {
-    "words": Job("word count", 40_000_000),
+    "words": Job("word count, with `String`", 40_000_000),
+    "inline-words": Job("word count, with `SmolStr`", 40_000_000),
     "window": Job("keyed window", 40_000_000),
     "timers": Job("state and timers", 25_000_000, fixed_result_count=False),
 }
@@ -48,12 +48,6 @@ def run(command: list[str]) -> Run:
     return Run(float(seconds), int(results), int(checksum))
 
 
-def build_weir(profile: str) -> list[str]:
-    built = output(["cargo", "build", "--profile", profile, "--bench", "datastream", "--message-format", "json"])
-    artifacts = [json.loads(line) for line in built.splitlines()]
-    return [next(one["executable"] for one in artifacts if one.get("target", {}).get("name") == "datastream")]
-
-
 def build_flink(jars: Path, classes: str) -> list[str]:
     if not any(jars.glob("flink-dist*.jar")):
         sys.exit(f"{jars} does not hold Flink's jars; give their folder with --flink-jars")
@@ -64,15 +58,15 @@ def build_flink(jars: Path, classes: str) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", help="the built form of main.rs")
     parser.add_argument("--job", action="append", choices=JOBS, help="run only this job; may be repeated")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each job's number of records")
     parser.add_argument("--parallelism", type=int, default=os.cpu_count())
-    parser.add_argument("--profile", default="release", help="cargo's profile for weir")
     parser.add_argument("--flink-jars", type=Path, default=FLINK_JARS, help="the lib folder of Flink 2.3")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as classes:
-        engines = [build_flink(options.flink_jars.resolve(), classes), build_weir(options.profile)]
+        engines = [build_flink(options.flink_jars.resolve(), classes), [options.program]]
         print("| job | records | Flink | weir | speed-up |\n|---|--:|--:|--:|--:|")
         for name in options.job or JOBS:
             job = JOBS[name]

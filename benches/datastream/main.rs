@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 use weir::datastream::{
     AggregateFunction, Data, DataStream, Environment, Fallible, KeyedContext, KeyedProcessFunction, Millis, Next,
-    SinkFunction, Source, SplitReader, SplitSource, Timer, ValueState, WatermarkStrategy, Windows,
+    Persist, SinkFunction, Source, SplitReader, SplitSource, Timer, ValueState, WatermarkStrategy, Windows,
 };
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+#[path = "../../src/allocator.rs"]
+mod allocator;
 
 const WORDS: i64 = 10_000;
 const WORDS_PER_LINE: i64 = 10;
@@ -155,9 +156,22 @@ fn tally<T: Data>(stream: &DataStream<T>, value: impl Fn(&T) -> i64 + Data) {
     stream.sink(Tally { value, results: 0, checksum: 0 });
 }
 
+fn count_words<Word: Data + Persist + From<&'static str>>(env: &Environment, count: i64, parallelism: i64) {
+    let word = |number| format!("word{}", mix(number) % WORDS);
+    let line = |line| Vec::from_iter((0..WORDS_PER_LINE).map(|at| word(line * WORDS_PER_LINE + at))).join(" ");
+    let lines: &[String] = Vec::from_iter((0..LINES).map(line)).leak();
+    let make = move |number| lines[(number % LINES) as usize].as_str();
+    let counts = env
+        .source(Source::splits(Generator { make, next: 0, count: count / WORDS_PER_LINE, parallelism }))
+        .flat_map(|line| line.split(' ').map(|word| (Word::from(word), 1)))
+        .key_by_ref(|(word, _)| word)
+        .sum(|(_, count)| count);
+    tally(&counts, |(_, count)| *count);
+}
+
 fn main() -> Fallible {
     let [job, count, parallelism] = &std::env::args().skip(1).collect::<Vec<_>>()[..] else {
-        return Err("run benches/datastream/compare.py".into());
+        return Err("run `benches/run.py datastream`".into());
     };
     let (count, parallelism): (i64, i64) = (count.parse()?, parallelism.parse()?);
     let env = Environment::new().parallelism(parallelism as usize);
@@ -167,18 +181,8 @@ fn main() -> Fallible {
             .key_by(|event| event.user)
     };
     match job.as_str() {
-        "words" => {
-            let word = |number| format!("word{}", mix(number) % WORDS);
-            let line = |line| Vec::from_iter((0..WORDS_PER_LINE).map(|at| word(line * WORDS_PER_LINE + at))).join(" ");
-            let lines: &[String] = Vec::from_iter((0..LINES).map(line)).leak();
-            let make = move |number| lines[(number % LINES) as usize].as_str();
-            let counts = env
-                .source(Source::splits(Generator { make, next: 0, count: count / WORDS_PER_LINE, parallelism }))
-                .flat_map(|line| line.split(' ').map(|word| (word.to_owned(), 1)))
-                .key_by_ref(|(word, _)| word)
-                .sum(|(_, count)| count);
-            tally(&counts, |(_, count)| *count);
-        }
+        "words" => count_words::<String>(&env, count, parallelism),
+        "inline-words" => count_words::<SmolStr>(&env, count, parallelism),
         "window" => tally(&events().window(Windows::tumbling(WINDOW)).aggregate(Total), |total| *total),
         "timers" => tally(&events().process(Visits), |amount| *amount),
         other => return Err(format!("there is no job '{other}'").into()),
