@@ -1,29 +1,91 @@
 //! Standard input as a file that is read once, as it comes.
 
 use std::io::{self, ErrorKind, IsTerminal, Read};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
 
 use super::feed::{Feed, Supply};
 use super::{Connector, DeadLetter, Positions, ReaderContext, Scan, Source, SourceEvent, SourceReader, Start};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::format::{Decoder, FileState, Format, Ignored};
 
 pub const PATHS: [&str; 2] = ["/dev/stdin", "-"];
-const NAME: &str = "standard input";
+pub const NAME: &str = "standard input";
 const READ_BYTES: usize = 256 << 10;
 const LONGEST_RECORD: usize = 256 << 20;
 /// An unfinished record that is longer is tried again only when it has grown by a quarter.
 const LONG_RECORD: usize = 1 << 20;
 
+const SAMPLE_BYTES: usize = 4 << 20;
+/// How long a sample waits for more after its first line.
+const SAMPLE_TIME: Duration = Duration::from_secs(1);
+
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+/// What a sample has read, and how much of that it may look at. The job's reader starts with it.
+static SAMPLED: OnceLock<(Vec<u8>, usize)> = OnceLock::new();
+
 /// Takes standard input for one use, as data or as a script.
 pub fn claim() -> Result<()> {
-    static IS_TAKEN: AtomicBool = AtomicBool::new(false);
-    if IS_TAKEN.swap(true, Ordering::Relaxed) {
-        bail!(Invalid, "{NAME} can be read only once, and holds either the script or the data of one job");
+    if IS_TAKEN.swap(true, Ordering::Relaxed) { Err(taken()) } else { Ok(()) }
+}
+
+fn taken() -> Error {
+    error!(Invalid, "{NAME} can be read only once, and holds either the script or the data of one job")
+}
+
+fn check_piped() -> Result<()> {
+    if io::stdin().is_terminal() {
+        bail!(Invalid, "{NAME} is a terminal; pipe the data into `weir run`");
     }
     Ok(())
+}
+
+/// The first lines, which stay to be read.
+pub fn sample() -> Result<&'static [u8]> {
+    check_piped()?;
+    if IS_TAKEN.load(Ordering::Relaxed) {
+        return Err(taken());
+    }
+    let (text, length) = match SAMPLED.get() {
+        Some(sampled) => sampled,
+        None => read_sample().map(|sampled| SAMPLED.get_or_init(|| sampled))?,
+    };
+    Ok(&text[..*length])
+}
+
+fn read_sample() -> Result<(Vec<u8>, usize)> {
+    let (mut text, mut buffer, mut deadline) = (Vec::new(), vec![0; READ_BYTES], None);
+    while text.len() < SAMPLE_BYTES && deadline.is_none_or(has_input_before) {
+        let more = read_some(&mut buffer)?;
+        if more.is_empty() {
+            let length = text.len();
+            return Ok((text, length));
+        }
+        deadline = deadline.or_else(|| more.contains(&b'\n').then(|| Instant::now() + SAMPLE_TIME));
+        text.extend_from_slice(more);
+    }
+    let whole_lines = memchr::memrchr(b'\n', &text).map_or(text.len(), |last| last + 1);
+    Ok((text, whole_lines))
+}
+
+fn has_input_before(deadline: Instant) -> bool {
+    let millis = deadline.saturating_duration_since(Instant::now()).as_millis() as libc::c_int;
+    let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
+    // SAFETY: the pointer is to one entry, as the count says.
+    millis > 0 && unsafe { libc::poll(&raw mut input, 1, millis) } > 0
+}
+
+/// Nothing at the end.
+fn read_some(buffer: &mut [u8]) -> Result<&[u8]> {
+    loop {
+        match io::stdin().read(buffer) {
+            Ok(length) => return Ok(&buffer[..length]),
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+            Err(cause) => bail!(External, "cannot read {NAME}: {cause}"),
+        }
+    }
 }
 
 pub fn create(format: Arc<dyn Format>, dead_letter_table: Option<String>) -> Result<Box<dyn Connector>> {
@@ -65,10 +127,7 @@ impl Source for StdinSource {
     }
 
     fn start(&self, _start: &Start<'_>) -> Result<Positions> {
-        if io::stdin().is_terminal() {
-            bail!(Invalid, "{NAME} is a terminal; pipe the data into `weir run`");
-        }
-        claim().map(|()| Positions::new())
+        check_piped().and_then(|()| claim()).map(|()| Positions::new())
     }
 
     fn reader(&self, context: ReaderContext<'_>) -> Result<Box<dyn SourceReader>> {
@@ -94,14 +153,11 @@ impl Source for StdinSource {
 
 fn read(supply: &mut Supply<Vec<u8>>) -> Result<()> {
     let mut buffer = vec![0; READ_BYTES];
-    loop {
-        match io::stdin().read(&mut buffer) {
-            Ok(0) => return Ok(()),
-            Ok(length) => supply.send(buffer[..length].to_vec())?,
-            Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
-            Err(cause) => bail!(External, "cannot read {NAME}: {cause}"),
-        }
+    SAMPLED.get().into_iter().try_for_each(|(text, _)| supply.send(text.clone()))?;
+    while let more @ [_, ..] = read_some(&mut buffer)? {
+        supply.send(more.to_vec())?;
     }
+    Ok(())
 }
 
 struct Reader {

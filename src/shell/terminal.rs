@@ -117,10 +117,8 @@ impl Canvas {
         let modes = Modes::of(stream)?;
         DESCRIPTOR.store(stream.descriptor(), Relaxed);
         // SAFETY: the handler has the right signature, and does only what a handler may.
-        Some(Self {
-            modes,
-            on_suspend: unsafe { libc::signal(libc::SIGTSTP, suspend as *const () as libc::sighandler_t) },
-        })
+        let on_suspend = unsafe { libc::signal(libc::SIGTSTP, suspend as *const () as libc::sighandler_t) };
+        Some(Self { modes, on_suspend })
     }
 
     /// For each drawing, since whoever had the terminal during a suspension may have turned the echo on again.

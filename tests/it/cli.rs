@@ -56,13 +56,15 @@ fn limit_ends_an_endless_query() {
 }
 
 #[test]
-fn a_closed_pipe_ends_an_endless_query_quietly() {
+fn a_closed_pipe_ends_an_endless_query_or_a_job_that_prints_quietly() {
     let sandbox = Sandbox::new();
-    let mut command = sandbox.script(&format!("{COUNTER}; SELECT n FROM counter"));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(3).count(), 3);
-    let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+    for start in ["", "CREATE TABLE p WITH ('connector' = 'print') AS"] {
+        let mut command = sandbox.script(&format!("{COUNTER}; {start} SELECT n FROM counter"));
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(3).count(), 3);
+        let output = child.wait_with_output().unwrap();
+        assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use crate::support::{COUNTER, Ended, Sandbox};
+use crate::support::{Ended, Sandbox};
 
 fn piped(input: &str, arguments: &[&str]) -> Ended {
     let sandbox = Sandbox::new();
@@ -71,6 +71,15 @@ fn data_comes_on_standard_input() {
 }
 
 #[test]
+fn the_columns_of_standard_input_are_inferred_and_no_row_is_lost_to_the_sample() {
+    let run =
+        |input: &str| piped(input, &["run", "--format", "tsv", "-e", "SELECT COUNT(k), SUM(n) FROM '/dev/stdin'"]);
+    assert_eq!(run("k,n\na,1\nb,2").table(), ["2|3"]);
+    assert_eq!(run(&format!("{{\"k\": \"{}\", \"n\": 1}}\n", "x".repeat(99)).repeat(50_000)).table(), ["50000|50000"]);
+    run("").fails_with(&["no record in standard input"]);
+}
+
+#[test]
 fn bad_records_on_standard_input_can_go_to_a_dead_letter_table() {
     let table = stdin_table("n INT", "'format' = 'csv', 'scan.dead-letter-table' = 'bad'");
     let sql = format!(
@@ -84,7 +93,7 @@ fn bad_records_on_standard_input_can_go_to_a_dead_letter_table() {
 #[test]
 fn rows_pass_through_as_they_come_and_a_closed_pipe_ends_even_a_quiet_query() {
     let sandbox = Sandbox::new();
-    let mut command = sandbox.script(&format!("{}; SELECT n * 2 FROM t", stdin_table("n INT", "'format' = 'json'")));
+    let mut command = sandbox.script("SELECT n * 2 FROM '-'");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let (mut input, mut output) =
         (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines().skip(1));
@@ -93,17 +102,6 @@ fn rows_pass_through_as_they_come_and_a_closed_pipe_ends_even_a_quiet_query() {
         assert_eq!(output.next().unwrap().unwrap(), format!("+I\t{}", n * 2));
     }
     drop(output);
-    let ended = child.wait_with_output().unwrap();
-    assert_eq!((ended.status.code(), &ended.stderr[..]), (Some(0), &b""[..]));
-}
-
-#[test]
-fn a_closed_pipe_ends_a_job_that_prints() {
-    let sandbox = Sandbox::new();
-    let mut command =
-        sandbox.script(&format!("{COUNTER}; CREATE TABLE p WITH ('connector' = 'print') AS SELECT n FROM counter"));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(3).count(), 3);
     let ended = child.wait_with_output().unwrap();
     assert_eq!((ended.status.code(), &ended.stderr[..]), (Some(0), &b""[..]));
 }

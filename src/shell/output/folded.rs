@@ -9,12 +9,15 @@ use arrow::datatypes::SchemaRef;
 use crate::data::{Batch, Rows, SortOrder, sort_keys};
 use crate::error::Result;
 
+/// An encoded row and its number of copies. A retraction that overtakes its row makes that negative.
+type Copies = (Box<[u8]>, i64);
+
 pub struct Folded {
     schema: SchemaRef,
     /// It ends with all columns, so only equal rows have equal keys.
     order: Vec<SortOrder>,
-    /// By sort key, the encoded row and its number of copies. A retraction that overtakes its row makes that negative.
-    rows: BTreeMap<Box<[u8]>, (Box<[u8]>, i64)>,
+    /// By sort key.
+    rows: BTreeMap<Box<[u8]>, Copies>,
     len: u64,
 }
 

@@ -8,6 +8,7 @@ use rdkafka::producer::Producer;
 use super::broker::Broker;
 use super::topic::Topic;
 use crate::cluster::Peers;
+use crate::shell::Terminal;
 use crate::support::{PATIENCE, Process, Sandbox};
 
 const BRIEF: &str = "SET 'table.exec.source.idle-timeout' = '1 s';";
@@ -46,6 +47,23 @@ fn a_quiet_partition_is_waited_for_longer_than_an_empty_one() {
     job.prints(&["1|2", "12|2"]);
     topic.send_numbers(1, [3]);
     job.logs("1 late rows dropped");
+}
+
+#[test]
+fn the_status_line_names_a_stalled_partition_until_it_moves() {
+    let topic = Topic::new("status", 2);
+    topic.send_numbers(0, [1, 15]);
+    topic.send_numbers(1, [2]);
+    let table = topic.table("t (n BIGINT, ts AS TO_TIMESTAMP_LTZ(n * 1000, 3), WATERMARK FOR ts AS ts)", "");
+    let query =
+        "SELECT COUNT(*) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY window_start, window_end";
+    let sandbox = Sandbox::new();
+    let terminal = Terminal::run(sandbox.command(&["run", "-e", &format!("{table} {query}")]));
+    let status = |screen: &str| screen.split_once("rows/s").unwrap_or_default().1.replace('\n', " ");
+    let parts = ["watermark 1970-01-01 00:00:02 · lag 0 rows", "topic 'status' partition 1", "while others are ahead"];
+    terminal.wait_until(|screen| parts.iter().all(|part| status(screen).contains(part)));
+    topic.send_numbers(1, [16]);
+    terminal.wait_until(|screen| screen.contains("│      2 │") && !status(screen).contains("partition 1"));
 }
 
 #[test]

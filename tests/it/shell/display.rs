@@ -146,6 +146,15 @@ fn a_bounded_insert_has_a_progress_bar_that_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_table_that_a_bounded_query_has_not_finished_says_so_and_ctrl_z_erases_it() {
+    let sandbox = Sandbox::new();
+    let terminal = Terminal::run(sandbox.command(&["run", "-e", &format!("{COUNTER}; SELECT COUNT(*) FROM counter")]));
+    terminal.wait_for("1 row · not final");
+    terminal.press("\x1a");
+    terminal.wait_until(|screen| !screen.contains("not final"));
+}
+
+#[test]
 fn the_demo_shows_a_live_table() {
     let sandbox = Sandbox::new();
     let mut terminal = Terminal::run(sandbox.command(&["demo"]));

@@ -71,6 +71,14 @@ fn a_pasted_script_runs_in_order_with_its_commands() {
 }
 
 #[test]
+fn a_paste_that_the_terminal_does_not_mark_loses_no_statement() {
+    let sandbox = Sandbox::new();
+    let terminal = Terminal::open(&sandbox);
+    terminal.press("\\format csv\rSELECT 11 *\r11;\rSELECT 12 * 12;\r");
+    terminal.wait_until(|screen| screen.contains("\n121\n") && screen.contains("\n144\n"));
+}
+
+#[test]
 fn the_editor_changes_the_last_statement_and_a_file_cannot_include_itself_for_ever() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.command(&[]);
