@@ -38,8 +38,12 @@ impl Screen {
     /// Writes whole lines, which may be none, and draws the live display below them.
     fn write_above(&mut self, stream: Stream, lines: &str) -> io::Result<()> {
         let has_display = self.canvas.is_some() || !self.body.is_empty() || !self.status.is_empty();
-        let Some(target) = Stream::for_drawing().filter(|_| has_display) else { return stream.write(lines.as_bytes()) };
-        self.canvas = self.canvas.take().or_else(|| Canvas::claim(target)).inspect(Canvas::silence);
+        let Some(target) = Stream::for_drawing().filter(|_| has_display) else {
+            // The user's shell may take the terminal back as soon as Ctrl-C has ended another program of the pipeline.
+            Canvas::erase();
+            return stream.write(lines.as_bytes());
+        };
+        self.canvas = self.canvas.take().or_else(|| Canvas::claim(target)).inspect(Canvas::prepare);
         let mut update = BEGIN_UPDATE.to_owned();
         if !lines.is_empty() {
             target.write(format!("{}{ERASE_BELOW}", std::mem::take(&mut update)).as_bytes())?;

@@ -98,6 +98,9 @@ impl Modes {
     }
 }
 
+/// The descriptor on which the live display stands, or -1.
+static DRAWN_ON: AtomicI32 = AtomicI32::new(-1);
+
 /// While it lives, typed keys are not echoed into the live display, and Ctrl-Z erases that before it suspends.
 pub struct Canvas {
     modes: Modes,
@@ -106,23 +109,28 @@ pub struct Canvas {
 
 impl Canvas {
     pub fn claim(stream: Stream) -> Option<Self> {
-        static DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
         extern "C" fn suspend(_signal: libc::c_int) {
-            // SAFETY: both calls are allowed in a signal handler, and the pointer is to that many bytes.
-            unsafe {
-                libc::write(DESCRIPTOR.load(Relaxed), ERASE_BELOW.as_ptr().cast(), ERASE_BELOW.len());
-                libc::raise(libc::SIGSTOP);
-            }
+            Canvas::erase();
+            // SAFETY: the call takes no pointer, and is allowed in a signal handler.
+            unsafe { libc::raise(libc::SIGSTOP) };
         }
         let modes = Modes::of(stream)?;
-        DESCRIPTOR.store(stream.descriptor(), Relaxed);
         // SAFETY: the handler has the right signature, and does only what a handler may.
         let on_suspend = unsafe { libc::signal(libc::SIGTSTP, suspend as *const () as libc::sighandler_t) };
         Some(Self { modes, on_suspend })
     }
 
+    /// Erases the display, if it still stands. A signal handler may call this.
+    pub fn erase() {
+        if let descriptor @ 0.. = DRAWN_ON.swap(-1, Relaxed) {
+            // SAFETY: the pointer is to that many bytes.
+            unsafe { libc::write(descriptor, ERASE_BELOW.as_ptr().cast(), ERASE_BELOW.len()) };
+        }
+    }
+
     /// For each drawing, since whoever had the terminal during a suspension may have turned the echo on again.
-    pub fn silence(&self) {
+    pub fn prepare(&self) {
+        DRAWN_ON.store(self.modes.0.descriptor(), Relaxed);
         let mut modes = self.modes;
         modes.1.c_lflag &= !libc::ECHO;
         modes.apply();
@@ -131,6 +139,7 @@ impl Canvas {
 
 impl Drop for Canvas {
     fn drop(&mut self) {
+        DRAWN_ON.store(-1, Relaxed);
         self.modes.apply();
         // SAFETY: this is the handler that was there before.
         unsafe { libc::signal(libc::SIGTSTP, self.on_suspend) };

@@ -9,7 +9,7 @@ use crate::shell::text::Style;
 /// Each one's name, its argument and what it does.
 pub const COMMANDS: &[(&str, &str, &str)] = &[
     (r"\d", "[NAME]", "list the tables and views, or describe one"),
-    (r"\d+", "NAME", "show a table's definition"),
+    (r"\d+", "NAME", "show the definition of a table or view"),
     (r"\df", "[TEXT]", "list the functions, or those with TEXT in their name"),
     (r"\l", "", "list the databases"),
     (r"\jobs", "", "list the INSERT jobs"),

@@ -25,7 +25,7 @@ use super::{on_signal, screen, script, statement, status};
 use crate::error::{Result, bail};
 use crate::runtime::Job;
 use crate::session::{Jobs, Session};
-use crate::sql::parse::{Located, parse_script};
+use crate::sql::parse::{Located, Statement, parse_script};
 
 /// How deep files may include each other.
 const MAX_INCLUDES: usize = 16;
@@ -152,7 +152,11 @@ impl Shell {
     async fn run_command(&mut self, command: Command, depth: usize) -> Result<ControlFlow<()>, Failure> {
         match command {
             Command::Statement(sql) => {
-                for statement in parse_script(&sql)? {
+                for mut statement in parse_script(&sql)? {
+                    // One command shows the definitions of tables and of views.
+                    if let Statement::ShowCreate(kind, name) = &mut statement.statement {
+                        *kind = self.session.catalog().get(name)?.kind();
+                    }
                     self.run_statement(statement, false).await?;
                 }
             }

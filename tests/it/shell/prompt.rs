@@ -37,6 +37,8 @@ fn an_error_points_at_its_place_and_the_shell_goes_on() {
     sandbox.write("secret.sql", "\\timing\nSET 's3.secret-key' =\n  'a'hunter2'';");
     let screen = terminal.enter(r"\i secret.sql");
     assert!(screen.contains("secret.sql, line 3") && !screen.contains("hunter2"), "{screen}");
+    terminal.enter("CREATE VIEW v AS SELECT 1 AS n;");
+    assert!(terminal.enter(r"\d+ v").contains("SELECT 1 AS n"));
     assert!(terminal.enter(r"\timming").contains(r"did you mean '\timing'?"));
 }
 
