@@ -198,7 +198,7 @@ public class Jobs {
         var env = StreamExecutionEnvironment.createLocalEnvironment(parallelism);
         env.getConfig().enableObjectReuse();
         switch (job) {
-            case "words", "inline-words" -> wordCounts(env, count).sinkTo(new Tally<>(pair -> pair.f1));
+            case "words" -> wordCounts(env, count).sinkTo(new Tally<>(pair -> pair.f1));
             case "window" -> events(env, count)
                     .window(TumblingEventTimeWindows.of(WINDOW))
                     .aggregate(new Total())

@@ -22,8 +22,7 @@ class Job:
 
 
 JOBS = {
-    "words": Job("word count, with `String`", 40_000_000),
-    "inline-words": Job("word count, with `SmolStr`", 40_000_000),
+    "words": Job("word count", 40_000_000),
     "window": Job("keyed window", 40_000_000),
     "timers": Job("state and timers", 25_000_000, fixed_result_count=False),
 }

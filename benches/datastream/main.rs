@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
 use weir::datastream::{
     AggregateFunction, Data, DataStream, Environment, Fallible, KeyedContext, KeyedProcessFunction, Millis, Next,
-    Persist, SinkFunction, Source, SplitReader, SplitSource, Timer, ValueState, WatermarkStrategy, Windows,
+    SinkFunction, Source, SplitReader, SplitSource, Timer, ValueState, WatermarkStrategy, Windows,
 };
 
 #[path = "../../src/allocator.rs"]
@@ -156,14 +155,14 @@ fn tally<T: Data>(stream: &DataStream<T>, value: impl Fn(&T) -> i64 + Data) {
     stream.sink(Tally { value, results: 0, checksum: 0 });
 }
 
-fn count_words<Word: Data + Persist + From<&'static str>>(env: &Environment, count: i64, parallelism: i64) {
+fn count_words(env: &Environment, count: i64, parallelism: i64) {
     let word = |number| format!("word{}", mix(number) % WORDS);
     let line = |line| Vec::from_iter((0..WORDS_PER_LINE).map(|at| word(line * WORDS_PER_LINE + at))).join(" ");
     let lines: &[String] = Vec::from_iter((0..LINES).map(line)).leak();
     let make = move |number| lines[(number % LINES) as usize].as_str();
     let counts = env
         .source(Source::splits(Generator { make, next: 0, count: count / WORDS_PER_LINE, parallelism }))
-        .flat_map(|line| line.split(' ').map(|word| (Word::from(word), 1)))
+        .flat_map(|line| line.split(' ').map(|word| (word.to_owned(), 1)))
         .key_by_ref(|(word, _)| word)
         .sum(|(_, count)| count);
     tally(&counts, |(_, count)| *count);
@@ -181,8 +180,7 @@ fn main() -> Fallible {
             .key_by(|event| event.user)
     };
     match job.as_str() {
-        "words" => count_words::<String>(&env, count, parallelism),
-        "inline-words" => count_words::<SmolStr>(&env, count, parallelism),
+        "words" => count_words(&env, count, parallelism),
         "window" => tally(&events().window(Windows::tumbling(WINDOW)).aggregate(Total), |total| *total),
         "timers" => tally(&events().process(Visits), |amount| *amount),
         other => return Err(format!("there is no job '{other}'").into()),

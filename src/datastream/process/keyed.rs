@@ -146,8 +146,10 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
             {
                 let row = self.next_row;
                 if row % PREFETCHED_ROWS == 0 {
-                    let coming = self.slots.chunks(PREFETCHED_ROWS).nth(row / PREFETCHED_ROWS);
-                    context.store.values().0.prefetch(coming.unwrap_or_default());
+                    let coming = self.slots.chunks(PREFETCHED_ROWS).nth(row / PREFETCHED_ROWS).unwrap_or_default();
+                    let (columns, timers) = context.store.values();
+                    columns.prefetch(coming);
+                    timers.prefetch(coming);
                 }
                 context.slot = self.slots.get(row).copied().unwrap_or_else(|| context.store.entry(self.keys.get(row)));
                 (context.stamp, self.next_row) = (stamp, row + 1);

@@ -93,6 +93,13 @@ impl Timers {
         self.0.iter().all(|agenda| agenda.timers[slot as usize].is_empty())
     }
 
+    /// See [`Columns::prefetch`](crate::datastream::state::Columns::prefetch).
+    pub fn prefetch(&self, slots: &[Slot]) {
+        for agenda in self.0.iter().filter(|agenda| !agenda.queue.is_empty()) {
+            std::hint::black_box(slots.iter().map(|&slot| agenda.timers[slot as usize].len()).sum::<usize>());
+        }
+    }
+
     /// A time before which no timer is due.
     pub fn next_look(&self, domain: TimeDomain) -> Option<Millis> {
         self.0[domain as usize].queue.peek().map(|Reverse((time, _))| *time)
