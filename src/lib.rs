@@ -51,3 +51,14 @@ pub use self::error::{Error, ErrorKind, Place, Result};
 pub use self::runtime::{Job, JobSnapshot, JobStatus, OperatorMetrics, Stop};
 pub use self::session::{Outcome, Rows, Session};
 pub use self::sql::parse::Parameter;
+
+/// Makes doctests of the manual's Rust.
+#[cfg(all(doctest, feature = "cluster", feature = "web"))]
+mod manual {
+    #[doc = include_str!("../docs/cluster.md")]
+    mod cluster {}
+    #[doc = include_str!("../docs/monitoring.md")]
+    mod monitoring {}
+    #[doc = include_str!("../docs/rust-api.md")]
+    mod rust_api {}
+}

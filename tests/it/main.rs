@@ -6,6 +6,7 @@ mod catalog;
 mod check;
 mod cli;
 mod cluster;
+mod docs;
 mod explain;
 mod files;
 mod inference;
