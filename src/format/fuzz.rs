@@ -1,17 +1,19 @@
 //! Every decoder, on damaged input.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, SchemaRef};
 use serde_json::Value;
 
-use super::container::Reading;
+use super::container::{Reading, Seekable};
+use super::infer::{self, SampledFile};
 use super::testing::{format, from_json, read_file, show, write_file};
 use super::{Encoded, Format};
 use crate::data::{Batch, types};
 use crate::error::{Result, error};
 use crate::fuzz::fuzz;
+use crate::options::Options;
 
 const ROWS: &str = r#"{"i":-7,"s":"a\"é,\n\u2615","d":12.50,"t":"2026-03-01 10:00:01.25","r":{"f":1e-3,"b":true},"l":[1,null],"m":{"k":"2026-03-01"},"y":"AAE="}
 { "s" : "", "i" : 2147483647, "d" : "-0.005", "x" : [{"y":[]}], "r" : null, "l" : [], "m" : {} }
@@ -99,6 +101,47 @@ fn a_damaged_container_is_refused_or_read() {
         let reading = Reading { columns: &columns(), skipped_rows: 0, batch_rows: 3 };
         let mut batches = formats[sample].container().unwrap().read(Box::new(Cursor::new(file.to_vec())), &reading)?;
         batches.try_for_each(|batch| batch.map(|batch| drop(checked(&batch))))
+    });
+}
+
+#[test]
+fn a_parquet_dictionary_that_claims_too_many_values_is_refused() {
+    let format = format("parquet", &[("compression", "UNCOMPRESSED")], &columns()).unwrap();
+    let mut file = container_file(&*format);
+    // In Thrift: the first dictionary's header, and in that its count of two.
+    let count = 2 + file.windows(3).position(|bytes| bytes == b"\x4c\x15\x04").unwrap();
+    let rest_of_header = b"\xfe\xff\xff\xff\x0f\x15\0\0\0";
+    file[count..count + rest_of_header.len()].copy_from_slice(rest_of_header);
+    let reading = Reading { columns: &columns(), skipped_rows: 0, batch_rows: 3 };
+    let first = format.container().unwrap().read(Box::new(Cursor::new(file)), &reading).unwrap().next().unwrap();
+    let error = first.map(drop).unwrap_err();
+    assert!(error.message().contains("more values than bits"), "{error}");
+}
+
+struct Sample<'a>(&'a [u8]);
+
+impl SampledFile for Sample<'_> {
+    fn text(&self) -> Result<Box<dyn Read>> {
+        Ok(Box::new(Cursor::new(self.0.to_vec())))
+    }
+
+    fn bytes(&self) -> Result<Box<dyn Seekable>> {
+        Ok(Box::new(Cursor::new(self.0.to_vec())))
+    }
+}
+
+#[test]
+fn the_columns_of_a_damaged_file_are_inferred_or_refused() {
+    let names = ["json", "csv", "debezium-json", "avro", "parquet"];
+    let samples = names.map(|name| match format(name, &[], &columns_for(name)).unwrap() {
+        format if format.container().is_some() => container_file(&*format),
+        format => write_file(&*format, &from_json(&columns_for(name), ROWS)).unwrap(),
+    });
+    fuzz(1_000, &samples, |sample, file| {
+        let options = Options::from_iter(None::<(&str, &str)>);
+        let mut sampler = infer::sampler(names[sample], "", &options, None)?;
+        sampler.file(&Sample(file), 10)?;
+        sampler.finish().map(drop)
     });
 }
 

@@ -1,5 +1,6 @@
 //! The `parquet` format, which is only for files.
 
+use std::collections::HashMap;
 use std::fmt::{Debug, Display};
 use std::io::{self, SeekFrom};
 use std::ops::Range;
@@ -13,8 +14,11 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Type};
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
+use parquet::column::page::PageReader;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use parquet::file::properties::WriterProperties;
+use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::conform::{check_fields, conform, position};
 use super::container::{Batches, Container, ContainerWriter, Output, Reading, Seekable};
@@ -110,11 +114,15 @@ impl Container for Parquet {
         let leaves = metadata.parquet_schema().columns().iter().enumerate();
         let read = leaves.filter(|(_, leaf)| is_read(leaf.path().parts(), reading.columns.fields()));
         let mask = ProjectionMask::leaves(metadata.parquet_schema(), read.map(|(index, _)| index));
+        let chunks = chunks_by_start(metadata.metadata())?;
         let builder = ParquetPushDecoderBuilder::new_with_metadata(metadata).with_projection(mask);
         let builder = builder.with_offset(reading.skipped_rows).with_batch_size(reading.batch_rows);
         let (mut decoder, columns) = (builder.build().map_err(damaged)?, reading.columns.clone());
         Ok(Box::new(std::iter::from_fn(move || {
             let records = drive(&mut *file, size, |ranges, bytes| {
+                for (range, fetched) in ranges.iter().zip(&bytes) {
+                    chunks.get(&range.start).map_or(Ok(()), |chunk| check_dictionary(chunk, fetched))?;
+                }
                 if !ranges.is_empty() {
                     decoder.push_ranges(ranges, bytes)?;
                 }
@@ -139,6 +147,28 @@ fn footer(file: &mut dyn Seekable) -> Result<(u64, ParquetMetaData)> {
     let metadata =
         drive(file, size, |ranges, bytes| footer.push_ranges(ranges, bytes).and_then(|()| footer.try_decode()))?;
     Ok((size, metadata.ok_or_else(|| damaged("it has no footer"))?))
+}
+
+/// The column chunks, by where they start.
+fn chunks_by_start(metadata: &ParquetMetaData) -> Result<HashMap<u64, ColumnChunkMetaData>> {
+    let chunks = metadata.row_groups().iter().flat_map(|group| group.columns()).map(|chunk| {
+        let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok();
+        let start = start.filter(|_| chunk.compressed_size() >= 0).ok_or_else(|| damaged("a size is negative"))?;
+        Ok((start, chunk.clone()))
+    });
+    chunks.collect()
+}
+
+/// The decoder would make room for as many values as a dictionary claims, which can take all memory.
+fn check_dictionary(chunk: &ColumnChunkMetaData, bytes: &Bytes) -> parquet::errors::Result<()> {
+    let alone = chunk.clone().into_builder().set_dictionary_page_offset(None).set_data_page_offset(0);
+    let alone = alone.set_total_compressed_size(bytes.len() as i64).build()?;
+    let mut pages = SerializedPageReader::new(Arc::new(bytes.clone()), &alone, 0, None)?;
+    let dictionary = pages.get_next_page()?.filter(|page| page.is_dictionary_page());
+    if dictionary.is_some_and(|page| page.num_values() as usize > page.buffer().len() * 8) {
+        return Err(ParquetError::General("a dictionary has more values than bits".into()));
+    }
+    Ok(())
 }
 
 /// Gives a decoder the parts of the file that it asks for, until it has its next result.
