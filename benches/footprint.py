@@ -48,8 +48,9 @@ def footprint(weir: str, work: Path) -> None:
 def memory(weir: str, work: Path) -> None:
     setup, queries = load(input_folder(EVENTS, 1) / "events")
     print("| query | Flink's live heap, MiB | weir's whole process | share |")
-    with flink_with(work) as flink:
-        for name in (name for name in queries if name not in STATELESS):
+    for name in (name for name in queries if name not in STATELESS):
+        # A JVM holds on to the state of its earlier jobs.
+        with flink_with(work) as flink:
             theirs = float(on_flink(flink, [*setup, f"WEIGH {discard(queries[name])}"])[2][0][0]) / 2**20
-            ours = on_weir(weir, work, [*setup, discard(queries[name])])[2]
-            print(f"| {name} | {theirs:.0f} | {ours:.0f} | {ours / theirs:.0%} |", flush=True)
+        ours = on_weir(weir, work, [*setup, discard(queries[name])])[2]
+        print(f"| {name} | {theirs:.0f} | {ours:.0f} | {ours / theirs:.0%} |", flush=True)

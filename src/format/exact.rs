@@ -43,7 +43,10 @@ impl<'a> Numeral<'a> {
     /// How many digits it needs before the point, and after it.
     pub fn width(&self) -> (i64, i64) {
         let (digits, whole) = self.significant();
-        (whole.max(0), (digits.count() as i64 - whole).max(0))
+        match digits.count() as i64 {
+            0 => (0, 0),
+            count => (whole.max(0), (count - whole).max(0)),
+        }
     }
 
     /// Whether the nearest DOUBLE gives the same digits back. `text` is what it was parsed from.

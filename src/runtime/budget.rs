@@ -3,7 +3,7 @@
 //! The limit is on what the process really holds. The stores' estimates only tell which job and operator are to blame.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,14 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// The state of all jobs in this process, and how many have any.
 static ALL_BYTES: AtomicU64 = AtomicU64::new(0);
 static HOLDERS: AtomicU64 = AtomicU64::new(0);
+
+/// Whether the process does nothing but run jobs.
+static IS_DEDICATED: AtomicBool = AtomicBool::new(false);
+
+/// Says that all of the process's memory is the jobs'. A sample of their state can miss one huge key.
+pub fn dedicate_process() {
+    IS_DEDICATED.store(true, Relaxed);
+}
 
 /// A share of the machine's memory, or of that of the process's cgroup if it has less.
 static DEFAULT_LIMIT: LazyLock<u64> = LazyLock::new(|| {
@@ -80,8 +88,9 @@ impl Drop for Held {
 }
 
 /// Whether a job with `own` bytes of state answers for the process's memory. With less than its even share it does not.
-fn is_to_blame(own: u64, all: u64, holders: u64, resident: u64) -> bool {
-    own >= all / holders.max(1) && all >= resident / 100 * NEGLIGIBLE_PERCENT
+/// `shared` is the memory that may be the program's own.
+fn is_to_blame(own: u64, all: u64, holders: u64, shared: u64) -> bool {
+    own >= all / holders.max(1) && all >= shared / 100 * NEGLIGIBLE_PERCENT
 }
 
 impl Attempt {
@@ -97,7 +106,8 @@ impl Attempt {
         }
         let resident = about_process(|process| Some(process.memory())).unwrap_or(0);
         let limit = self.settings.memory_limit.unwrap_or_else(|| *DEFAULT_LIMIT);
-        if !is_to_blame(held.total, ALL_BYTES.load(Relaxed), HOLDERS.load(Relaxed), resident) {
+        let shared = if IS_DEDICATED.load(Relaxed) || self.settings.memory_limit.is_some() { 0 } else { resident };
+        if !is_to_blame(held.total, ALL_BYTES.load(Relaxed), HOLDERS.load(Relaxed), shared) {
             return;
         }
         if resident > limit {

@@ -145,7 +145,7 @@ impl OperatorStage {
     }
 
     fn restore(&mut self) -> Result<()> {
-        let Place { attempt, node, subtask } = &self.place;
+        let Place { attempt, node, subtask } = &self.place.clone();
         let (Some(saved), Some(folder)) = (attempt.assignment.operators.get(node), &attempt.folder) else {
             return Ok(());
         };
@@ -153,14 +153,13 @@ impl OperatorStage {
             self.watermark = saved.watermark;
         }
         let own = Share::new(attempt.assignment.key_groups, *subtask, self.place.parallelism());
-        let mut stores = self.operator.stores();
         for part in &saved.segments {
+            let mut stores = self.operator.stores();
             let share = own.common(&Share::new(attempt.assignment.key_groups, part.subtask, part.parallelism));
             let Some(store) = stores.get_mut(part.store) else { bail!(State, "the saved state has other stores") };
             if (!share.owned.is_empty() || store.reads_all_subtasks()) && !attempt.is_halted() {
                 store.restore(&folder.read_segment(&part.segment)?, &share)?;
-                let bytes = stores.iter().map(|store| store.bytes()).sum();
-                attempt.charge(*node, std::mem::replace(&mut self.charged, bytes), bytes);
+                self.measure_state();
             }
         }
         Ok(())

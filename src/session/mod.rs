@@ -232,11 +232,12 @@ impl Session {
 
     /// Brings the catalog up to date for a statement.
     fn begin(&mut self, statement: &Statement) -> Result<()> {
-        let may_resume = !self.start.fresh && !matches!(statement, Statement::Query(_) | Statement::DescribeFile(_));
+        let is_query = matches!(statement, Statement::Query(_) | Statement::DescribeFile(_));
+        let may_resume = !self.start.fresh && !is_query;
         let (state_dir, rows) = (self.state_dir(), self.settings.sample_rows);
         let inference = &mut self.catalog_mut().inference;
         inference.state_dir = (may_resume && !inference.is_offline).then_some(state_dir);
-        (inference.rows, inference.statement) = (rows, inference.statement + 1);
+        (inference.rows, inference.statement, inference.is_query) = (rows, inference.statement + 1, is_query);
         self.catalog_file.as_mut().map_or(Ok(()), |file| file.refresh(&mut self.catalog))
     }
 

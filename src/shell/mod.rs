@@ -115,6 +115,7 @@ enum Command {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let mut cli = Cli::parse();
+    crate::runtime::dedicate_process();
     let is_for_people = cli.common.log_format == LogFormat::Text;
     cli.common.how.logs_for_machines = !is_for_people;
     crate::connector::print_through(|to_error, lines| {

@@ -69,8 +69,6 @@ impl<T: Serialize + DeserializeOwned> Store for Cell<T> {
     }
 
     fn bytes(&self) -> u64 {
-        let mut saved = Vec::new();
-        record::save(&self.value, &mut saved);
-        saved.len() as u64
+        record::size(&self.value) as u64
     }
 }

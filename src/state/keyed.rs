@@ -25,6 +25,8 @@ pub trait Slots {
     fn reset(&mut self, slot: Slot);
     /// Appends a slot's value to a snapshot.
     fn save(&self, slot: Slot, out: &mut Vec<u8>);
+    /// About how many bytes a slot's value takes. It copies nothing.
+    fn size(&self, slot: Slot) -> usize;
     /// Replaces a slot's value with the one at the front of `bytes`, which it takes off.
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()>;
 }
@@ -40,6 +42,10 @@ impl<V: Default + Serialize + DeserializeOwned> Slots for Vec<V> {
 
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
         record::save(&self[slot as usize], out);
+    }
+
+    fn size(&self, slot: Slot) -> usize {
+        size_of::<V>() + record::size(&self[slot as usize])
     }
 
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
@@ -63,6 +69,10 @@ impl<A: Slots, B: Slots> Slots for (A, B) {
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
         self.0.save(slot, out);
         self.1.save(slot, out);
+    }
+
+    fn size(&self, slot: Slot) -> usize {
+        self.0.size(slot) + self.1.size(slot)
     }
 
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
@@ -415,13 +425,11 @@ impl<S: Slots> Store for KeyedStore<S> {
     }
 
     fn bytes(&self) -> u64 {
-        let (mut sample, stride) = (Vec::new(), self.flags.len() / SAMPLED_ENTRIES + 1);
-        for index in (0..self.flags.len()).step_by(stride).filter(|&index| self.flags[index] & LIVE != 0) {
-            sample.extend_from_slice(&self.keys[index]);
-            self.values.save(index as Slot, &mut sample);
-        }
+        let stride = self.flags.len() / SAMPLED_ENTRIES + 1;
+        let sample = (0..self.flags.len()).step_by(stride).filter(|&index| self.flags[index] & LIVE != 0);
+        let sampled: usize = sample.map(|index| self.keys[index].len() + self.values.size(index as Slot)).sum();
         let columns = size_of_val(&self.keys[..]) + size_of_val(&self.timers[..]) + size_of_val(&self.written[..]);
-        (self.table.allocation_size() + columns + sample.len() * stride) as u64
+        (self.table.allocation_size() + columns + sampled * stride) as u64
     }
 }
 

@@ -35,6 +35,11 @@ pub fn save<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
     postcard::serialize_with_flavor(value, Append(out)).expect("state serializes, and a vector takes any bytes");
 }
 
+/// How many bytes [`save`] would append. A job without checkpoints may have state that cannot be saved, which has none.
+pub fn size<T: Serialize + ?Sized>(value: &T) -> usize {
+    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).unwrap_or(0)
+}
+
 struct Append<'a>(&'a mut Vec<u8>);
 
 impl postcard::ser_flavors::Flavor for Append<'_> {

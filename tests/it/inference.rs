@@ -117,6 +117,14 @@ fn what_weir_writes_reads_back_with_its_partitions() {
 }
 
 #[test]
+fn a_named_partition_key_may_be_in_the_records_too() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/part=7/a.json", "{\"n\": 1, \"part\": 7}\n");
+    let table = "CREATE TABLE t PARTITIONED BY (part) WITH ('connector' = 'filesystem', 'path' = 'in')";
+    assert_eq!(sandbox.run(&format!("{table}; SELECT * FROM t")).table(), ["1|7"]);
+}
+
+#[test]
 fn a_changelog_gets_the_columns_of_its_rows() {
     let sandbox = Sandbox::new();
     sandbox.write(

@@ -87,10 +87,11 @@ pub fn sample(options: &Options, sampling: &Sampling<'_>) -> Result<Sampled> {
         [] => inferred.columns.find(key.name()).is_none(),
         named => named.contains(key.name()),
     });
+    let others = inferred.columns.iter().filter(|column| keys.iter().all(|key| key.name() != column.name()));
     Ok(Sampled {
         location,
         partition_keys: keys.iter().map(|key| key.name().clone()).collect(),
-        columns: inferred.columns.iter().cloned().chain(keys).collect(),
+        columns: others.chain(&keys).cloned().collect(),
         options: inferred.options,
     })
 }

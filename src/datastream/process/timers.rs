@@ -144,6 +144,10 @@ impl Slots for Timers {
         self.0.iter().for_each(|agenda| agenda.timers.save(slot, out));
     }
 
+    fn size(&self, slot: Slot) -> usize {
+        self.0.iter().map(|agenda| agenda.timers.size(slot)).sum()
+    }
+
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
         self.0.iter_mut().try_for_each(|agenda| agenda.timers.load(slot, bytes).map(|()| agenda.schedule(slot)))
     }

@@ -61,6 +61,10 @@ impl Slots for Undecoded {
         out.extend_from_slice(&self.0[slot as usize]);
     }
 
+    fn size(&self, slot: Slot) -> usize {
+        self.0[slot as usize].len()
+    }
+
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
         self.0[slot as usize] = std::mem::take(bytes).into();
         Ok(())
@@ -180,6 +184,10 @@ impl Slots for Columns {
             save(&(&column.name, Some(column.expiry(slot)).filter(|&expiry| expiry != time::END)), out);
             crate::state::save_sized(out, |out| column.values.save(slot, out));
         }
+    }
+
+    fn size(&self, slot: Slot) -> usize {
+        self.columns.iter().map(|column| column.values.size(slot)).sum()
     }
 
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {

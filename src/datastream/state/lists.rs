@@ -9,7 +9,7 @@ use super::{OperatorState, decode, wrong_type};
 use crate::datastream::Persist;
 use crate::error::Result;
 use crate::operator::Subtask;
-use crate::state::{Share, Store, load, save};
+use crate::state::{Share, Store, load, save, size};
 
 #[derive(Default)]
 pub struct Lists {
@@ -40,17 +40,26 @@ struct Undecoded(Vec<Vec<u8>>);
 
 trait Items: Any {
     fn encoded(&self) -> Undecoded;
+    fn size(&self) -> usize;
 }
 
 impl Items for Undecoded {
     fn encoded(&self) -> Undecoded {
         self.clone()
     }
+
+    fn size(&self) -> usize {
+        size(self)
+    }
 }
 
 impl<T: Persist> Items for Vec<T> {
     fn encoded(&self) -> Undecoded {
         Undecoded(self.iter().map(encode).collect())
+    }
+
+    fn size(&self) -> usize {
+        size(self)
     }
 }
 
@@ -122,6 +131,6 @@ impl Store for Lists {
     }
 
     fn bytes(&self) -> u64 {
-        self.lists.values().flat_map(|list| list.items.encoded().0).map(|item| item.len() as u64).sum()
+        self.lists.values().map(|list| list.items.size() as u64).sum()
     }
 }

@@ -246,6 +246,11 @@ impl Slots for Accumulators {
         self.sets.iter().for_each(|sets| sets.save(slot, out));
     }
 
+    fn size(&self, slot: Slot) -> usize {
+        let calls = self.calls.iter().map(|accumulator| accumulator.size(slot));
+        calls.chain(self.sets.iter().map(|sets| sets.size(slot))).sum()
+    }
+
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
         self.parts_mut().try_for_each(|part| part.load(slot, bytes))
     }

@@ -204,6 +204,11 @@ impl Slots for Sets {
         set.members().for_each(|member| state::save(&member, out));
     }
 
+    fn size(&self, slot: Slot) -> usize {
+        let Set { short, long, .. } = &self.sets[slot as usize];
+        short.allocation_size() + long.allocation_size() + long.keys().next().map_or(0, |row| row.len()) * long.len()
+    }
+
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
         let (arrivals, length): (u32, usize) = state::load(bytes)?;
         let mut set = Set::default();

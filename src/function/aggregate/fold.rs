@@ -142,6 +142,10 @@ impl<F: Fold> Slots for Column<F> {
         self.states.save(slot, out);
     }
 
+    fn size(&self, slot: Slot) -> usize {
+        self.states.size(slot)
+    }
+
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
         self.states.load(slot, bytes)
     }

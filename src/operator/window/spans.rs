@@ -77,6 +77,14 @@ impl Slots for Windows {
         }
     }
 
+    fn size(&self, slot: Slot) -> usize {
+        self.spans[slot as usize]
+            .iter()
+            .filter_map(|span| span.contents)
+            .map(|pooled| self.pool.accumulators.size(pooled))
+            .sum()
+    }
+
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
         self.reset(slot);
         for _ in 0..state::load::<usize>(bytes)? {

@@ -27,9 +27,13 @@ pub struct Inference {
     pub state_dir: Option<PathBuf>,
     /// Counts the statements. Within one, equal tables are sampled once.
     pub statement: u64,
-    /// By the name of its file in a state folder, with the statement that last used it.
-    made: Arc<Mutex<BTreeMap<String, (u64, Inferred)>>>,
+    /// Whether the statement only reads, so that no job will resume with its columns.
+    pub is_query: bool,
+    made: Arc<Mutex<Made>>,
 }
+
+/// By `is_query` and the name of its file in a state folder, with the statement that last used it.
+type Made = BTreeMap<(bool, String), (u64, Inferred)>;
 
 /// What a definition lacked. It is part of the state folder's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,20 +47,30 @@ struct Inferred {
 
 impl Default for Inference {
     fn default() -> Self {
-        Self { rows: Self::DEFAULT_ROWS, is_offline: false, state_dir: None, statement: 0, made: Arc::default() }
+        Self {
+            rows: Self::DEFAULT_ROWS,
+            is_offline: false,
+            state_dir: None,
+            statement: 0,
+            is_query: false,
+            made: Arc::default(),
+        }
     }
 }
 
 impl Inference {
     pub const DEFAULT_ROWS: usize = 20_000;
 
-    fn made(&self) -> MutexGuard<'_, BTreeMap<String, (u64, Inferred)>> {
+    fn made(&self) -> MutexGuard<'_, Made> {
         self.made.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Keeps the columns that were inferred for the sources at these locations.
     pub fn save(&self, state_dir: &Path, locations: &[String]) -> Result<()> {
-        for (name, (_, inferred)) in self.made().iter().filter(|(_, (_, made))| locations.contains(&made.location)) {
+        for ((is_query, name), (_, inferred)) in self.made().iter() {
+            if *is_query || !locations.contains(&inferred.location) {
+                continue;
+            }
             let json = serde_json::to_vec_pretty(inferred).expect("it has only text");
             Folder::at(state_dir)?.write(name, vec![json.into()])?;
         }
@@ -108,9 +122,9 @@ impl Catalog {
         let CreateTable { primary_key, partition_keys, .. } = table;
         let Inference { rows, is_offline, statement, .. } = *inference;
         let question = format!("{} {rows} {primary_key:?} {partition_keys:?}", options.shown());
-        let name = format!("columns-{:032x}.json", xxh3_128(question.as_bytes()));
-        let known = inference.made().get(&name).filter(|(when, _)| *when == statement).map(|(_, known)| known.clone());
-        let inferred = match known.map_or_else(|| inference.recall(&name), |known| Ok(Some(known)))? {
+        let key = (inference.is_query, format!("columns-{:032x}.json", xxh3_128(question.as_bytes())));
+        let known = inference.made().get(&key).filter(|(when, _)| *when == statement).map(|(_, known)| known.clone());
+        let inferred = match known.map_or_else(|| inference.recall(&key.1), |known| Ok(Some(known)))? {
             Some(inferred) => inferred,
             None => match connector::sample(&options, &Sampling { rows, is_offline, primary_key, partition_keys }) {
                 // It is only there for LIKE.
@@ -125,7 +139,7 @@ impl Catalog {
                 },
             },
         };
-        inference.made().insert(name, (statement, inferred.clone()));
+        inference.made().insert(key, (statement, inferred.clone()));
         Ok(Some(inferred))
     }
 
