@@ -117,11 +117,12 @@ fn what_weir_writes_reads_back_with_its_partitions() {
 }
 
 #[test]
-fn a_named_partition_key_may_be_in_the_records_too() {
+fn a_partition_key_that_is_in_the_records_too_is_read_from_them() {
     let sandbox = Sandbox::new();
     sandbox.write("in/part=7/a.json", "{\"n\": 1, \"part\": 7}\n");
     let table = "CREATE TABLE t PARTITIONED BY (part) WITH ('connector' = 'filesystem', 'path' = 'in')";
-    assert_eq!(sandbox.run(&format!("{table}; SELECT * FROM t")).table(), ["1|7"]);
+    sandbox.run(table).fails_with(&["partition key 'part'", "leave out PARTITIONED BY"]);
+    assert_eq!(sandbox.run("SELECT * FROM 'in'").table(), ["1|7"]);
 }
 
 #[test]

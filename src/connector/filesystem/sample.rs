@@ -87,11 +87,16 @@ pub fn sample(options: &Options, sampling: &Sampling<'_>) -> Result<Sampled> {
         [] => inferred.columns.find(key.name()).is_none(),
         named => named.contains(key.name()),
     });
-    let others = inferred.columns.iter().filter(|column| keys.iter().all(|key| key.name() != column.name()));
+    if let Some(key) = keys.iter().map(|key| key.name()).find(|key| inferred.columns.find(key).is_some()) {
+        bail!(
+            Invalid,
+            "the records hold the partition key '{key}' too; leave out PARTITIONED BY, or declare the columns"
+        );
+    }
     Ok(Sampled {
         location,
         partition_keys: keys.iter().map(|key| key.name().clone()).collect(),
-        columns: others.chain(&keys).cloned().collect(),
+        columns: inferred.columns.iter().cloned().chain(keys).collect(),
         options: inferred.options,
     })
 }

@@ -145,7 +145,7 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
                 && let Some((record, stamp)) = self.records.next()
             {
                 let row = self.next_row;
-                if row % PREFETCHED_ROWS == 0 {
+                if row.is_multiple_of(PREFETCHED_ROWS) {
                     let coming = self.slots.chunks(PREFETCHED_ROWS).nth(row / PREFETCHED_ROWS).unwrap_or_default();
                     let (columns, timers) = context.store.values();
                     columns.prefetch(coming);
