@@ -30,6 +30,8 @@ pub fn consumer(properties: &Properties, isolation: Option<&str>) -> Result<Arc<
         ("fetch.queue.backoff.ms", "5"),
         ("fetch.max.bytes", "52428800"),
         ("queued.max.messages.kbytes", "8192"),
+        // As Java's client does.
+        ("check.crcs", "true"),
     ]);
     if let Some(isolation) = isolation {
         config.set("isolation.level", isolation);

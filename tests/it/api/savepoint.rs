@@ -64,7 +64,10 @@ impl ProcessFunction<i64> for Unkeyed {
 fn describe(env: &Environment, limit: i64) -> [Collected<i64>; 7] {
     let numbers = Numbers::stream(env, limit..200).uid("numbers");
     let (keyed, add) = (numbers.key_by(|number| number % 3), |a, b| a + b);
-    let sum = |_, _, all: Vec<i64>, context: &mut Context<i64>| Ok(context.emit(all.iter().sum()));
+    let sum = |_, _, all: Vec<i64>, context: &mut Context<i64>| {
+        context.emit(all.iter().sum());
+        Ok(())
+    };
     let pairs = keyed.interval_join(&keyed, 150..=150, |a, b| a + b).uid("interval join");
     [
         keyed.process_with_broadcast(&numbers, Keyed).uid("keyed"),
