@@ -8,6 +8,7 @@ use std::net::Shutdown;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
@@ -27,6 +28,8 @@ use crate::network;
 /// Each of timely's messages starts with six big-endian numbers. The fifth is its length, and the last message has none.
 const HEADER_BYTES: usize = 48;
 const LENGTH_AT: usize = 32;
+/// A step makes many small messages. Waking the peer's threads for each would cost more than sending them.
+const GATHERING_TIME: Duration = Duration::from_micros(700);
 
 /// The network threads of one attempt. It must be dropped after the workers.
 pub struct Mesh {
@@ -177,6 +180,7 @@ impl Write for Tunnel {
     fn flush(&mut self) -> io::Result<()> {
         let ends = Arc::clone(&self.ends);
         self.run(ends.writer.lock().unwrap_or_else(PoisonError::into_inner).flush());
+        std::thread::sleep(GATHERING_TIME);
         Ok(())
     }
 }

@@ -334,6 +334,10 @@ impl Supervisor {
                 Ok(finished @ JobStatus::Finished(_)) if !settings.closed_by_script => {
                     return StateDir::at(&settings.state_dir)?.close_finished(&self.description.id).map(|()| finished);
                 }
+                // A successor takes files and transactions away, which may show before the takeover does.
+                Err(fault) => {
+                    return Err(state.check_ownership().err().filter(|lost| !lost.may_pass()).unwrap_or(fault));
+                }
                 outcome => return outcome,
             };
             // The next attempt waits for a lost peer in any case.

@@ -100,12 +100,12 @@ fn only_state_that_grows_for_ever_gets_a_notice() {
         job.stderr()
     };
     assert_eq!(
-        notices("SELECT k, SUM(v) FROM t GROUP BY k"),
+        notices("SELECT k, MAX(v) FROM t GROUP BY k"),
         "note: aggregate by k keeps a row for each key, for ever. \
          To bound its state, SET 'table.exec.state.ttl', or group by a window too\n"
     );
-    assert_eq!(notices("SET 'table.exec.state.ttl' = '1 h'; SELECT k, SUM(v) FROM t GROUP BY k"), "");
-    assert_eq!(notices("SELECT k, SUM(v) FROM few GROUP BY k"), "");
+    assert_eq!(notices("SET 'table.exec.state.ttl' = '1 h'; SELECT k, MAX(v) FROM t GROUP BY k"), "");
+    assert_eq!(notices("SELECT k, MAX(v) FROM few GROUP BY k"), "");
     assert_eq!(notices("SELECT DISTINCT k FROM t LIMIT 3"), "");
 }
 
