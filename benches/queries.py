@@ -84,7 +84,7 @@ def formats(weir: str, work: Path) -> None:
     """Writing includes reading CSV. Both engines read the files that weir has written."""
     jars = ["org.apache.flink:flink-sql-avro:2.3.0", "org.apache.flink:flink-sql-parquet:2.3.0",
             "org.apache.hadoop:hadoop-client-api:3.4.1", "org.apache.hadoop:hadoop-client-runtime:3.4.1",
-            "commons-logging:commons-logging:1.3.5"]
+            "commons-logging:commons-logging:1.3.5", "com.github.luben:zstd-jni:1.5.6-9"]
     sources = [files("source", bids(weir, work, events, "csv"), "csv") for events in SMALL_AND_LARGE]
     print("| format |", PAIRS)
     with flink_with(work, *jars) as flink:
