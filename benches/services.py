@@ -150,11 +150,12 @@ def jdbc(weir: str, work: Path) -> None:
                     name = f"{engine}_{mode}"
                     subprocess.run([*client, f"CREATE TABLE {name} (id BIGINT {key}, {others})"], check=True)
                     batches = ", 'sink.buffer-flush.max-rows' = '5000'" if engine == "flink" else ""
+                    conflicts = " ON CONFLICT DO DEDUPLICATE" if engine == "flink" and key else ""
                     script = [TWO_WORKERS, source,
                               f"CREATE TABLE t (id BIGINT {key and key + ' NOT ENFORCED'}, {others}) WITH ("
                               f"'connector' = 'jdbc', 'url' = 'jdbc:{scheme}://127.0.0.1:{port}/weir', "
                               f"'table-name' = '{name}', 'username' = 'weir', 'password' = '{password}'{batches})",
-                              "INSERT INTO t SELECT * FROM numbered"]
+                              "INSERT INTO t SELECT * FROM numbered" + conflicts]
                     walls.append(on_flink(flink, script)[0] if engine == "flink" else on_weir(weir, work, script)[0])
                     assert int(subprocess.check_output([*client, f"SELECT COUNT(*) FROM {name}"])) == rows
                 print(f"| {kind} | {mode} |", *(f"{rows / wall:,.0f} |" for wall in walls),
