@@ -335,7 +335,7 @@ impl Supervisor {
                     return StateDir::at(&settings.state_dir)?.close_finished(&self.description.id).map(|()| finished);
                 }
                 // A successor takes files and transactions away, which may show before the takeover does.
-                Err(fault) => {
+                Err(fault) if fault.kind() != ErrorKind::State => {
                     return Err(state.check_ownership().err().filter(|lost| !lost.may_pass()).unwrap_or(fault));
                 }
                 outcome => return outcome,
