@@ -1,25 +1,20 @@
-#!/usr/bin/env python3
 """Two processes of one worker against one process of two, on Nexmark q5, q8 and q16, over loopback.
 
 Each figure is that of the median run by wall time. Bytes are those that the workers send each other, before TLS.
 """
 from __future__ import annotations
 
-import argparse
 import os
 import re
 import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent / "nexmark"))
-from bench import input_folder, job, load, on_weir  # noqa: E402
+from support import EVENTS, input_folder, job, load, on_weir
 
-EVENTS = 5_000_000
 QUERIES = ("q5", "q8", "q16")
 RUNS = 5
 
@@ -47,8 +42,8 @@ def on_cluster(weir: str, work: Path, script: list[str]) -> tuple[float, float, 
     return wall, cpu, sum(int(sent) for log in logs for sent in re.findall(r"sent (\d+) bytes", log.read_text()))
 
 
-def cluster(weir: str, work: Path, events: int = EVENTS) -> None:
-    setup, queries = load(input_folder(events, 1) / "events")
+def cluster(weir: str, work: Path) -> None:
+    setup, queries = load(input_folder(EVENTS, 1) / "events")
     print("| query | one process: million events/s | CPU ns/event | two: million events/s | CPU ns/event "
           "| bytes/event | share |")
     for name in QUERIES:
@@ -56,19 +51,6 @@ def cluster(weir: str, work: Path, events: int = EVENTS) -> None:
         runs = [(on_weir(weir, work, script), on_cluster(weir, work, script)) for _ in range(RUNS)]
         one_wall, one_cpu, _ = sorted(alone for alone, _ in runs)[RUNS // 2]
         two_wall, two_cpu, sent = sorted(spread for _, spread in runs)[RUNS // 2]
-        print(f"| {name} | {events / one_wall / 1e6:.2f} | {one_cpu / events * 1e9:.0f} "
-              f"| {events / two_wall / 1e6:.2f} | {two_cpu / events * 1e9:.0f} | {sent / events:.1f} "
+        print(f"| {name} | {EVENTS / one_wall / 1e6:.2f} | {one_cpu / EVENTS * 1e9:.0f} "
+              f"| {EVENTS / two_wall / 1e6:.2f} | {two_cpu / EVENTS * 1e9:.0f} | {sent / EVENTS:.1f} "
               f"| {one_wall / two_wall:.0%} |", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--weir", default="target/release/weir", type=lambda path: str(Path(path).resolve()))
-    parser.add_argument("--events", type=int, default=EVENTS)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
-        cluster(args.weir, Path(work), args.events)
-
-
-if __name__ == "__main__":
-    main()
