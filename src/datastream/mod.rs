@@ -96,7 +96,7 @@ pub use self::transform::Either;
 pub use self::watermark::WatermarkStrategy;
 pub use self::window::{
     AtEnd, ContinuousTrigger, CountTrigger, EvictingStream, Purging, Trigger, TriggerContext, TriggerResult, Window,
-    WindowedStream, Windows,
+    WindowAssigner, WindowContext, WindowedStream, Windows,
 };
 pub use crate::data::time::Millis;
 

@@ -2,10 +2,12 @@
 
 mod assigner;
 mod contents;
+mod function;
 mod panes;
 mod stream;
 mod trigger;
 
-pub use assigner::{Window, Windows};
+pub use assigner::{Window, WindowAssigner, Windows};
+pub use function::WindowContext;
 pub use stream::{EvictingStream, WindowedStream};
 pub use trigger::{AtEnd, ContinuousTrigger, CountTrigger, Purging, Trigger, TriggerContext, TriggerResult};

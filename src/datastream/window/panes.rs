@@ -5,21 +5,21 @@ use std::marker::PhantomData;
 use serde::{Deserialize, Serialize};
 
 use super::contents::Contents;
-use super::{Trigger, TriggerContext, TriggerResult, Window, Windows};
+use super::function::{WindowFunction, is_default};
+use super::{Trigger, TriggerContext, TriggerResult, Window, WindowAssigner};
 use crate::data::time::{self, Millis};
 use crate::datastream::process::{KeyParts, Timers};
 use crate::datastream::queue::Queue;
 use crate::datastream::records::Stamp;
-use crate::datastream::state::encode;
 use crate::datastream::{
-    Context, Data, Fallible, Function, KeyedContext, KeyedProcessFunction, OutputTag, Persist, State, TimeDomain, Timer,
+    Data, Fallible, KeyedContext, KeyedProcessFunction, OutputTag, Persist, State, TimeDomain, Timer,
 };
 use crate::state::Slot;
 
 /// All that a program says about its windows, but for their contents and function.
 #[derive(Clone)]
 pub struct Rules<T, R> {
-    pub windows: Windows,
+    pub assigner: WindowAssigner<T>,
     pub trigger: R,
     pub lateness: Millis,
     pub late_records: Option<OutputTag<T>>,
@@ -63,25 +63,28 @@ fn trigger_timer((time, is_event): (Millis, bool), window: Window) -> Timer {
 impl<T, R> Rules<T, R> {
     /// The timers at which a window ends, and at which it is dropped. They may be the same.
     fn own_timers(&self, window: Window) -> [Timer; 2] {
-        let lateness = if self.windows.domain == TimeDomain::Event { self.lateness } else { 0 };
+        let lateness = if self.assigner.windows.domain == TimeDomain::Event { self.lateness } else { 0 };
         [0, lateness].map(|delay| Timer {
             time: window.last().saturating_add(delay),
-            domain: self.windows.domain,
+            domain: self.assigner.windows.domain,
             window,
         })
     }
 
     #[inline]
     fn is_over(&self, window: Window, watermark: Millis) -> bool {
-        self.windows.domain == TimeDomain::Event
-            && !self.windows.is_global()
+        self.assigner.windows.domain == TimeDomain::Event
+            && !self.assigner.windows.is_global()
             && self.own_timers(window)[1].time <= watermark
     }
 
     fn set_timers<C, S>(&self, pane: &Pane<C, S>, watermark: Millis, timers: &mut Timers, slot: Slot) {
         // The end of a window that opens late has passed: its record fires it.
         let is_ahead = |timer: &Timer| timer.domain == TimeDomain::Processing || timer.time > watermark;
-        let own = self.own_timers(pane.window).into_iter().filter(|timer| !self.windows.is_global() && is_ahead(timer));
+        let own = self
+            .own_timers(pane.window)
+            .into_iter()
+            .filter(|timer| !self.assigner.windows.is_global() && is_ahead(timer));
         own.chain(pane.timers.iter().map(|&timer| trigger_timer(timer, pane.window)))
             .for_each(|timer| timers.set(slot, timer));
     }
@@ -102,7 +105,7 @@ impl<T, R> Rules<T, R> {
         let pane = &mut state[position];
         let mut view = TriggerContext {
             window: pane.window,
-            domain: self.windows.domain,
+            domain: self.assigner.windows.domain,
             timestamp: context.timestamp(),
             watermark: context.watermark(),
             processing_time: context.processing_time(),
@@ -130,16 +133,17 @@ where
     T: Data,
     R: Trigger<T>,
     C: Contents<T>,
-    F: FnMut(K, Window, C::Result, &mut Context<Out>) -> Fallible + Function,
+    F: WindowFunction<K, C::Result, Out>,
     Out: Data,
 {
-    /// In order of their windows' ends.
+    /// In order of their windows.
     const PANES: State<Queue<PaneOf<T, R, C>>> = State::new("panes");
 
     /// The position of the pane for a record's own window, unless that is over.
     #[inline]
     fn pane_for(&mut self, window: Window, parts: &mut KeyParts<'_, Queue<PaneOf<T, R, C>>, Out>) -> Option<usize> {
-        let is_latest = !self.rules.windows.merges() && parts.state.last().is_some_and(|pane| pane.window == window);
+        let is_latest =
+            !self.rules.assigner.windows.merges() && parts.state.last().is_some_and(|pane| pane.window == window);
         if !is_latest {
             return self.find_or_open(window, parts);
         }
@@ -155,7 +159,7 @@ where
     ) -> Option<usize> {
         let KeyParts { state: panes, timers, slot, context } = parts;
         let (rules, watermark) = (&self.rules, context.record_watermark());
-        let touched = if rules.windows.merges() {
+        let touched = if rules.assigner.windows.merges() {
             // A session that the record's own watermark has closed is over, even if its timer has yet to fire.
             let first =
                 panes.partition_point(|pane| pane.window.end < window.start || rules.is_over(pane.window, watermark));
@@ -203,6 +207,28 @@ where
     }
 
     #[inline(never)]
+    fn add_to_custom(&mut self, record: T, time: Millis, context: &mut KeyedContext<K, Out>) -> Fallible {
+        let windows = self.rules.assigner.custom_windows(&record, time)?;
+        let mut is_late = true;
+        let mut refused = None;
+        for (&window, record) in windows.iter().zip(std::iter::repeat_n(record, windows.len())) {
+            refused = self.add(window, record, context)?;
+            is_late &= refused.is_some();
+        }
+        if let Some(late) = refused.filter(|_| is_late) {
+            self.drop_late(late, context);
+        }
+        Ok(())
+    }
+
+    fn drop_late(&self, record: T, context: &mut KeyedContext<K, Out>) {
+        match &self.rules.late_records {
+            Some(tag) => context.output(tag, record),
+            None => context.late_records += 1,
+        }
+    }
+
+    #[inline(never)]
     fn obey(
         &mut self,
         result: TriggerResult,
@@ -215,17 +241,16 @@ where
         let fires = matches!(result, TriggerResult::Fire | TriggerResult::FireAndPurge);
         let contents = fires.then(|| self.contents.result(kept, window, is_last || purges)).flatten();
         kept.take_if(|_| purges);
-        if purges && window == Window::GLOBAL {
+        if purges && self.rules.assigner.windows.is_global() {
             // It never ends, so this is when a key that is not seen again can be forgotten.
-            let is_blank = |state: &R::State| encode(state) == encode(&R::State::default());
             let panes = context.state(&Self::PANES);
-            if panes[position].timers.is_empty() && is_blank(&panes[position].trigger) {
+            if panes[position].timers.is_empty() && is_default(&panes[position].trigger) {
                 panes.remove(position);
             }
         }
         let Some(contents) = contents else { return Ok(()) };
         let of_record = std::mem::replace(&mut context.stamp, Stamp::at(window.last()));
-        (self.function)(context.key(), window, contents, context)?;
+        self.function.fire(window, contents, context)?;
         context.stamp = of_record;
         Ok(())
     }
@@ -237,28 +262,29 @@ where
     T: Data,
     R: Trigger<T>,
     C: Contents<T>,
-    F: FnMut(K, Window, C::Result, &mut Context<Out>) -> Fallible + Function,
+    F: WindowFunction<K, C::Result, Out>,
     Out: Data,
 {
     type Out = Out;
 
     #[inline]
     fn process(&mut self, record: T, context: &mut KeyedContext<K, Out>) -> Fallible {
-        let time = match self.rules.windows.domain {
-            _ if self.rules.windows.is_global() => time::START,
+        let time = match self.rules.assigner.windows.domain {
+            _ if self.rules.assigner.windows.is_global() => time::START,
             TimeDomain::Event => context.event_time(),
             TimeDomain::Processing => context.processing_time(),
         };
-        let mut windows = self.rules.windows.at(time);
+        if self.rules.assigner.is_custom() {
+            return self.add_to_custom(record, time, context);
+        }
+        let mut windows = self.rules.assigner.windows.at(time);
         let Some(latest) = windows.next() else { return Ok(()) };
         for window in windows {
             self.add(window, record.clone(), context)?;
         }
         // If the latest window is over, so are the others.
-        match (self.add(latest, record, context)?, &self.rules.late_records) {
-            (Some(late), Some(tag)) => context.output(tag, late),
-            (Some(_), None) => context.late_records += 1,
-            (None, _) => {}
+        if let Some(late) = self.add(latest, record, context)? {
+            self.drop_late(late, context);
         }
         Ok(())
     }
@@ -274,6 +300,7 @@ where
         let KeyParts { state, timers, slot, .. } = context.parts(&Self::PANES);
         if let Some(pane) = is_last.then(|| state.remove(position)).flatten() {
             self.rules.delete_timers(&pane, timers, slot);
+            self.function.forget(pane.window, context);
         }
         Ok(())
     }

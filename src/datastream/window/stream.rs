@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::contents::{Aggregated, Buffered, Contents, Evictor, Reduced};
+use super::function::{Stateful, WindowFunction};
 use super::panes::{Panes, Rules};
-use super::{AtEnd, CountTrigger, Purging, Trigger, Window, Windows};
+use super::{AtEnd, CountTrigger, Purging, Trigger, Window, WindowAssigner, WindowContext, Windows};
 use crate::datastream::keyed::reductions;
 use crate::datastream::process::Role;
 use crate::datastream::{
@@ -48,7 +49,7 @@ pub struct EvictingStream<K, T, R = AtEnd> {
 
 impl<T: Data> DataStream<T> {
     /// Windows over all records, in one subtask.
-    pub fn window_all(&self, windows: Windows) -> WindowedStream<(), T> {
+    pub fn window_all(&self, windows: impl Into<WindowAssigner<T>>) -> WindowedStream<(), T> {
         self.unsplit().window(windows)
     }
 
@@ -59,12 +60,13 @@ impl<T: Data> DataStream<T> {
 }
 
 impl<K: Persist, T: Data> KeyedStream<K, T> {
-    /// Windows for each key.
-    pub fn window(&self, windows: Windows) -> WindowedStream<K, T> {
-        windows.check().unwrap_or_else(|error| self.stream.env.refuse(error));
+    /// Windows for each key, as [`Windows`] or a [`WindowAssigner`] describes them.
+    pub fn window(&self, windows: impl Into<WindowAssigner<T>>) -> WindowedStream<K, T> {
+        let assigner = windows.into();
+        assigner.windows.check().unwrap_or_else(|error| self.stream.env.refuse(error));
         WindowedStream {
             keyed: self.share(),
-            rules: Rules { windows, trigger: AtEnd, lateness: 0, late_records: None },
+            rules: Rules { assigner, trigger: AtEnd, lateness: 0, late_records: None },
         }
     }
 
@@ -90,8 +92,8 @@ impl<K: Persist, T: Data> KeyedStream<K, T> {
 impl<K: Persist, T: Data, R: Trigger<T>> WindowedStream<K, T, R> {
     /// Fires the windows when this trigger says so, in place of at their end.
     pub fn trigger<Other: Trigger<T>>(self, trigger: Other) -> WindowedStream<K, T, Other> {
-        let Rules { windows, lateness, late_records, .. } = self.rules;
-        WindowedStream { keyed: self.keyed, rules: Rules { windows, trigger, lateness, late_records } }
+        let Rules { assigner, lateness, late_records, .. } = self.rules;
+        WindowedStream { keyed: self.keyed, rules: Rules { assigner, trigger, lateness, late_records } }
     }
 
     /// Lets a closure remove records for good before each result. It has them in order of arrival, with their timestamps.
@@ -130,14 +132,32 @@ impl<K: Persist, T: Data, R: Trigger<T>> WindowedStream<K, T, R> {
         self.run("window aggregate", Aggregated(aggregate), then)
     }
 
+    /// Like [`aggregate_then`](Self::aggregate_then), with the state of [`process_with_state`](Self::process_with_state).
+    #[track_caller]
+    pub fn aggregate_with_state<A: AggregateFunction<T>, S: Persist + Default, U: Data>(
+        &self,
+        aggregate: A,
+        then: impl FnMut(K, Window, A::Out, &mut S, &mut WindowContext<K, U>) -> Fallible + Function,
+    ) -> DataStream<U> {
+        self.run("window aggregate", Aggregated(aggregate), self.stateful::<S, _>(then))
+    }
+
+    fn stateful<S, F>(&self, function: F) -> Stateful<F, S> {
+        if self.rules.assigner.windows.merges() && size_of::<S>() > 0 {
+            let advice = "make its type (), and use the context's state";
+            self.keyed.stream.env.refuse(error!(Invalid, "windows that merge have no state of their own; {advice}"));
+        }
+        Stateful::new(function)
+    }
+
     #[track_caller]
     fn run<C: Contents<T>, U: Data>(
         &self,
         kind: &'static str,
         contents: C,
-        function: impl FnMut(K, Window, C::Result, &mut Context<U>) -> Fallible + Function,
+        function: impl WindowFunction<K, C::Result, U>,
     ) -> DataStream<U> {
-        let windows = self.rules.windows;
+        let windows = self.rules.assigner.windows;
         let waits = windows.domain == TimeDomain::Event && !windows.is_global();
         let time_use = if waits { TimeUse::Emits } else { TimeUse::None };
         self.keyed.run(kind, time_use, Role::Window, Panes::new(self.rules.clone(), contents, function))
@@ -161,6 +181,16 @@ impl<K: Persist, T: Data + Persist, R: Trigger<T>> WindowedStream<K, T, R> {
         self.run("window reduce", Reduced(reduce), then)
     }
 
+    /// Like [`reduce_then`](Self::reduce_then), with the state of [`process_with_state`](Self::process_with_state).
+    #[track_caller]
+    pub fn reduce_with_state<S: Persist + Default, U: Data>(
+        &self,
+        reduce: impl FnMut(T, T) -> T + Function,
+        then: impl FnMut(K, Window, T, &mut S, &mut WindowContext<K, U>) -> Fallible + Function,
+    ) -> DataStream<U> {
+        self.run("window reduce", Reduced(reduce), self.stateful::<S, _>(then))
+    }
+
     reductions!();
 
     /// Keeps all of a window's records, and gives them to a closure with the key and the window.
@@ -170,6 +200,42 @@ impl<K: Persist, T: Data + Persist, R: Trigger<T>> WindowedStream<K, T, R> {
         process: impl FnMut(K, Window, Vec<T>, &mut Context<U>) -> Fallible + Function,
     ) -> DataStream<U> {
         self.run("window process", Buffered(None), process)
+    }
+
+    /// Like [`process`](Self::process), with two kinds of state.
+    ///
+    /// The `S` is the window's own. It starts as the default, and lasts from one firing to the next, purged or not,
+    /// until the window and its allowed lateness are over. Windows that merge can have only `()`.
+    /// [`WindowContext::state`] is the key's, which all of its windows share.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weir::datastream::*;
+    ///
+    /// const OF_KEY: ValueState<u32> = State::new("firings");
+    /// let env = Environment::new().parallelism(1);
+    /// let firings = env
+    ///     .elements([1, 2, 1_001])
+    ///     .assign_timestamps(WatermarkStrategy::monotonic(|time: &Millis| *time))
+    ///     .window_all(Windows::tumbling(Duration::from_secs(1)))
+    ///     .trigger(CountTrigger(1))
+    ///     .process_with_state(|(), _, _, of_window: &mut u32, context| {
+    ///         let of_key = context.state(&OF_KEY).get_or_insert(0);
+    ///         (*of_window, *of_key) = (*of_window + 1, *of_key + 1);
+    ///         let counts = (*of_window, *of_key);
+    ///         Ok(context.emit(counts))
+    ///     })
+    ///     .collect();
+    /// env.execute("firings")?;
+    /// assert_eq!(firings.take(), [(1, 1), (2, 2), (1, 3)]);
+    /// # Ok::<(), weir::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn process_with_state<S: Persist + Default, U: Data>(
+        &self,
+        process: impl FnMut(K, Window, Vec<T>, &mut S, &mut WindowContext<K, U>) -> Fallible + Function,
+    ) -> DataStream<U> {
+        self.run("window process", Buffered(None), self.stateful::<S, _>(process))
     }
 }
 
@@ -211,6 +277,16 @@ impl<K: Persist, T: Data + Persist, R: Trigger<T>> EvictingStream<K, T, R> {
         process: impl FnMut(K, Window, Vec<T>, &mut Context<U>) -> Fallible + Function,
     ) -> DataStream<U> {
         self.windowed.run("window process", Buffered(Some(Arc::clone(&self.evictor))), process)
+    }
+
+    /// See [`WindowedStream::process_with_state`].
+    #[track_caller]
+    pub fn process_with_state<S: Persist + Default, U: Data>(
+        &self,
+        process: impl FnMut(K, Window, Vec<T>, &mut S, &mut WindowContext<K, U>) -> Fallible + Function,
+    ) -> DataStream<U> {
+        let function = self.windowed.stateful::<S, _>(process);
+        self.windowed.run("window process", Buffered(Some(Arc::clone(&self.evictor))), function)
     }
 
     /// Folds the records that are left, each time that the window fires.

@@ -6,7 +6,7 @@ use crate::data::time::Millis;
 use crate::error::{Result, bail};
 
 /// The most windows that one row may be in.
-const MAX_WINDOWS_PER_ROW: Millis = 1_000_000;
+pub const MAX_WINDOWS_PER_ROW: Millis = 1_000_000;
 /// Ten thousand years.
 const MAX_LENGTH: Millis = 10_000 * 365 * 86_400_000;
 

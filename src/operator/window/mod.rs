@@ -17,6 +17,6 @@ pub use aggregate::{AssignedWindowAggregate, WindowAggregate};
 pub use assign::WindowAssign;
 pub(super) use assigned::rows_by_open_window;
 pub use clock::closes_at;
-pub use grid::Window;
+pub use grid::{MAX_WINDOWS_PER_ROW, Window};
 
 pub use super::timed::TimeSource;

@@ -129,6 +129,23 @@ fn windows_and_their_requests_rescale() {
 }
 
 #[test]
+fn the_state_of_a_window_function_rescales() {
+    const OF_KEY: ValueState<usize> = State::new("records");
+    let counts = in_legs(|numbers| {
+        let windows = numbers.key_by(|number| number % 3).window(Windows::tumbling(ms(90))).trigger(CountTrigger(1));
+        windows.process_with_state(|_, _, records, of_window: &mut usize, context| {
+            *of_window += 1;
+            let of_key = context.state(&OF_KEY).get_or_insert(0);
+            *of_key += 1;
+            let counts = (*of_key, *of_window == records.len());
+            context.emit(counts);
+            Ok(())
+        })
+    });
+    assert_eq!(sorted(counts), Vec::from_iter((1..=100).flat_map(|count| [(count, true); 3])));
+}
+
+#[test]
 fn operator_lists_are_dealt_out_and_union_lists_are_given_to_all() {
     const LIST: OperatorState<i64> = OperatorState::list("list");
     const UNION: OperatorState<usize> = OperatorState::union("union");

@@ -6,7 +6,7 @@ use rand::prelude::*;
 use weir::datastream::*;
 
 use super::transform::Mean;
-use super::{Event, env, ms, next, run, sorted, timed};
+use super::{Event, env, fails_with, ms, next, run, sorted, timed};
 
 const LATE: OutputTag<Event> = OutputTag::new("late");
 
@@ -84,6 +84,104 @@ fn time_windows_agree_with_a_naive_model_at_any_batch_size_and_parallelism() {
         assert_eq!((sorted(run(&listed)), sorted(late.take())), expected, "round {round}: {windows:?}");
     }
     assert!(late_records > 100);
+}
+
+#[test]
+fn custom_windows_and_gaps_agree_with_a_naive_model() {
+    let (mut rng, mut late_records) = (StdRng::seed_from_u64(3), 0);
+    // None, one or two windows, in no order of their ends.
+    let irregular = |time: Millis| {
+        let spans = [13, 4].map(|size| (time - time.rem_euclid(size), time - time.rem_euclid(size) + size));
+        spans[..time.rem_euclid(3) as usize].to_vec()
+    };
+    let gap = |time: Millis| 1 + time.rem_euclid(5) * 4;
+    for round in 0..24 {
+        let events = Vec::from_iter((-20..80).map(|n| (rng.random_range('a'..'d'), n * 2 + rng.random_range(-14..4))));
+        let delay = rng.random_range(0..8);
+        let (assigner, expected) = if round % 2 == 0 {
+            let assign = move |_: &Event, time| irregular(time).into_iter().map(|(start, end)| Window { start, end });
+            (WindowAssigner::new(assign), model(&events, delay, false, irregular))
+        } else {
+            let sessions = WindowAssigner::session(move |event: &Event| ms(gap(event.1) as u64));
+            (sessions, model(&events, delay, true, |time| vec![(time, time + gap(time))]))
+        };
+        let env = env(round / 8 + 1).set("weir.batch-rows", [1, 7, 1_000][round % 3]);
+        let windows = timed(&env, delay as u64, &events).key_by(|event| event.0).window(assigner);
+        let listed = windows.side_output_late(&LATE).process(list);
+        let late = listed.side_output(&LATE).collect();
+        late_records += expected.1.len();
+        assert_eq!((sorted(run(&listed)), sorted(late.take())), expected, "round {round}");
+    }
+    assert!(late_records > 50);
+}
+
+#[test]
+fn custom_windows_go_by_the_clock_if_asked() {
+    let sessions = WindowAssigner::session(|&hours: &u64| ms(hours * 3_600_000)).in_processing_time();
+    assert_eq!(run(&env(1).elements([1, 2]).window_all(sessions).sum(|hours| hours)), [3]);
+}
+
+#[test]
+fn windows_that_are_empty_or_too_many_are_refused() {
+    let cases = [
+        (WindowAssigner::session(|_| ms(0)), "at least a millisecond, but one is from 7 to 7"),
+        (WindowAssigner::new(|_, _| std::iter::repeat(Window::GLOBAL)), "more windows than the limit of 1000000"),
+        (Windows::sliding(ms(1_000_001), ms(1)).into(), "more windows than the limit of 1000000"),
+    ];
+    for (assigner, message) in cases {
+        let env = env(1);
+        timed(&env, 0, &[('a', 7)]).key_by(|event| event.0).window(assigner).process(list).collect();
+        fails_with(&env, &[message]);
+    }
+}
+
+#[test]
+fn a_windows_state_outlasts_purges_and_late_firings_and_ends_with_it() {
+    let env = env(1).set("weir.batch-rows", 1);
+    let (sender, events) = env.channel(8);
+    let totals = events
+        .assign_timestamps(WatermarkStrategy::monotonic(|event: &Event| event.1))
+        .key_by(|event| event.0)
+        .window(Windows::tumbling(ms(10)))
+        .allowed_lateness(ms(5))
+        .trigger(Purging(AtEnd))
+        .reduce_with_state(
+            |a, b| (a.0, a.1 + b.1),
+            |key, _, (_, sum), total: &mut Millis, context| {
+                *total += sum;
+                context.emit((key, *total));
+                Ok(())
+            },
+        )
+        .collect();
+    let job = env.start("test").unwrap();
+    for event in [('a', 1), ('a', 2), ('a', 12), ('a', 4), ('b', 5), ('c', 30)] {
+        sender.blocking_send(event).unwrap();
+    }
+    assert_eq!(next(&totals, 4), [('a', 3), ('a', 7), ('b', 5), ('a', 12)]);
+    let keys = || job.snapshot().operators.iter().flat_map(|step| &step.subtasks).map(|of| of.state_entries).max();
+    super::wait_until(|| keys() == Some(1));
+}
+
+#[test]
+fn sessions_have_their_keys_state_but_none_of_their_own() {
+    const MEANS: ListState<i64> = State::new("means");
+    let sessions = |env: &Environment| {
+        let events = timed(env, 0, &[('a', 0), ('a', 4), ('a', 70)]);
+        events.map(|event| event.1).window_all(Windows::session(ms(10)))
+    };
+    let so_far = sessions(&env(1)).aggregate_with_state(Mean, |(), _, mean, (): &mut (), context| {
+        context.state(&MEANS).push(mean);
+        let means = context.peek(&MEANS).clone();
+        context.emit(means);
+        Ok(())
+    });
+    assert_eq!(run(&so_far), [vec![2], vec![2, 70]]);
+
+    let env = env(1);
+    let evicting = sessions(&env).evictor(|_, _| {});
+    evicting.process_with_state::<u8, ()>(|(), _, _, _, _| Ok(())).collect();
+    fails_with(&env, &["windows that merge have no state of their own"]);
 }
 
 #[test]
