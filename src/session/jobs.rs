@@ -7,6 +7,9 @@ use futures::future::{join_all, try_join_all};
 use crate::error::{Result, unknown};
 use crate::runtime::{Job, JobStatus, Stop};
 
+/// How many jobs that are over outlast [`Jobs::forget_old`].
+const ENDED_JOBS: usize = 100;
+
 /// Cloning shares the list.
 #[derive(Clone, Default)]
 pub struct Jobs(Arc<Mutex<Vec<Job>>>);
@@ -21,6 +24,17 @@ impl Jobs {
         let mut list = self.list();
         list.retain(|known| known.id() != job.id());
         list.push(job);
+    }
+
+    /// Keeps a long session from growing. The first failure stays, as [`wait`](Self::wait) must report it.
+    pub fn forget_old(&self) {
+        let (mut list, mut has_failure) = (self.list(), false);
+        let surplus = list.iter().filter(|job| job.status().is_over()).count().saturating_sub(ENDED_JOBS);
+        let may_go = |job: &mut Job| match job.status() {
+            JobStatus::Failed(_) => std::mem::replace(&mut has_failure, true),
+            status => status.is_over(),
+        };
+        list.extract_if(.., may_go).take(surplus).for_each(drop);
     }
 
     pub fn all(&self) -> Vec<Job> {

@@ -123,6 +123,10 @@ impl Session {
 
     pub(super) async fn insert(&self, PlannedJob { environment, checkpointed, bounded }: PlannedJob) -> Result<Job> {
         let job = self.start_job(environment, checkpointed, bounded)?;
+        // A script needs all of its jobs at its end.
+        if !self.start.is_script {
+            self.jobs.forget_old();
+        }
         self.jobs.add(job.clone());
         if self.settings.waits_for_inserts {
             job.wait().await?

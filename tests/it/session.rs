@@ -79,3 +79,19 @@ async fn inserts_run_in_the_background_and_can_be_stopped_from_any_task() {
     tokio::spawn(async move { session.execute(&format!("STOP JOB '{id}'")).await.map(drop) }).await.unwrap().unwrap();
     assert!(matches!(job.status(), JobStatus::Stopped(None)));
 }
+
+#[test]
+fn old_jobs_are_forgotten_but_for_the_first_failure() {
+    let mut session = Session::new();
+    let tables = "SET 'parallelism.default' = '1'; CREATE TABLE t (n INT) WITH ('connector' = 'blackhole')";
+    session.execute_blocking(tables, &[]).unwrap();
+    for text in ["first", "second"].into_iter().chain(["1"; 110]) {
+        let insert = "INSERT INTO t SELECT CAST(text AS INT) FROM (VALUES (?), ('1')) AS v (text)";
+        if let Ok(Outcome::Job(job)) = session.execute_blocking(insert, &[text.into()]) {
+            assert_eq!(job.join().is_ok(), text == "1");
+        }
+    }
+    let listed: Vec<_> = block_on(session.query_blocking("SHOW JOBS", &[]).unwrap().try_collect()).unwrap();
+    assert_eq!(listed[0].num_rows(), 101);
+    assert!(block_on(session.wait()).unwrap_err().to_string().contains("first"));
+}
