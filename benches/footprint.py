@@ -10,11 +10,13 @@ from support import (EVENTS, STATELESS, discard, files, flink_with, in_rounds, i
                      on_weir, start)
 
 
-def status(process: subprocess.Popen[bytes]) -> tuple[float, float]:
-    """Resident MiB, and CPU seconds so far."""
-    fields = Path(f"/proc/{process.pid}/stat").read_text().split()
-    cpu = sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
-    return int(fields[23]) * os.sysconf("SC_PAGE_SIZE") / 2**20, cpu / 1e9
+def resident_mib(process: subprocess.Popen[bytes]) -> float:
+    return int(Path(f"/proc/{process.pid}/stat").read_text().split()[23]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def cpu_seconds(process: subprocess.Popen[bytes]) -> float:
+    tasks = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
 
 
 def footprint(weir: str, work: Path) -> None:
@@ -23,9 +25,9 @@ def footprint(weir: str, work: Path) -> None:
     watched = files("t", work / "empty", "csv", more=", 'source.monitor-interval' = '1 s'")
     with start(weir, work, [watched, "SELECT auction, COUNT(*) FROM t GROUP BY auction"]) as process:
         time.sleep(1)
-        before = status(process)[1]
+        before = cpu_seconds(process)
         time.sleep(5)
-        print(f"idle: {(status(process)[1] - before) / 5:.2%} of a core")
+        print(f"idle: {(cpu_seconds(process) - before) / 5:.2%} of a core")
         process.kill()
     setup, queries = in_rounds(work, 4)
     with start(weir, work, [*setup, queries["q18"]]) as process:
@@ -35,7 +37,7 @@ def footprint(weir: str, work: Path) -> None:
             for _ in range(5_000):
                 process.stdout.readline()
                 time.sleep(0.001)
-            memory.append(f"{status(process)[0]:.0f}")
+            memory.append(f"{resident_mib(process):.0f}")
         print("MiB after each 5,000 rows, read a row a millisecond from 6.4 GB:", *memory)
         process.kill()
     for name in ("q0", "q5", "q11"):

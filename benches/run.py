@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what docs/performance.md reports. With no names it runs every part.
+"""Measures what docs/performance.md reports. With no names it runs every part but the last two.
 
   nexmark       21 queries beside Flink
   workloads     other operators, functions and formats beside Flink, on a small and a large input
@@ -14,6 +14,8 @@
   footprint     start-up time, idle CPU, memory behind a slow reader, and growth with input and workers
   memory        the stateful Nexmark queries' memory beside Flink's live heap
   cluster       two processes against one
+  soak          an hour of Kafka, a join, a window and Kafka, or WEIR_SOAK_MINUTES of it
+  short_queries 1,000 queries in one Session, or WEIR_SOAK_QUERIES of them
 
 Inputs are generated once, into the cache folder.
 """
@@ -31,6 +33,7 @@ from cluster import cluster
 from footprint import footprint, memory
 from queries import formats, interfaces, operators, workloads
 from services import confluent, jdbc, kafka
+from soak import short_queries, soak
 from support import HERE, rust_program
 
 
@@ -49,11 +52,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--weir", default="target/release/weir", type=lambda path: str(Path(path).resolve()))
     args = parser.parse_args()
-    by_name = {part.__name__: part for part in parts}
+    by_name = {part.__name__: part for part in [*parts, soak, short_queries]}
     if unknown := set(args.names) - set(by_name):
         parser.error(f"there is no part {unknown.pop()}")
     with tempfile.TemporaryDirectory() as work:
-        for name in args.names or by_name:
+        for name in args.names or [part.__name__ for part in parts]:
             print(f"\n## {name}", flush=True)
             by_name[name](args.weir, Path(work))
 
