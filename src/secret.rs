@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{Captures, Match, Regex};
 
 use crate::error::{Result, bail, error};
 
@@ -11,8 +11,13 @@ const MASK: &str = "******";
 const WORDS: &str = r"password|secret|jaas|token|credential|key\.pem|keystore\.key|user-info";
 
 /// Captures the password in `scheme://user:password@host`, which may hold `@` and `/` that nobody escaped.
+///
+/// It ends at the last `@` before the parameters. So `://host:3306/x?user=me@server` matches, but captures nothing.
 fn in_login(character: &str) -> String {
-    format!(r"://[^:/\s']*:({character}+)@")
+    const USER: &str = r"[^:/\s']*";
+    const HOST: &str = r"(?:[\w.${}-]+|\[[\w:.]+\])(?::(?:\d+|\$\{\w+\}))?";
+    let up_to_parameters = format!(r"{HOST}(?:,{HOST})*/[\w.${{}}-]*[?;][\w.]+=");
+    format!(r"://(?:{USER}(?::({character}+?))??@)??{up_to_parameters}|://{USER}:({character}+)@")
 }
 
 /// Captures the password in `?password=…`.
@@ -24,10 +29,33 @@ fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?i){text}")).expect("the pattern is valid")
 }
 
-/// Whether an option's key, or a statement with options, speaks of a secret.
+fn captured<'a>(found: &Captures<'a>) -> Option<Match<'a>> {
+    found.iter().skip(1).flatten().next()
+}
+
+fn names_secret(text: &str) -> bool {
+    static NAMES: LazyLock<Regex> = LazyLock::new(|| pattern(WORDS));
+    NAMES.is_match(text)
+}
+
+/// Whether one of a key's words is at most so many edits from a known one.
+fn resembles(key: &str, known: &str, edits: usize) -> bool {
+    key.to_lowercase().split(|c: char| !c.is_alphabetic()).any(|word| strsim::osa_distance(word, known) <= edits)
+}
+
+fn is_secret_key(key: &str) -> bool {
+    // The keys of `datagen` hold the names of columns.
+    !key.starts_with("fields.") && (names_secret(key) || resembles(key, "password", 1))
+}
+
+/// Whether a statement or a URL may hold a secret, also under a key that is misspelt.
 pub fn holds_secret(text: &str) -> bool {
-    static SIGNS: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("{WORDS}|{}", in_login("."))));
-    SIGNS.is_match(text)
+    const NAMES: [&str; 7] = ["password", "pass", "pwd", "pw", "secret", "token", "credentials"];
+    static LOGIN: LazyLock<Regex> = LazyLock::new(|| pattern(&in_login(".")));
+    static KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:'[\w.-]+'\s*|[?&;][\w.]+)="));
+    names_secret(text)
+        || LOGIN.captures_iter(text).any(|found| captured(&found).is_some())
+        || KEY.find_iter(text).any(|key| NAMES.iter().any(|name| resembles(key.as_str(), name, name.len() / 4)))
 }
 
 /// An option's value without its secrets.
@@ -69,7 +97,7 @@ pub fn spelt_out(sql: &str) -> Option<String> {
 fn mask_value(key: &str, value: &str, mask: &dyn Fn(&str) -> String) -> String {
     static IN_URL: LazyLock<[Regex; 2]> =
         LazyLock::new(|| [in_parameter("[^&]"), in_login(".")].map(|text| pattern(&text)));
-    if holds_secret(key) { mask(value) } else { mask_groups(&*IN_URL, value, mask) }
+    if is_secret_key(key) { mask(value) } else { mask_groups(&*IN_URL, value, mask) }
 }
 
 /// A message without the secrets in the URLs and options that it quotes.
@@ -85,7 +113,8 @@ pub fn redact(message: &str) -> String {
 fn mask_groups(patterns: &[Regex], text: &str, mask: &dyn Fn(&str) -> String) -> String {
     patterns.iter().fold(text.to_owned(), |text, pattern| {
         let masked = |found: &Captures<'_>| {
-            let (whole, secret) = (found.get_match(), found.get(1).expect("the pattern has a group"));
+            let whole = found.get_match();
+            let Some(secret) = captured(found) else { return whole.as_str().to_owned() };
             [&text[whole.start()..secret.start()], &mask(secret.as_str()), &text[secret.end()..whole.end()]].concat()
         };
         pattern.replace_all(&text, masked).into_owned()
@@ -149,6 +178,26 @@ mod tests {
     }
 
     #[test]
+    fn an_at_sign_in_a_parameter_does_not_end_a_login() {
+        for url in ["x://db:3306/x?user=me@server", "x://ada@a:1,[::1]:2/x?b=1&user=me@server", "x://${H}:${P}/?u=a@b"]
+        {
+            assert_eq!([shown("url", url), redact(url)], [url; 2]);
+            assert!(!holds_secret(url) && spelt_out(&format!("'url' = '{url}'")).is_none(), "{url}");
+        }
+        assert_eq!(shown("url", "x://ada:12/p@s@db:1/x?user=me@server"), "x://ada:******@db:1/x?user=me@server");
+        assert_eq!(shown("url", "x://ada:12/p?s@db/x"), "x://ada:******@db/x");
+        assert_eq!(shown("url", "x://me@server:p?a=b@db/x?b=1"), "x://me@server:******@db/x?b=1");
+    }
+
+    #[test]
+    fn a_misspelt_key_is_a_sign_of_a_secret() {
+        for text in ["'pasword' = 'x'", "'PASSWD'='x'", "'s3.secert-key' = 'x'", "'url' = 'x://db/x?pwd=x'"] {
+            assert!(holds_secret(text), "{text}");
+        }
+        assert!(!holds_secret("'path' = 'pass', 'scan.startup.mode' = 'x'; SELECT * FROM t WHERE taken = 1"));
+    }
+
+    #[test]
     fn references_are_shown_and_the_text_around_them_is_not() {
         assert_eq!(shown_with_references("password", "${A}"), "${A}");
         assert_eq!(shown_with_references("password", "a$b${A}$${B}c"), "******${A}******");
@@ -163,6 +212,8 @@ mod tests {
             ("password", "x${P}", true),
             ("password", "$${P}", true),
             ("password", "!!", true),
+            ("pasword", "p", true),
+            ("fields.token.length", "8", false),
             ("url", "x://ada:${P}@db/x", false),
             ("url", "x://db/x?password=p", true),
             ("basic-auth.user-info", "${U}:${P}", false),

@@ -46,7 +46,13 @@ fn an_error_points_at_its_place_and_the_shell_goes_on() {
 fn the_history_is_searched_and_its_file_has_no_secrets() {
     let sandbox = Sandbox::new();
     let mut terminal = Terminal::open(&sandbox);
-    for text in ["SELECT 11 *\n11;", "SELECT 5;", r"\set KEY hunter2", "SELECT 'hunter2' AS password;"] {
+    for text in [
+        "SELECT 11 *\n11;",
+        "SELECT 5;",
+        r"\set KEY hunter2",
+        "SET 'pasword' = 'hunter2';",
+        "SELECT 'hunter2' AS password;",
+    ] {
         terminal.enter(text);
     }
     terminal.press("\x1b[A");
