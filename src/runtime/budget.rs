@@ -11,7 +11,7 @@ use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::control::{Attempt, Report};
 use super::graph::NodeId;
-use crate::error::error;
+use crate::error::{Result, bail, error};
 
 pub const SETTING: &str = "weir.memory-limit";
 /// The default share of all memory. The rest is room for a table that doubles between two looks.
@@ -43,6 +43,10 @@ static DEFAULT_LIMIT: LazyLock<u64> = LazyLock::new(|| {
     let least = of_cgroup.into_iter().chain(of_machine).filter(|&bytes| bytes > 0).min();
     least.unwrap_or(u64::MAX) / 100 * DEFAULT_PERCENT
 });
+
+fn resident_bytes() -> u64 {
+    about_process(|process| Some(process.memory())).unwrap_or(0)
+}
 
 fn about_process(question: impl FnOnce(&Process) -> Option<u64>) -> Option<u64> {
     let (mut system, id) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
@@ -93,6 +97,25 @@ fn is_to_blame(own: u64, all: u64, holders: u64, shared: u64) -> bool {
     own >= all / holders.max(1) && all >= shared / 100 * NEGLIGIBLE_PERCENT
 }
 
+/// Memory that is held outside any job, and answers for the limit as their state does.
+#[derive(Default)]
+pub struct Holding(Held);
+
+impl Holding {
+    /// Records its size. Fails if memory has run out and it is to blame.
+    pub fn resize(&mut self, bytes: u64, limit: Option<u64>) -> Result<()> {
+        self.0.replace(0, self.0.total, bytes);
+        if !self.0.is_due() || !is_to_blame(bytes, ALL_BYTES.load(Relaxed), HOLDERS.load(Relaxed), 0) {
+            return Ok(());
+        }
+        let (resident, limit) = (resident_bytes(), limit.unwrap_or_else(|| *DEFAULT_LIMIT));
+        if resident > limit {
+            bail!(State, "the process holds {} MiB, and '{SETTING}' is {} MiB", resident >> 20, limit >> 20);
+        }
+        Ok(())
+    }
+}
+
 impl Attempt {
     /// Records the size of the state of one of a node's subtasks, and ends the job if memory has run out.
     pub fn charge(&self, node: NodeId, before: u64, now: u64) {
@@ -104,7 +127,7 @@ impl Attempt {
         if !held.is_due() || self.is_halted() {
             return;
         }
-        let resident = about_process(|process| Some(process.memory())).unwrap_or(0);
+        let resident = resident_bytes();
         let limit = self.settings.memory_limit.unwrap_or_else(|| *DEFAULT_LIMIT);
         let shared = if IS_DEDICATED.load(Relaxed) || self.settings.memory_limit.is_some() { 0 } else { resident };
         if !is_to_blame(held.total, ALL_BYTES.load(Relaxed), HOLDERS.load(Relaxed), shared) {

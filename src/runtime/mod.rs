@@ -28,7 +28,7 @@ mod suspects;
 mod watermark;
 mod worker;
 
-pub use budget::{SETTING as MEMORY_LIMIT_SETTING, dedicate_process};
+pub use budget::{Holding, SETTING as MEMORY_LIMIT_SETTING, dedicate_process};
 pub use describe::{Bound, Facts, Keeps};
 pub use graph::{
     Codec, DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning,

@@ -9,7 +9,8 @@ use super::{Outcome, Session};
 use crate::data::types;
 use crate::error::{Error, Result, bail, error};
 use crate::sql::catalog::{Catalog, Definition, Entry, View};
-use crate::sql::parse::{ColumnDefinition, CreateTable, CreateView, Insert, Name, ObjectKind, Source};
+use crate::sql::parse::{ColumnDefinition, CreateTable, CreateView, DropObject, Insert, Name, ObjectKind, Source};
+use crate::sql::translate::Translator;
 
 /// What a CREATE does where its name is taken.
 #[derive(Clone, Copy, Default)]
@@ -77,7 +78,9 @@ impl Session {
         let job = async { self.insert(planned?).await }.await;
         // The table of a job that cannot start is not kept.
         if job.is_err() && is_new {
-            self.change_catalog(&|catalog| catalog.remove(ObjectKind::Table, &name, true, false))?;
+            let table =
+                DropObject { kind: ObjectKind::Table, name, if_exists: true, is_temporary: false, cascade: false };
+            self.change_catalog(&|catalog| catalog.remove(&table))?;
         }
         job.map(Outcome::Job)
     }
@@ -149,7 +152,21 @@ impl Session {
         }
         let database = self.catalog.current_database().to_owned();
         let path = self.catalog.path(&name, &database)?;
-        let definition = Definition::View(View { query, database, sql: source.text() });
-        self.add_entry(&name, Entry { path, schema, definition, origin: origin.clone() }, if_taken)
+        let entry = || {
+            let view = View { query: query.clone(), database: database.clone(), sql: source.text() };
+            Entry {
+                path: path.clone(),
+                schema: Arc::clone(&schema),
+                definition: Definition::View(view),
+                origin: origin.clone(),
+            }
+        };
+        // A view that read the one which it replaces would read itself.
+        if self.catalog.at(&path).is_some() {
+            let mut replaced = Catalog::clone(&self.catalog);
+            replaced.insert(Arc::new(entry()));
+            Translator::new(&Arc::new(replaced), self.settings.plan.env.clone()).select(&query)?;
+        }
+        self.add_entry(&name, entry(), if_taken)
     }
 }

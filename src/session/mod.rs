@@ -133,6 +133,7 @@ impl Session {
             let error = error!(Invalid, "only the last statement can be a query, as only its rows are returned");
             return Err(early.source.locate(error));
         }
+        self.begin_script(&statements);
         let mut outcome = Outcome::Done;
         for statement in statements {
             if let Outcome::Job(job) = &outcome
@@ -198,6 +199,15 @@ impl Session {
 
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    pub(crate) fn memory_limit(&self) -> Option<u64> {
+        self.settings.job.memory_limit
+    }
+
+    /// Tells of the statements that are about to run, whose tables then get the columns that their own jobs know.
+    pub(crate) fn begin_script(&mut self, statements: &[Located]) {
+        self.catalog_mut().inference.begin_script(statements);
     }
 
     /// Waits until all INSERT jobs are over, or one has failed.
@@ -272,9 +282,7 @@ impl Session {
             Statement::CreateDatabase { name, if_not_exists, comment } => {
                 self.create_database(&name, if_not_exists, comment)?
             }
-            Statement::Drop { kind, name, if_exists, cascade } => {
-                self.change_catalog(&|catalog| catalog.remove(kind, &name, if_exists, cascade))?
-            }
+            Statement::Drop(target) => self.change_catalog(&|catalog| catalog.remove(&target))?,
             Statement::Use(name) => self.catalog_mut().use_database(&name)?,
             Statement::UseCatalog(name) => check_catalog(&name)?,
         }

@@ -26,6 +26,10 @@ const MAX_KEY_GROUPS: usize = 32_768;
 const MAX_PARALLELISM: usize = 1_024;
 const MAX_BATCH_ROWS: usize = 1 << 20;
 
+/// Flink's ways to say that a setting has its default.
+const UNSET: [(&str, &str); 2] =
+    [("table.exec.resource.default-parallelism", "-1"), ("table.local-time-zone", "default")];
+
 /// Settings that only tune Flink's own runtime, separated by spaces. One that ends in a dot stands for all below it.
 const TUNING: &str = "\
     env. jobmanager. taskmanager. metrics. rest. web. sql-client. high-availability. state.backend. state.changelog. \
@@ -73,7 +77,11 @@ pub fn setting_names() -> Vocabulary {
 
 impl Settings {
     pub fn parse(values: &BTreeMap<String, String>, cluster: Option<Cluster>) -> Result<Self> {
-        let options = Options::from_iter(values.iter().filter(|(key, _)| !only_tunes_flink(key)));
+        let options = Options::from_iter(
+            values
+                .iter()
+                .filter(|(key, value)| !only_tunes_flink(key) && !UNSET.contains(&(key.as_str(), value.as_str()))),
+        );
         let settings = Self::read(&options, cluster)?;
         // Asked for, so that a misspelling of one gets its name.
         TUNING.split(' ').for_each(|key| _ = options.text(key));
@@ -164,7 +172,9 @@ impl Settings {
 
 fn folder_path(key: &str, text: &str) -> Result<PathBuf> {
     match text.split_once("://") {
-        None | Some(("s3" | "s3a" | "s3p", _)) => Ok(text.into()),
+        // Flink prints a savepoint's path as `file:/…`.
+        None => Ok(text.strip_prefix("file:").unwrap_or(text).into()),
+        Some(("s3" | "s3a" | "s3p", _)) => Ok(text.into()),
         Some(("file", path)) => Ok(path.into()),
         Some((scheme, _)) => {
             bail!(Unsupported, "'{key}' must be a local path or an s3:// URL; {scheme}:// is not supported")

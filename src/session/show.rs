@@ -24,7 +24,7 @@ impl Session {
             Result::<_>::Ok(listed.map(|entry| entry.path.1.clone()).collect())
         };
         let (title, names): (_, BTreeSet<String>) = match listing {
-            Listing::Jobs => return self.show_jobs(),
+            Listing::Jobs => return self.show_jobs(like),
             Listing::Tables => ("table name", entries(&[ObjectKind::Table, ObjectKind::View])?),
             Listing::Views => ("view name", entries(&[ObjectKind::View])?),
             Listing::Databases => ("database name", self.catalog.database_names().cloned().collect()),
@@ -33,7 +33,7 @@ impl Session {
             Listing::CurrentCatalog => ("current catalog name", [CATALOG_NAME.into()].into()),
             Listing::Functions => ("function name", self.function_names().map(Into::into).collect()),
         };
-        Rows::of_text([title], self.matching(names.into_iter().map(|name| [name]), like)?)
+        Rows::of_text([title], self.matching(names.into_iter().map(|name| [Some(name)]), like)?)
     }
 
     pub(crate) fn function_names(&self) -> impl Iterator<Item = &'static str> {
@@ -46,17 +46,17 @@ impl Session {
     /// The rows whose first value meets a LIKE clause.
     fn matching<const N: usize>(
         &self,
-        rows: impl Iterator<Item = [String; N]>,
+        rows: impl Iterator<Item = [Option<String>; N]>,
         like: Option<(bool, String)>,
     ) -> Result<Vec<[Option<String>; N]>> {
         let mut kept = Vec::new();
         for row in rows {
             let meets = |(wanted, pattern): &(bool, String)| {
-                let args = [&*row[0], pattern].map(Expr::text);
+                let args = [row[0].as_deref().unwrap_or_default(), pattern].map(Expr::text);
                 function::call("LIKE", args.into(), &self.settings.plan.env).map(|found| found.is_true() == *wanted)
             };
             if like.as_ref().map_or(Ok(true), meets)? {
-                kept.push(row.map(Some));
+                kept.push(row);
             }
         }
         Ok(kept)
@@ -69,7 +69,7 @@ impl Session {
         like: Option<(bool, String)>,
     ) -> Result<Rows> {
         let topics = connector::topics(&self.kafka_options(table, options)?)?.into_iter();
-        let rows = self.matching(topics.map(|(name, partitions)| [name, partitions.to_string()]), like)?;
+        let rows = self.matching(topics.map(|(name, partitions)| [Some(name), Some(partitions.to_string())]), like)?;
         Rows::of_text(["topic name", "partitions"], rows)
     }
 
@@ -94,12 +94,15 @@ impl Session {
         self.catalog.options(own.chain(options))
     }
 
-    fn show_jobs(&self) -> Result<Rows> {
+    fn show_jobs(&self, like: Option<(bool, String)>) -> Result<Rows> {
         let row = |job: Job| {
             let error = if let JobStatus::Failed(error) = job.status() { Some(error.to_string()) } else { None };
             [Some(job.id().to_owned()), job.name().map(str::to_owned), Some(job.status().name().to_owned()), error]
         };
-        Rows::of_text(["job id", "job name", "status", "error"], self.jobs.all().into_iter().map(row).collect())
+        Rows::of_text(
+            ["job id", "job name", "status", "error"],
+            self.matching(self.jobs.all().into_iter().map(row), like)?,
+        )
     }
 
     pub(super) fn show_settings(&self) -> Result<Rows> {

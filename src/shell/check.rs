@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::report::Failure;
 use super::script;
+use super::text::counted;
 use crate::error::{Result, bail};
 use crate::session::{Finding, Session};
 
@@ -25,7 +26,7 @@ pub fn run(session: Session, file: &Path, is_for_people: bool) -> Result<()> {
             }
         }
     }
-    let all = format!("{} statement{}", findings.len(), if findings.len() == 1 { "" } else { "s" });
+    let all = counted(findings.len() as u64, "statement");
     match (wrong, unchecked) {
         (0, 0) => tracing::info!("no mistake in {all}"),
         (0, _) => tracing::info!("no mistake was found, but {unchecked} of {all} could not be checked"),

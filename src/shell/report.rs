@@ -53,7 +53,7 @@ impl Failure {
 
 fn harmless_line(sql: &str, number: usize) -> Option<String> {
     let lines: Vec<_> = sql.lines().take(number).collect();
-    let line = lines.get(number - 1)?;
+    let line = lines.get(number.checked_sub(1)?)?;
     // A secret may go on for lines after its key.
     let earlier = lines.iter().rev().skip(1).take_while(|line| !line.trim_end().ends_with(';'));
     (!earlier.chain([line]).any(|line| holds_secret(line))).then(|| line.replace('\t', " "))

@@ -24,6 +24,7 @@ pub fn read(file: &Path) -> Result<String> {
 /// However the script ends, the jobs that still run stop at a last checkpoint.
 pub async fn run(mut session: Session, sql: &str, how: Presentation) -> Result<()> {
     let (statements, jobs) = (parse_script(sql)?, session.jobs());
+    session.begin_script(&statements);
     let on_interrupt = || on_signal(&[SignalKind::interrupt(), SignalKind::terminate()]);
     let interrupted = on_interrupt()?;
     let outcome = tokio::select! {

@@ -20,7 +20,10 @@ pub async fn run(session: &mut Session, statement: Located, how: Presentation) -
         Outcome::Rows(rows) if session.cluster().is_some_and(|cluster| cluster.process() > 0) => {
             rows.try_for_each(|_| std::future::ready(Ok(()))).await.map(|()| None)
         }
-        Outcome::Rows(rows) => output::print(rows, Presentation { is_prose, ..how }).await.map(|()| None),
+        Outcome::Rows(rows) => {
+            let how = Presentation { is_prose, memory_limit: session.memory_limit(), ..how };
+            output::print(rows, how).await.map(|()| None)
+        }
         Outcome::Job(job) => Ok(Some(job)),
         Outcome::Done => Ok(None),
     }

@@ -47,7 +47,7 @@ fn escape<'a>(text: &'a str, allowed: &[char]) -> Cow<'a, str> {
     let steers = |c: char| {
         (c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')) && !allowed.contains(&c)
     };
-    if !text.contains(steers) {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(steers) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len());
@@ -57,11 +57,18 @@ fn escape<'a>(text: &'a str, allowed: &[char]) -> Cow<'a, str> {
 
 /// How many columns of a terminal some printable text takes.
 pub fn width(text: &str) -> usize {
-    if text.is_ascii() { text.len() } else { text.graphemes(true).map(UnicodeWidthStr::width).sum() }
+    match text.strip_suffix('…').map_or((text, 0), |start| (start, 1)) {
+        (start, mark) if start.is_ascii() => start.len() + mark,
+        _ => text.graphemes(true).map(UnicodeWidthStr::width).sum(),
+    }
 }
 
 /// The longest start of the text that fits.
 fn head(text: &str, room: usize) -> &str {
+    // One byte more, as a mark after the last letter would belong to it.
+    if text.as_bytes()[..text.len().min(room.saturating_add(1))].is_ascii() {
+        return &text[..text.len().min(room)];
+    }
     let mut used = 0;
     let too_far = text.grapheme_indices(true).find(|(_, grapheme)| {
         used += grapheme.width();
@@ -99,6 +106,11 @@ pub fn grouped(count: u64) -> String {
     if count < 1_000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1_000), count % 1_000) }
 }
 
+/// `1 row`, `1,234 rows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
 /// `987`, `12.3k`, `4.5M`.
 pub fn rounded(count: u64) -> String {
     let units = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
@@ -114,6 +126,9 @@ mod tests {
     fn text_is_cut_and_wrapped_between_whole_characters() {
         assert_eq!([6, 5, 4, 1, 0].map(|room| cut("日本語", room)), ["日本語", "日本…", "日…", "…", ""]);
         assert_eq!(cut("e\u{301}e\u{301}e\u{301}", 2), "e\u{301}…");
+        assert_eq!([4, 3, 2, 0].map(|room| cut("abc", room)), ["abc", "abc", "a…", ""]);
+        assert_eq!(cut("abe\u{301}", 3), "abe\u{301}");
+        assert_eq!(["ab", "ab…", "日…"].map(width), [2, 3, 3]);
         assert_eq!(wrap("to be 日本語です", 7), ["to be ", "日本語", "です"]);
         assert_eq!(wrap("日本", 1), ["日", "本"]);
         assert_eq!(wrap("", 5), [""]);

@@ -170,3 +170,25 @@ fn a_resumed_job_keeps_its_columns_though_the_sample_has_changed() {
     assert!(run_until(&[], "+U[3]").stderr.contains("keeps the columns"));
     run_until(&["--fresh"], "[3.0]");
 }
+
+#[test]
+fn a_fresh_start_leaves_the_columns_of_another_job_alone() {
+    let sandbox = Sandbox::new();
+    let run_until = |name: &str, args: &[&str], printed: &str| {
+        let job = format!(
+            "SET 'pipeline.name' = '{name}'; SET 'execution.checkpointing.interval' = '100 ms';
+             CREATE TABLE t WITH ('connector' = 'filesystem', 'path' = 'in', 'source.monitor-interval' = '50 ms');
+             CREATE TABLE sums WITH ('connector' = 'print') AS SELECT SUM(n) AS total FROM t"
+        );
+        let mut process = sandbox.spawn(sandbox.script(&job).args(args));
+        process.wait_until(|process| process.stdout().contains(printed));
+        process.stop().ok();
+    };
+    sandbox.write("in/a.json", "{\"n\": 1}\n");
+    run_until("old", &[], "[1]");
+    sandbox.write("in/b.json", "{\"n\": 2.0}\n");
+    run_until("new", &["--fresh"], "[3.0]");
+    run_until("old", &[], "+U[3]");
+    sandbox.write("in/c.json", "{\"n\": 0.5}\n");
+    run_until("new", &[], "+U[3.5]");
+}

@@ -83,6 +83,14 @@ fn large_and_deep_sql_runs_on_a_small_stack() {
 }
 
 #[test]
+fn the_widest_cube_is_planned() {
+    let columns = numbered(11, "c#", ", ");
+    let table = format!("CREATE TABLE w ({}) WITH ('connector' = 'datagen')", numbered(11, "c# INT", ", "));
+    let sql = format!("{table}; EXPLAIN SELECT {columns}, COUNT(*) FROM w GROUP BY CUBE ({columns})");
+    assert_eq!(run_capped(&Sandbox::new(), &sql).ok().stdout.matches("aggregate by").count(), (1 << 11) - 1);
+}
+
+#[test]
 fn sql_past_a_limit_is_refused() {
     let (deep, terms, steps) = ("nests too deeply", "more than 1000000 names", "more than 10000 steps");
     let pattern = |pattern: String| format!("SELECT * FROM t MATCH_RECOGNIZE (PATTERN ({pattern}) DEFINE A AS TRUE)");
@@ -104,6 +112,8 @@ fn sql_past_a_limit_is_refused() {
         (subqueries(20, "SELECT a FROM t WHERE a >= ALL (@)"), terms),
         (subqueries(40, "SELECT ROW(a, a) AS a FROM (@)"), "more than 10000 fields"),
         (with(40, "SELECT a FROM c# UNION ALL SELECT a FROM c#"), steps),
+        (format!("SELECT 1 FROM t GROUP BY CUBE ({})", numbered(12, "a + #", ", ")), "12 columns in a CUBE"),
+        (format!("SELECT 1 FROM t GROUP BY ROLLUP ({})", numbered(101, "a + #", ", ")), "101 columns in a ROLLUP"),
         (with(5_000, "SELECT a FROM c#"), "5001 queries in a WITH"),
         (numbered(2_002, "SELECT 1", " UNION "), "2001 set operators"),
         (value(numbered(5_000, "a", ", ")), "5000 columns in a SELECT"),
@@ -176,4 +186,15 @@ fn a_job_that_runs_out_of_memory_names_its_operator_and_can_resume() {
     sandbox.run(&job("400 MB")).fails_with(&["memory is running out", "out of memory", "400 MiB", "aggregate by k"]);
     let mut resumed = sandbox.start(&job("4 GB"));
     resumed.wait_until(|process| process.stderr().contains("from checkpoint"));
+}
+
+#[test]
+fn the_table_of_an_updating_result_keeps_the_memory_limit() {
+    let sandbox = Sandbox::new();
+    let changes = (0..20_000).map(|n| format!("{{\"op\": \"c\", \"after\": {{\"n\": {n}}}}}\n"));
+    sandbox.write("changes.json", String::from_iter(changes));
+    let sql = "SET 'weir.memory-limit' = '300 MB'; SET 'weir.batch-rows' = '64'; SET 'parallelism.default' = '1';
+        CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = 'changes.json', 'format' = 'debezium-json');
+        SELECT LPAD(CAST(n AS STRING), 30000, 'x') FROM t";
+    sandbox.spawn(&mut sandbox.command(&["run", "-e", sql])).wait().fails_with(&["out of memory", "--changelog"]);
 }

@@ -95,3 +95,10 @@ fn old_jobs_are_forgotten_but_for_the_first_failure() {
     assert_eq!(listed[0].num_rows(), 101);
     assert!(block_on(session.wait()).unwrap_err().to_string().contains("first"));
 }
+
+#[test]
+fn a_negative_parameter_can_be_negated() {
+    let rows = Session::new().query_blocking("SELECT CAST(-? AS BIGINT)", &[(-5).into()]).unwrap();
+    let batches: Vec<_> = block_on(rows.try_collect()).unwrap();
+    assert_eq!(batches[0].column(0).as_primitive::<Int64Type>().value(0), 5);
+}

@@ -32,7 +32,28 @@ fn a_refusal_names_its_cause() {
         ("CREATE TABLE t (a INT) WITH ('connector' = 'kafak')", "did you mean 'kafka'?"),
         ("CREATE TABLE t (a INT, a INT)", "two columns are called 'a'"),
         ("CREATE TABLE t (id INT) LIKE orders", "'orders' already has the column 'id'"),
-        ("CREATE VIEW v AS SELECT 1 AS a; CREATE OR REPLACE VIEW v AS SELECT a FROM v; TABLE v", "reads itself"),
+        ("CREATE VIEW v AS SELECT 1 AS a; CREATE OR REPLACE VIEW v AS SELECT a FROM v", "reads itself"),
+        ("CREATE TABLE t (a INT, b INT) PARTITIONED BY (a, a)", "PARTITIONED BY names 'a' twice"),
+        ("SELECT SUBSTRING(item FOR 2) FROM orders", "found FOR"),
+        (
+            "SELECT SUM(id) OVER (ORDER BY ts ROWS INTERVAL '1' SECOND PRECEDING) FROM orders",
+            "ROWS takes a whole number",
+        ),
+        ("SELECT SUM(id) OVER (ORDER BY ts RANGE 5 PRECEDING) FROM orders", "RANGE takes a constant interval"),
+        ("SELECT id FROM orders ORDER BY -1", "ORDER BY counts columns from 1"),
+        ("SELECT COUNT(DISTINCT *) FROM orders", "takes columns, not *"),
+        ("SELECT GROUPING(item) FROM orders GROUP BY id", "GROUPING takes one or more items of GROUP BY"),
+        ("SELECT GROUP_ID(id) FROM orders GROUP BY id", "GROUP_ID takes no argument"),
+        ("SELECT id FROM orders HAVING id > 1", "HAVING needs GROUP BY"),
+        ("SELECT 'a'\n'b'", "a text cannot name a column"),
+        ("SELECT * FROM (VALUES (1)) AS v (a STRING)", "a type after a column's name"),
+        ("WITH v (a STRING) AS (SELECT 1) SELECT * FROM v", "a type after a column's name"),
+        ("SELECT /*+ MULTI_JOIN, STATE_TTL('order' = '1d') */ COUNT(*) FROM orders", "did you mean 'orders'?"),
+        (
+            "SELECT /*+ STATE_TTL('x' = '1d') */ * FROM orders MATCH_RECOGNIZE (ORDER BY ts MEASURES A.id AS i PATTERN (A))",
+            "STATE_TTL names 'x'",
+        ),
+        ("DROP TEMPORARY TABLE orders", "'orders' is not temporary"),
         ("ALTER TABLE orders RENAME TO o", "ALTER is not supported"),
         ("INSERT INTO orders SELECT id, item FROM orders", "it takes 3 columns (id, item, ts), but the query gives 2"),
         ("INSERT INTO orders SELECT item, item, ts FROM orders", "column 'id' is BIGINT, but the query gives STRING"),
@@ -60,6 +81,10 @@ fn the_catalog_has_databases_and_can_be_listed() {
         |sql: &str| Sandbox::new().run(&format!("{ORDERS}; CREATE VIEW ids AS SELECT id FROM orders; {sql}")).table();
     assert_eq!(run("CREATE TABLE IF NOT EXISTS orders (a INT); SHOW TABLES"), ["ids", "orders"]);
     assert_eq!(run("SHOW TABLES NOT LIKE 'i%'"), ["orders"]);
+    assert_eq!(run("DROP TEMPORARY VIEW IF EXISTS ids; SHOW VIEWS"), ["ids"]);
+    assert_eq!(run("CREATE TEMPORARY VIEW v AS VALUES (1); DROP TEMPORARY VIEW v; SHOW VIEWS"), ["ids"]);
+    let job = "CREATE TABLE sink WITH ('connector' = 'blackhole') AS VALUES (1)";
+    assert_eq!(["job%", "x"].map(|id| run(&format!("{job}; SHOW JOBS LIKE '{id}'")).len()), [1, 0]);
     assert_eq!(run("DROP VIEW ids; DROP VIEW IF EXISTS ids; SHOW VIEWS"), [""; 0]);
     assert_eq!(run("CREATE DATABASE d; USE d; CREATE VIEW ids AS VALUES (1); SHOW TABLES"), ["ids"]);
     assert_eq!(run("CREATE DATABASE d; USE d; DESCRIBE default_database.ids"), ["id|BIGINT|TRUE|\\N|\\N|\\N"]);
@@ -176,4 +201,29 @@ fn order_by_reads_a_column_whose_name_the_select_list_has_taken() {
         let output = Sandbox::new().run(&query.replace('@', tables)).ok().stdout;
         assert_eq!(output, format!("op\tid\n+I\t{}\n", ids.replace(' ', "\n+I\t")), "{query}");
     }
+}
+
+#[test]
+fn a_folder_may_be_written_as_flink_prints_it() {
+    let sandbox = Sandbox::new();
+    let job = "CREATE TABLE t WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv') AS VALUES (1)";
+    sandbox.run(&format!("SET 'execution.checkpointing.dir' = 'file:{}'; {job}", sandbox.path("state").display())).ok();
+    assert!(sandbox.path("state").is_dir());
+}
+
+#[test]
+fn settings_take_flinks_words_for_their_defaults() {
+    let defaults = "SET 'table.exec.resource.default-parallelism' = '-1'; SET 'table.local-time-zone' = 'default'";
+    assert_eq!(Sandbox::new().run(&format!("{defaults}; SELECT 1")).table(), ["1"]);
+}
+
+#[test]
+fn grouping_sets_are_told_apart() {
+    let run = |sql: &str| Sandbox::new().run(&format!("CREATE VIEW t (a, b) AS VALUES (1, 2), (1, 3); {sql}")).table();
+    assert_eq!(run("SELECT a + 1, GROUPING(a + 1), COUNT(*) FROM t GROUP BY ROLLUP (a + 1)"), ["2|0|2", r"\N|1|2"]);
+    assert_eq!(
+        run("SELECT b, GROUP_ID() FROM t GROUP BY GROUPING SETS ((a, b), (b, a))"),
+        ["2|0", "2|1", "3|0", "3|1"]
+    );
+    assert_eq!(run("SELECT 7 FROM t GROUP BY ()"), ["7"]);
 }

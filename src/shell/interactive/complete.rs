@@ -13,7 +13,7 @@ use crate::session::{self, Session};
 use crate::shell::output::Format;
 use crate::shell::syntax::{KEYWORDS, Kind, Token, VERBS, tokens};
 use crate::shell::text::printable;
-use crate::sql::parse::{Located, Statement, TYPE_NAMES, parse_script};
+use crate::sql::parse::{Located, Statement, TYPE_NAMES, parse_script, render};
 
 const LISTINGS: &str = "CATALOGS COLUMNS CREATE CURRENT DATABASES FUNCTIONS JOBS TABLES TOPICS VIEWS";
 const TABLE_FUNCTIONS: &str = "CUMULATE HOP LATERAL SESSION TABLE TUMBLE UNNEST";
@@ -189,7 +189,7 @@ fn starts_with(candidate: &str, start: &str) -> bool {
 fn identifier(name: &str, is_quoted: bool) -> String {
     let is_bare =
         tokens(name).next().is_some_and(|word| word.kind == Kind::Word && word.text == name && !word.is(KEYWORDS));
-    if is_bare && !is_quoted { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
+    if is_bare && !is_quoted { name.to_owned() } else { render::identifier(name) }
 }
 
 fn pairs(texts: impl Iterator<Item = String>, closing: &str) -> Vec<Pair> {

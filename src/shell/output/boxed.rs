@@ -8,7 +8,7 @@ use crate::data::Batch;
 use crate::error::Result;
 use crate::shell::screen::Live;
 use crate::shell::terminal;
-use crate::shell::text::{Style, cut, grouped};
+use crate::shell::text::{Style, counted, cut};
 
 /// Rows wait for the next frame, to be laid out together, unless there are this many.
 const MOST_WAITING: usize = 2_000;
@@ -23,10 +23,6 @@ fn foot(grid: &Grid, rows: String, how: Presentation, room: usize) -> [String; 2
     let hint = (shown < all || grid.has_cut).then(|| format!("{switch} shows whole rows"));
     let remarks: Vec<_> = [Some(rows), columns, hint].into_iter().flatten().collect();
     [grid.rule(BOTTOM, room), Style::Dim.paint(&cut(&remarks.join(" · "), room)).into_owned()]
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
 pub struct Scrolling {
@@ -68,7 +64,7 @@ impl Printer for Scrolling {
             body.pop();
         }
         body.extend(foot(&self.grid, counted(self.printed, self.noun), self.how, room));
-        live.show(&finished.into_iter().map(|line| line + "\n").collect::<String>(), body)
+        live.show(&finished.iter().flat_map(|line| [line, "\n"]).collect::<String>(), body)
     }
 }
 

@@ -1,5 +1,8 @@
 //! Fits a table's columns to the terminal, and draws its lines.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use arrow::datatypes::DataType;
 
 use super::Shape;
@@ -14,7 +17,7 @@ const WIDEST_TYPE: usize = 14;
 /// What a column takes besides its text: a bar and two spaces.
 const FRAME: usize = 3;
 
-pub const TOP: [&str; 3] = ["┌", "┬", "┐"];
+const TOP: [&str; 3] = ["┌", "┬", "┐"];
 const MIDDLE: [&str; 3] = ["├", "┼", "┤"];
 pub const BOTTOM: [&str; 3] = ["└", "┴", "┘"];
 
@@ -134,8 +137,9 @@ impl Grid {
     }
 
     fn line<'a>(&self, cells: impl Iterator<Item = (&'a str, usize, Option<Style>)>) -> String {
-        let bar = Style::Dim.paint("│");
-        let mut line = bar.to_string();
+        static BAR: LazyLock<Cow<'static, str>> = LazyLock::new(|| Style::Dim.paint("│"));
+        let mut line = String::with_capacity(self.widths.iter().map(|width| width + FRAME + 2 * BAR.len()).sum());
+        line += &BAR;
         for (((text, needed, style), &room), column) in cells.zip(&self.widths).zip(&self.columns) {
             let text = if needed > room { cut(text, room) } else { text.into() };
             let padding = room.saturating_sub(if needed > room { width(&text) } else { needed });
@@ -143,7 +147,7 @@ impl Grid {
             line.extend(std::iter::repeat_n(' ', before + 1));
             line += &style.map_or((&*text).into(), |style| style.paint(&text));
             line.extend(std::iter::repeat_n(' ', after + 1));
-            line += &bar;
+            line += &BAR;
         }
         if self.hides_columns() {
             line += &Style::Dim.paint(" … │");

@@ -65,6 +65,9 @@ pub struct Presentation {
     /// The rows are lines of text.
     #[arg(skip)]
     pub is_prose: bool,
+    /// The session's, which an updating result's table must keep.
+    #[arg(skip)]
+    pub memory_limit: Option<u64>,
 }
 
 /// The columns that are printed.
@@ -133,7 +136,7 @@ pub async fn print(mut rows: Rows, how: Presentation) -> Result<()> {
     let is_bounded = rows.job().is_some_and(Job::is_bounded);
     let folds = has_changes && !how.changelog && (can_redraw || is_bounded);
     let shape = Shape::of(&rows, has_changes && !folds);
-    let mut folded = folds.then(|| Folded::new(rows.schema(), rows.order()));
+    let mut folded = folds.then(|| Folded::new(rows.schema(), rows.order(), how.memory_limit));
     let mut in_place = can_redraw.then(|| InPlace::new(shape.clone(), how, is_bounded));
     let (mut printer, mut live) = (printer(&shape, how)?, Live::new());
     let (jobs, mut status, mut frames) = (Vec::from_iter(rows.job().cloned()), Status::new(how), status::frames());
@@ -154,7 +157,7 @@ pub async fn print(mut rows: Rows, how: Presentation) -> Result<()> {
             }
             batch = rows.try_next() => match (batch, &mut folded) {
                 (Ok(Some(batch)), Some(table)) => {
-                    table.apply(&batch);
+                    table.apply(&batch).or_else(|error| live.show("", Vec::new()).and(Err(error)))?;
                     tokio::task::yield_now().await;
                 }
                 (Ok(Some(batch)), None) => {

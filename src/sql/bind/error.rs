@@ -42,6 +42,10 @@ impl From<DataFusionError> for Error {
                 SchemaError::DuplicateUnqualifiedField { name } => error!(Invalid, "two columns are called '{name}'"),
             },
             DataFusionError::NotImplemented(message) => Self::new(ErrorKind::Unsupported, message),
+            DataFusionError::Plan(message) if message.starts_with("HAVING clause references") => {
+                subject = Some("HAVING".to_owned());
+                error!(Invalid, "HAVING needs GROUP BY or an aggregate; to filter rows, use WHERE")
+            }
             DataFusionError::Plan(message) => {
                 Self::new(ErrorKind::Invalid, diagnostic.map_or(message, |diagnostic| &diagnostic.message))
             }

@@ -2,19 +2,23 @@
 //!
 //! A later sample may give other columns, which a job's saved state would not fit. So the state folder keeps
 //! the columns with which a job has started, and they are used again for as long as that job is unfinished.
+//!
+//! A table is defined before its job is known, and `--fresh` can give two jobs different columns of one table.
+//! So the columns are kept twice: as those of the script, and as the latest for any other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::{Catalog, Definition, Entry};
 use crate::connector::{self, Sampling};
 use crate::data::types;
 use crate::error::{Result, error};
-use crate::sql::parse::{ColumnDefinition, CreateTable, Name, parse_type};
+use crate::options::Options;
+use crate::sql::parse::{ColumnDefinition, CreateTable, Located, Name, Statement, parse_type};
 use crate::state::checkpoint::{Folder, StateDir, Status};
 
 #[derive(Clone, Debug)]
@@ -29,11 +33,13 @@ pub struct Inference {
     pub statement: u64,
     /// Whether the statement only reads, so that no job will resume with its columns.
     pub is_query: bool,
+    /// Tells the script from others by what it writes to, which most edits leave alone.
+    script: Option<String>,
     made: Arc<Mutex<Made>>,
 }
 
-/// By `is_query` and the name of its file in a state folder, with the statement that last used it.
-type Made = BTreeMap<(bool, String), (u64, Inferred)>;
+/// By `is_query` and the names of its files in a state folder, with the statement that last used it.
+type Made = BTreeMap<(bool, Vec<String>), (u64, Inferred)>;
 
 /// What a definition lacked. It is part of the state folder's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +59,7 @@ impl Default for Inference {
             state_dir: None,
             statement: 0,
             is_query: false,
+            script: None,
             made: Arc::default(),
         }
     }
@@ -65,24 +72,52 @@ impl Inference {
         self.made.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn begin_script(&mut self, statements: &[Located]) {
+        let statements = || statements.iter().map(|located| &located.statement);
+        let targets = statements().flat_map(|statement| match statement {
+            Statement::Insert(inserts) => inserts.iter().map(|insert| &insert.table.object).collect(),
+            Statement::CreateTable(table) if table.query.is_some() => vec![&table.name.object],
+            _ => Vec::new(),
+        });
+        let targets: BTreeSet<_> = targets.collect();
+        let details = statements().filter_map(|statement| match statement {
+            Statement::Set(Some((key, name))) if key == "pipeline.name" => Some(name.clone()),
+            Statement::CreateTable(table) if targets.contains(&table.name.object) => {
+                Some(Options::from_iter(table.options.clone()).shown())
+            }
+            _ => None,
+        });
+        let marks: Vec<_> = targets.iter().copied().cloned().chain(details).collect();
+        self.script = (!targets.is_empty()).then(|| format!("{:016x}", xxh3_64(marks.join("\n").as_bytes())));
+    }
+
+    /// The files that keep the answer to a question, the script's own first.
+    fn file_names(&self, question: &str) -> Vec<String> {
+        let stem = format!("columns-{:032x}", xxh3_128(question.as_bytes()));
+        self.script.iter().map(|script| format!("{stem}-{script}.json")).chain([format!("{stem}.json")]).collect()
+    }
+
     /// Keeps the columns that were inferred for the sources at these locations.
     pub fn save(&self, state_dir: &Path, locations: &[String]) -> Result<()> {
-        for ((is_query, name), (_, inferred)) in self.made().iter() {
-            if *is_query || !locations.contains(&inferred.location) {
-                continue;
-            }
+        let made = self.made();
+        let mut read: Vec<_> = made
+            .iter()
+            .filter(|((is_query, _), (_, inferred))| !is_query && locations.contains(&inferred.location))
+            .collect();
+        read.sort_by_key(|(_, (statement, _))| *statement);
+        for ((_, names), (_, inferred)) in read {
             let json = serde_json::to_vec_pretty(inferred).expect("it has only text");
-            Folder::at(state_dir)?.write(name, vec![json.into()])?;
+            let folder = Folder::at(state_dir)?;
+            names.iter().try_for_each(|name| folder.write(name, vec![json.clone().into()]))?;
         }
         Ok(())
     }
 
-    fn recall(&self, name: &str) -> Result<Option<Inferred>> {
+    fn recall(&self, names: &[String]) -> Result<Option<Inferred>> {
         let Some(state_dir) = &self.state_dir else { return Ok(None) };
         let folder = Folder::at(state_dir)?;
-        if !folder.exists(name)? {
-            return Ok(None);
-        }
+        let found = names.iter().find_map(|name| folder.exists(name).map(|exists| exists.then_some(name)).transpose());
+        let Some(name) = found.transpose()? else { return Ok(None) };
         let inferred: Inferred = serde_json::from_slice(&folder.read(name)?)
             .map_err(|cause| error!(State, "{folder}/{name} is damaged: {cause}"))?;
         let reader = StateDir::at(state_dir)?.jobs()?.into_iter().find(|(_, manifest)| {
@@ -122,7 +157,7 @@ impl Catalog {
         let CreateTable { primary_key, partition_keys, .. } = table;
         let Inference { rows, is_offline, statement, .. } = *inference;
         let question = format!("{} {rows} {primary_key:?} {partition_keys:?}", options.shown());
-        let key = (inference.is_query, format!("columns-{:032x}.json", xxh3_128(question.as_bytes())));
+        let key = (inference.is_query, inference.file_names(&question));
         let known = inference.made().get(&key).filter(|(when, _)| *when == statement).map(|(_, known)| known.clone());
         let inferred = match known.map_or_else(|| inference.recall(&key.1), |known| Ok(Some(known)))? {
             Some(inferred) => inferred,

@@ -12,7 +12,7 @@ use sqlparser::ast::Query;
 
 pub use self::file::CatalogFile;
 pub use self::infer::Inference;
-use super::parse::{CreateTable, Name, ObjectKind};
+use super::parse::{CreateTable, DropObject, Name, ObjectKind};
 use super::plan::StreamScan;
 use crate::error::{Result, bail, error, suggestion, unknown};
 use crate::function::{self, UserFunction};
@@ -205,13 +205,18 @@ impl Catalog {
         Ok(())
     }
 
-    pub fn remove(&mut self, kind: ObjectKind, name: &Name, if_exists: bool, cascade: bool) -> Result<()> {
+    pub fn remove(&mut self, target: &DropObject) -> Result<()> {
+        let &DropObject { kind, ref name, if_exists, is_temporary, cascade } = target;
         if kind == ObjectKind::Database {
             return self.drop_database(database_name(name)?, if_exists, cascade);
         }
-        let entry = match self.get(name) {
+        let found = self.get(name).and_then(|entry| match entry.origin {
+            Some(_) if is_temporary => Err(error!(Invalid, "'{name}' is not temporary").about(&name.object)),
+            _ => Ok(Arc::clone(entry)),
+        });
+        let entry = match found {
             Err(_) if if_exists => return Ok(()),
-            found => Arc::clone(found?),
+            found => found?,
         };
         match (entry.kind(), kind) {
             (ObjectKind::View, ObjectKind::Table) => bail!(Invalid, "'{name}' is a view; use DROP VIEW"),

@@ -86,8 +86,7 @@ fn bound_position(column: &Column, bounds: &Bounds) -> Option<usize> {
 impl Lowering {
     /// What saved state knows a window by.
     fn window_meaning(&self, window: Window, time: &Column, lineage: &str) -> String {
-        let is_local = matches!(time.data_type, arrow::datatypes::DataType::Timestamp(_, Some(_)));
-        format!("{} {lineage} {}", describe(window).1, if is_local { self.config.env.zone.name() } else { "" })
+        format!("{} {lineage} {}", describe(window).1, if time.is_instant() { self.config.env.zone.name() } else { "" })
     }
 
     pub(super) fn assign_windows(

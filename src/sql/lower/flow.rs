@@ -128,8 +128,8 @@ impl Flow {
 }
 
 /// An expression of the plan with each column shown by a text of its slot.
-pub fn render<'a>(expr: &Expr, slots: impl Iterator<Item = &'a Slot>, text: fn(&Slot) -> &String) -> String {
-    show(expr, slots.map(|slot| (slot.id, text(slot))))
+pub fn render<'a>(expr: &Expr, slots: impl Iterator<Item = &'a Slot> + Clone, text: fn(&Slot) -> &String) -> String {
+    show(expr, |id| slots.clone().find(|slot| slot.id == id).map(text))
 }
 
 /// An expression of the plan as one over a batch of these slots.

@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::join::{IntervalJoin, Join, JoinKind, RegularJoin, TemporalJoin, WindowJoin};
 use crate::runtime::TimeUse;
-use crate::sql::plan::expr::{as_column, reads_only};
+use crate::sql::plan::expr::{all_of, as_column, reads_only};
 use crate::sql::plan::{Clock, Column, ColumnId, JoinPlan, JoinStrategy, Joining, Needs, Op, Plan};
 use crate::stream::{Distribution, Step, step};
 
@@ -36,7 +36,7 @@ impl Lowering {
         let (left, left_keys) = self.join_side(left, chosen.keys.iter().map(|key| &key.sides[0]), &input_needs)?;
         let (right, right_keys) = self.join_side(right, chosen.keys.iter().map(|key| &key.sides[1]), &input_needs)?;
         let slots = || left.slots.iter().chain(&right.slots);
-        let condition = self.all_of(chosen.rest)?;
+        let condition = all_of(chosen.rest, &self.config.env)?;
         let join = Join {
             kind,
             inputs: [&left, &right].map(|side| Arc::clone(&side.stream.schema)),
@@ -160,12 +160,7 @@ fn check_temporal(plan: &Plan, joining: &Joining, chosen: &JoinPlan) -> Result<(
             versions.column(missing).name
         );
     }
-    let is_instant = |id| {
-        matches!(
-            plan.inputs.iter().find_map(|input| input.find(id)).map(|time| &time.data_type),
-            Some(arrow::datatypes::DataType::Timestamp(_, Some(_)))
-        )
-    };
+    let is_instant = |id| plan.inputs.iter().find_map(|input| input.find(id)).is_some_and(Column::is_instant);
     if joining.event_time().is_some_and(|time| is_instant(time) != is_instant(version_time)) {
         bail!(Invalid, "a temporal join cannot compare a TIMESTAMP with a TIMESTAMP_LTZ");
     }

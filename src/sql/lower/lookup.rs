@@ -10,7 +10,7 @@ use crate::data::types;
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::join::{Join, JoinKind, LookupJoin};
-use crate::sql::plan::expr::{as_call, as_column, substitute};
+use crate::sql::plan::expr::{all_of, as_call, as_column, substitute};
 use crate::sql::plan::{Column, JoinPlan, Joining, Needs, Op, Plan, TableScan};
 use crate::stream::{Distribution, step};
 
@@ -112,7 +112,7 @@ impl Lowering {
 
         let left = self.lower(&plan.inputs[0], &input_needs)?;
         let (left, left_keys) = self.join_side(left, keys.iter().map(|(left, _)| left), &input_needs)?;
-        let (slots, condition) = (|| left.slots.iter().chain(&right), self.all_of(rest)?);
+        let (slots, condition) = (|| left.slots.iter().chain(&right), all_of(rest, &self.config.env)?);
         let join = Join {
             kind: joining.kind,
             inputs: [

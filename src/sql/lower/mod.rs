@@ -15,11 +15,12 @@ use std::time::Duration;
 
 use self::flow::{Flow, digest, identity, origin};
 use self::source::SharedScan;
+use super::plan::expr::all_of;
 use super::plan::{AsOf, Column, ColumnId, Needs, Op, Plan};
 use super::translate::Selection;
 use crate::data::types;
 use crate::error::Result;
-use crate::function::{self, Env, Expr};
+use crate::function::{Env, Expr};
 use crate::operator::calc::{Calc, reads_watermark};
 use crate::operator::unnest::Unnest;
 use crate::runtime::NodeId;
@@ -64,16 +65,12 @@ impl Lowering {
             reads_watermarks: false,
             keeps_versions: false,
         };
-        queries.into_iter().for_each(|query| lowering.survey(&query.plan, &query.needs()));
+        queries.into_iter().for_each(|query| lowering.survey(&query.plan, &query.needs(), &[]));
         lowering
     }
 
-    fn survey(&mut self, plan: &Plan, needs: &Needs) {
-        self.survey_filtered(plan, needs, &[]);
-    }
-
     /// `conditions` are those of a filter just above the plan.
-    fn survey_filtered(&mut self, plan: &Plan, needs: &Needs, conditions: &[Expr]) {
+    fn survey(&mut self, plan: &Plan, needs: &Needs, conditions: &[Expr]) {
         match &plan.op {
             Op::Scan(scan) => self.survey_scan(scan, &plan.added, needs, conditions),
             Op::Compute(exprs) | Op::Filter(exprs) => self.reads_watermarks |= exprs.iter().any(reads_watermark),
@@ -84,7 +81,10 @@ impl Lowering {
         // The table of a lookup join is not read as a stream.
         let is_lookup = matches!(&plan.op, Op::Join(joining) if joining.as_of == Some(AsOf::Now));
         let streams = &plan.inputs[..plan.inputs.len() - usize::from(is_lookup)];
-        streams.iter().for_each(|input| self.survey_filtered(input, &input_needs, conditions));
+        for input in streams {
+            let of_branch = matches!(plan.op, Op::Union(_)).then(|| input_needs.of(input));
+            self.survey(input, of_branch.as_ref().unwrap_or(&input_needs), conditions);
+        }
     }
 
     /// The nodes from which a program can read a query's rows.
@@ -211,7 +211,7 @@ impl Lowering {
             value if value == slot.name => value,
             value => format!("{value} AS {}", slot.name),
         });
-        let condition = self.all_of(flow.conditions.clone())?;
+        let condition = all_of(flow.conditions.clone(), &self.config.env)?;
         let filter =
             condition.as_ref().map_or_else(String::new, |condition| format!(" WHERE {}", condition.display(&names)));
         let shown = shown.reduce(|all, next| all + ", " + &next).unwrap_or_else(|| "no columns".into());
@@ -220,18 +220,10 @@ impl Lowering {
         Ok(Flow::new(stream, flow.origins(), flow.history))
     }
 
-    fn all_of(&self, mut conditions: Vec<Expr>) -> Result<Option<Expr>> {
-        if conditions.len() < 2 {
-            Ok(conditions.pop())
-        } else {
-            function::call("AND", conditions, &self.config.env).map(Some)
-        }
-    }
-
     fn union(&mut self, plan: &Plan, sources: &[Vec<ColumnId>], needs: &Needs) -> Result<Flow> {
         let (input_needs, mut branches) = (plan.input_needs(needs), Vec::new());
         for (input, ids) in plan.inputs.iter().zip(sources) {
-            let flow = self.lower(input, &input_needs)?;
+            let flow = self.lower(input, &input_needs.of(input))?;
             branches.push(
                 self.arrange(flow, ids.iter().copied().zip(&plan.added).filter(|(_, to)| needs.contains(to.id)))?,
             );

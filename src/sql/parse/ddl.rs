@@ -9,7 +9,7 @@ use super::limits::{MAX_COLUMNS, check_count};
 use super::normalize::normalize;
 use super::render::token_text;
 use super::statement::{Name, ObjectKind, Statement, query, refuse_next};
-use super::{SqlType, Words, bare_word, error_here, parse_options, types};
+use super::{SqlType, Words, error_here, is_word, parse_options, types};
 use crate::data::types::schema;
 use crate::error::{ErrorKind, Result};
 
@@ -105,6 +105,16 @@ pub struct CreateView {
     pub query: Box<Query>,
 }
 
+#[derive(Clone, Debug)]
+pub struct DropObject {
+    pub kind: ObjectKind,
+    pub name: Name,
+    pub if_exists: bool,
+    /// Only a temporary object is meant.
+    pub is_temporary: bool,
+    pub cascade: bool,
+}
+
 const OTHER_OBJECTS: &[&str] = &["FUNCTION", "SYSTEM FUNCTION", "CATALOG", "MATERIALIZED TABLE", "MODEL", "CONNECTION"];
 
 /// What follows the word CREATE.
@@ -145,12 +155,13 @@ pub(super) fn create(parser: &mut Parser<'_>) -> Result<Statement> {
 
 /// What follows the word DROP.
 pub(super) fn drop(parser: &mut Parser<'_>) -> Result<Statement> {
-    parser.eat("TEMPORARY");
+    let is_temporary = parser.eat("TEMPORARY");
     refuse_next(parser, "DROP ", OTHER_OBJECTS)?;
+    refuse_next(parser, "DROP TEMPORARY ", if is_temporary { &["DATABASE"] } else { &[] })?;
     let kind = object_kind(parser)?;
     let (if_exists, name) = (parser.eat("IF EXISTS"), Name::parse(parser)?);
     let cascade = kind == ObjectKind::Database && parser.eat_any(&["CASCADE", "RESTRICT"]) == Some("CASCADE");
-    Ok(Statement::Drop { kind, name, if_exists, cascade })
+    Ok(Statement::Drop(DropObject { kind, name, if_exists, is_temporary, cascade }))
 }
 
 pub(super) fn object_kind(parser: &mut Parser<'_>) -> Result<ObjectKind> {
@@ -219,9 +230,7 @@ fn element(parser: &mut Parser<'_>, table: &mut CreateTable) -> Result<()> {
 }
 
 fn starts_primary_key(parser: &mut Parser<'_>) -> Result<bool> {
-    let is_named =
-        bare_word(&parser.peek_nth_token_ref(2).token).is_some_and(|word| word.eq_ignore_ascii_case("PRIMARY"));
-    if is_named && parser.eat("CONSTRAINT") {
+    if is_word(&parser.peek_nth_token_ref(2).token, "PRIMARY") && parser.eat("CONSTRAINT") {
         parser.identifier()?;
     }
     Ok(parser.eat("PRIMARY KEY"))

@@ -9,7 +9,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use super::syntax::{self, call, text};
-use super::{Words, bare_word, interval, into_parser_error, limits, types, unexpected};
+use super::{Words, interval, into_parser_error, is_word, limits, types, unexpected};
 use crate::error::Result;
 
 #[derive(Debug)]
@@ -146,8 +146,10 @@ fn with_filter(parser: &mut Parser<'_>, mut call: Expr) -> Result<Expr> {
     if let (Expr::Function(function), Token::LParen) = (&mut call, parser.peek_nth_token(1).token)
         && parser.eat("FILTER")
     {
-        let condition = parser.bracketed(|parser| parser.require("WHERE").and_then(|()| Ok(parser.parse_expr()?)))?;
-        function.filter = condition.into_iter().next().map(Box::new);
+        parser.expect_token(&Token::LParen)?;
+        parser.require("WHERE")?;
+        function.filter = Some(Box::new(parser.parse_expr()?));
+        parser.expect_token(&Token::RParen)?;
     }
     Ok(call)
 }
@@ -192,10 +194,15 @@ fn cast(parser: &mut Parser<'_>, name: &str) -> Result<Expr> {
 
 /// Arguments with commas or the standard's keywords between them.
 fn separated(parser: &mut Parser<'_>, name: &str) -> Result<Expr> {
+    let keywords: &[_] = match name {
+        "POSITION" => &["IN", "FROM"],
+        "OVERLAY" => &["PLACING", "FROM", "FOR"],
+        _ => &["FROM", "FOR"],
+    };
     let mut args = Vec::new();
     while args.is_empty()
         || parser.consume_token(&Token::Comma)
-        || parser.eat_any(&["FROM", "FOR", "IN", "PLACING"]).is_some()
+        || keywords.get(args.len() - 1).is_some_and(|keyword| parser.eat(keyword))
     {
         args.push(parser.parse_subexpr(FlinkDialect.prec_value(Precedence::Between))?);
     }
@@ -273,7 +280,7 @@ fn json_constructor(parser: &mut Parser<'_>, name: &str) -> Result<Expr> {
     while more {
         if is_object {
             // A column may be called `key`, so the word is a keyword only if an expression follows.
-            if !bare_word(&parser.peek_nth_token_ref(1).token).is_some_and(|word| word.eq_ignore_ascii_case("VALUE")) {
+            if !is_word(&parser.peek_nth_token_ref(1).token, "VALUE") {
                 parser.eat("KEY");
             }
             args.push(parser.parse_subexpr(FlinkDialect.prec_value(Precedence::Colon))?);

@@ -1,8 +1,9 @@
 //! Rewrites one expression node as a call, so that DataFusion gives none of them its own meaning.
 
 use sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, Ident, NullTreatment, Subscript, UnaryOperator, Value, WindowFrameBound, WindowSpec, WindowType,
+    AccessExpr, BinaryOperator, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentClause, FunctionArguments, Ident, NullTreatment, Subscript, UnaryOperator, Value, WindowFrameBound,
+    WindowFrameUnits, WindowSpec, WindowType,
 };
 
 use super::syntax::{self, as_call, as_text, call, not_if, text};
@@ -126,12 +127,20 @@ fn number(digits: &str) -> Result<Expr> {
     Ok(syntax::cast(text(digits), type_name))
 }
 
-/// An integer or interval literal as the bare number that DataFusion wants for positions and frames.
-pub fn as_plain_number(expr: &Expr) -> Option<Expr> {
-    let (name, args) = as_call(expr)?;
-    let is_integer = name == syntax::CAST && matches!(as_text(args[1])?, "INT" | "BIGINT");
-    let digits = as_text(args.first()?).filter(|_| is_integer || name == syntax::DAY_TIME_INTERVAL)?;
-    Some(Expr::value(Value::Number(digits.to_owned(), false)))
+/// An integer literal as the bare number that DataFusion wants for positions and frames.
+pub fn as_plain_integer(expr: &Expr) -> Option<Expr> {
+    match as_call(expr)? {
+        (syntax::CAST, args) if matches!(as_text(args[1])?, "INT" | "BIGINT") => plain_number(args[0]),
+        _ => None,
+    }
+}
+
+fn as_plain_millis(expr: &Expr) -> Option<Expr> {
+    as_call(expr).filter(|(name, _)| *name == syntax::DAY_TIME_INTERVAL).and_then(|(_, args)| plain_number(args[0]))
+}
+
+fn plain_number(digits: &Expr) -> Option<Expr> {
+    Some(Expr::value(Value::Number(as_text(digits)?.to_owned(), false)))
 }
 
 fn binary(left: Expr, operator: &BinaryOperator, right: Expr) -> Result<Expr> {
@@ -189,8 +198,12 @@ fn function_call(mut function: Function) -> Result<Expr> {
         (_, Some(treatment)) => return Err(unsupported(format_args!("{treatment} with {name}"))),
         (_, None) => {}
     }
+    let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
     for arg in &mut list.args {
         match arg {
+            FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if is_distinct => {
+                bail!(Invalid, "DISTINCT in {name} takes columns, not *")
+            }
             FunctionArg::Unnamed(arg @ FunctionArgExpr::Wildcard) if name == "COUNT" => {
                 *arg = FunctionArgExpr::Expr(syntax::boolean(true))
             }
@@ -229,8 +242,11 @@ pub fn restore_frame(window: &mut WindowSpec) -> Result<()> {
         return Err(unsupported("an OVER window that does not end at CURRENT ROW"));
     }
     if let WindowFrameBound::Preceding(Some(bound)) = &mut frame.start_bound {
-        **bound = as_plain_number(bound)
-            .ok_or_else(|| unsupported("a frame bound other than a number or day-time interval"))?;
+        let (plain, expected) = match frame.units {
+            WindowFrameUnits::Range => (as_plain_millis(bound), "RANGE takes a constant interval of days or less"),
+            _ => (as_plain_integer(bound), "ROWS takes a whole number"),
+        };
+        **bound = plain.ok_or_else(|| error!(Invalid, "{expected} before PRECEDING").about("PRECEDING"))?;
     }
     Ok(())
 }

@@ -63,7 +63,9 @@ pub fn state_time_to_live(hints: &[OptimizerHint]) -> Result<Vec<(String, String
                     return Err(unsupported("the LOOKUP hint's 'retry-predicate'"));
                 }
                 tuning => {
-                    while !matches!(parser.next_token().token, Token::RParen | Token::EOF) {}
+                    if parser.consume_token(&Token::LParen) {
+                        while !matches!(parser.next_token().token, Token::RParen | Token::EOF) {}
+                    }
                     tracing::info!("the hint {tuning} only tunes Flink's runtime, and has no effect");
                 }
             }

@@ -19,7 +19,9 @@ pub const MAX_COLUMNS: usize = 4_096;
 const MAX_TABLES: usize = 256;
 const MAX_COMMON_TABLES: usize = 1_000;
 const MAX_SET_OPERATORS: usize = 2_000;
-const MAX_CUBE_COLUMNS: usize = 12;
+/// Each grouping set takes some steps of the plan, and one column more would pass the limit on those.
+const MAX_CUBE_COLUMNS: usize = 11;
+const MAX_ROLLUP_COLUMNS: usize = 100;
 
 pub fn too_deep() -> Error {
     error!(
@@ -130,6 +132,9 @@ impl Visitor for Measure {
             Expr::CompoundFieldAccess { access_chain, .. } => access_chain.len(),
             Expr::Cube(groups) => {
                 flow(check_count(groups.len(), MAX_CUBE_COLUMNS, "columns in a CUBE")).map_continue(|()| 1)?
+            }
+            Expr::Rollup(groups) => {
+                flow(check_count(groups.len(), MAX_ROLLUP_COLUMNS, "columns in a ROLLUP")).map_continue(|()| 1)?
             }
             _ => 1,
         };

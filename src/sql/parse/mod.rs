@@ -5,6 +5,7 @@
 mod ddl;
 mod dialect;
 mod expression;
+mod from;
 mod hint;
 mod interval;
 pub mod limits;
@@ -21,7 +22,7 @@ mod types;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-pub use self::ddl::{ColumnDefinition, ColumnKind, CreateTable, CreateView, Like, LikePart, Merge};
+pub use self::ddl::{ColumnDefinition, ColumnKind, CreateTable, CreateView, DropObject, Like, LikePart, Merge};
 use self::dialect::FlinkDialect;
 pub use self::parameter::Parameter;
 pub use self::script::{Located, Source, is_complete, parse_each, parse_script, parse_script_with, place_of};
@@ -103,6 +104,11 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
     keyword.map(str::to_owned).into_iter().fold(error, Error::about)
 }
 
+/// Each clause comes with whether it is there.
+fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
+    clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
+}
+
 /// Flink has many words that sqlparser has no keyword for, so all are matched by their text.
 trait Words {
     /// The next token in upper case, if it is a word without quotes.
@@ -126,16 +132,17 @@ fn bare_word(token: &Token) -> Option<&str> {
     }
 }
 
+fn is_word(token: &Token, word: &str) -> bool {
+    bare_word(token).is_some_and(|own| own.eq_ignore_ascii_case(word))
+}
+
 impl Words for Parser<'_> {
     fn peek_word(&self) -> Option<String> {
         bare_word(&self.peek_token_ref().token).map(str::to_uppercase)
     }
 
     fn eat(&mut self, words: &str) -> bool {
-        let is_next = |(n, word)| {
-            bare_word(&self.peek_nth_token_ref(n).token).is_some_and(|next| next.eq_ignore_ascii_case(word))
-        };
-        let found = words.split(' ').enumerate().all(is_next);
+        let found = words.split(' ').enumerate().all(|(n, word)| is_word(&self.peek_nth_token_ref(n).token, word));
         if found {
             words.split(' ').for_each(|_| self.advance_token());
         }

@@ -5,18 +5,18 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, Join, JoinConstraint, LimitClause,
-    NamedWindowExpr, ObjectName, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr,
-    SetQuantifier, TableAlias, TableFactor, TableVersion, TableWithJoins, UnaryOperator, Value, Visit, VisitMut,
-    VisitorMut, WildcardAdditionalOptions,
+    Distinct, Expr, GroupByExpr, Ident, Join, JoinConstraint, LimitClause, NamedWindowExpr, OrderByKind, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, TableFactor, TableWithJoins, UnaryOperator,
+    Value, Visit, VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions,
 };
 
+use super::from::{TYPED_ALIAS, before_join, before_table, default_alias, has_types, tables_of};
 use super::limits::{self, flow};
 use super::syntax::{self, alias_of, call, text};
-use super::{Name, expression, hint, unsupported};
+use super::{expression, hint, place_of, refuse_any, unsupported};
 use crate::data::types::unique_names;
 use crate::error::{Error, Result, bail, error, suggestion};
-use crate::sql::bind::hidden_sort_keys;
+use crate::sql::bind::{hidden_sort_keys, is_aggregate};
 
 pub fn normalize<T: Visit + VisitMut>(mut syntax: T) -> Result<T> {
     limits::check(&syntax)?;
@@ -48,7 +48,10 @@ impl VisitorMut for Normalizer {
         self.open_queries -= 1;
         if let Some(OrderByKind::Expressions(items)) = query.order_by.as_mut().map(|order| &mut order.kind) {
             for item in items {
-                if let Some(position) = expression::as_plain_number(&item.expr) {
+                if let Some(position) = expression::as_plain_integer(&item.expr) {
+                    if position.to_string().parse::<i64>().is_ok_and(|position| position < 1) {
+                        return ControlFlow::Break(error!(Invalid, "ORDER BY counts columns from 1").about("ORDER"));
+                    }
                     item.expr = position;
                 }
             }
@@ -78,7 +81,7 @@ impl VisitorMut for Normalizer {
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
-        flow(self.before_table(table))
+        flow(before_table(table, &mut self.unnamed_tables))
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
@@ -87,7 +90,9 @@ impl VisitorMut for Normalizer {
             && let Expr::Value(literal) = &**operand
             && let Value::Number(digits, _) = &literal.value
         {
-            *expr = Expr::value(Value::Number(format!("-{digits}"), false));
+            // A parameter may have a sign of its own.
+            let negated = digits.strip_prefix('-').map_or_else(|| format!("-{digits}"), str::to_owned);
+            *expr = Expr::value(Value::Number(negated, false));
         }
         ControlFlow::Continue(())
     }
@@ -98,10 +103,6 @@ impl VisitorMut for Normalizer {
     }
 }
 
-fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
-    clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
-}
-
 fn before_query(query: &mut Query) -> Result<()> {
     let limit_by =
         matches!(&query.limit_clause, Some(LimitClause::LimitOffset { limit_by, .. }) if !limit_by.is_empty());
@@ -109,6 +110,7 @@ fn before_query(query: &mut Query) -> Result<()> {
         (!query.locks.is_empty() || query.for_clause.is_some(), "a FOR clause after a query"),
         (query.settings.is_some() || query.format_clause.is_some() || limit_by, "SETTINGS, FORMAT or LIMIT BY"),
         (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
+        (query.with.iter().flat_map(|with| &with.cte_tables).any(|table| has_types(&table.alias)), TYPED_ALIAS),
         (query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties || fetch.percent), "FETCH with PERCENT or TIES"),
     ])?;
     if let Some(fetch) = query.fetch.take() {
@@ -180,6 +182,16 @@ fn before_select(select: &mut Select) -> Result<()> {
         ),
         (select.exclude.is_some() || select.projection.iter().any(has_options), "an option after *"),
     ])?;
+    // `'a' 'b'` is one text in the standard, and would be `'a' AS b` here.
+    for item in &select.projection {
+        if let SelectItem::ExprWithAlias { alias, .. } = item
+            && alias.quote_style == Some('\'')
+        {
+            let error =
+                error!(Invalid, "a text cannot name a column; write a name in backticks, or join texts with ||");
+            return Err(error.placed(place_of(alias.span)).about(&alias.value));
+        }
+    }
     name_columns(&mut select.projection);
     select.from.iter_mut().flat_map(|from| &mut from.joins).try_for_each(before_join)
 }
@@ -211,31 +223,6 @@ fn own_name(expr: &Expr) -> Option<String> {
     }
 }
 
-/// A table's own name, or `events` for `'logs/events.json'`.
-fn default_alias(name: &ObjectName) -> Result<String> {
-    let stem = |path: &str| Some(path.rsplit('/').find(|part| !part.is_empty())?.split('.').next()?.to_owned());
-    let stem = syntax::as_path(name).and_then(stem).filter(|stem| !stem.is_empty());
-    Ok(stem.unwrap_or(Name::with_hint(name)?.0.object))
-}
-
-fn before_join(join: &mut Join) -> Result<()> {
-    let constraint = syntax::constraint_of(&mut join.join_operator)?;
-    if let TableFactor::Table { version, .. } = &mut join.relation
-        && let JoinConstraint::On(condition) = constraint
-        && let Some(TableVersion::ForSystemTimeAsOf(time)) =
-            version.take_if(|version| matches!(version, TableVersion::ForSystemTimeAsOf(_)))
-    {
-        *condition = call("AND", [call(syntax::AS_OF, [time]), condition.clone()]);
-    }
-    Ok(())
-}
-
-fn tables_of(select: &mut Select) -> impl Iterator<Item = &mut TableFactor> {
-    select.from.iter_mut().flat_map(|from| {
-        std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation))
-    })
-}
-
 fn after_select(select: &mut Select) -> Result<()> {
     for definition in &mut select.named_window {
         if let NamedWindowExpr::WindowSpec(window) = &mut definition.1 {
@@ -248,7 +235,10 @@ fn after_select(select: &mut Select) -> Result<()> {
             Some(("ROW", fields)) => fields.into_iter().cloned().collect(),
             _ => vec![item.clone()],
         };
-        *items = items.iter().flat_map(spread).collect();
+        let keys: Vec<_> = items.iter().flat_map(spread).collect();
+        // With neither a key nor an aggregate, DataFusion would not group at all.
+        let is_lost = keys.is_empty() && !items.is_empty() && !aggregates(&select.projection);
+        *items = if is_lost { vec![Expr::GroupingSets(vec![keys])] } else { keys };
     }
     let hinted = hint::state_time_to_live(&std::mem::take(&mut select.optimizer_hints))?;
     let mut aliases: Vec<_> = tables_of(select).filter_map(|table| alias_of(table)?.as_mut()).collect();
@@ -263,6 +253,15 @@ fn after_select(select: &mut Select) -> Result<()> {
         aliases[position].at = Some(Ident::new(duration));
     }
     Ok(())
+}
+
+fn aggregates(syntax: &impl Visit) -> bool {
+    let is_aggregate_call = |expr: &Expr| syntax::as_call(expr).is_some_and(|(name, _)| is_aggregate(name));
+    visit_expressions(
+        syntax,
+        |expr| if is_aggregate_call(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
+    )
+    .is_break()
 }
 
 /// Whether the binder must write the query's `*` or USING out.
@@ -301,62 +300,5 @@ impl Normalizer {
             }
             other => other,
         }
-    }
-
-    /// Gives every table an alias, and window functions one form.
-    fn before_table(&mut self, table: &mut TableFactor) -> Result<()> {
-        let mut own_name = None;
-        match table {
-            TableFactor::Table {
-                name, alias, args, with_hints, version, with_ordinality, partitions, sample, ..
-            } => {
-                refuse_any(&[
-                    (version.is_some(), "FOR SYSTEM_TIME AS OF anywhere but on the right of a JOIN … ON"),
-                    (sample.is_some(), "TABLESAMPLE"),
-                    (
-                        !with_hints.is_empty() || *with_ordinality || !partitions.is_empty(),
-                        "WITH or PARTITION after a table",
-                    ),
-                ])?;
-                if let Some(args) = args.take() {
-                    let mut function = call(&name.to_string(), []);
-                    if let Expr::Function(sqlparser::ast::Function {
-                        args: sqlparser::ast::FunctionArguments::List(list),
-                        ..
-                    }) = &mut function
-                    {
-                        list.args = args.args;
-                    }
-                    *table = TableFactor::TableFunction { expr: function, alias: alias.take() };
-                } else {
-                    own_name = Some(default_alias(name)?);
-                }
-            }
-            TableFactor::Derived { sample: Some(_), .. } => return Err(unsupported("TABLESAMPLE")),
-            TableFactor::NestedJoin { table_with_joins, .. } => {
-                table_with_joins.joins.iter_mut().try_for_each(before_join)?
-            }
-            TableFactor::Derived { .. } | TableFactor::TableFunction { .. } | TableFactor::MatchRecognize { .. } => {}
-            TableFactor::UNNEST { with_offset: false, .. } => {}
-            TableFactor::Function { name, args, alias, with_ordinality: false, .. }
-                if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(function))] = &args[..]
-                    && name.to_string().eq_ignore_ascii_case("TABLE") =>
-            {
-                *table = TableFactor::UNNEST {
-                    array_exprs: vec![call(syntax::LATERAL_TABLE, [function.clone()])],
-                    alias: alias.take(),
-                    with_offset: false,
-                    with_offset_alias: None,
-                    with_ordinality: false,
-                };
-            }
-            other => return Err(unsupported(format_args!("{other} in FROM"))),
-        }
-        if let Some(alias) = alias_of(table) {
-            self.unnamed_tables += 1;
-            let name = Ident::new(own_name.unwrap_or_else(|| format!("EXPR${}", self.unnamed_tables)));
-            alias.get_or_insert(TableAlias { explicit: true, name, columns: Vec::new(), at: None });
-        }
-        Ok(())
     }
 }

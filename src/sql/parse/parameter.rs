@@ -3,7 +3,7 @@
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::render::token_text;
-use super::{bare_word, place_of};
+use super::{is_word, place_of};
 use crate::error::{Result, bail, error};
 
 /// The value of a `?`. It takes the place of a literal after the text has been read, so it is never taken for SQL.
@@ -83,7 +83,7 @@ pub(super) fn bind(tokens: &mut [TokenWithSpan], texts: &mut [String], parameter
             }
             _ => {}
         }
-        follows_pattern = bare_word(token).is_some_and(|word| word.eq_ignore_ascii_case("PATTERN"));
+        follows_pattern = is_word(token, "PATTERN");
     }
     if marks != parameters.len() {
         let error = error!(Invalid, "the SQL has {marks} '?', but {} parameters are given", parameters.len());

@@ -4,11 +4,10 @@
 //! `t MATCH_RECOGNIZE (… WITHIN w DEFINE d)` is read as
 //! `$INPUT MATCH_RECOGNIZE (… DEFINE $WITHIN AS w, d, $INPUT AS (SELECT * FROM t))`.
 
-use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 
-use super::place_of;
 use super::syntax::{PATTERN_INPUT, PATTERN_WITHIN};
-use super::{bare_word, unsupported};
+use super::{bare_word, is_word, place_of, unsupported};
 use crate::error::{Result, error};
 use crate::sql::bind::is_aggregate;
 
@@ -16,7 +15,11 @@ pub fn rewrite(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     if !tokens.iter().any(|token| is(token, "MATCH_RECOGNIZE")) {
         return Ok(tokens);
     }
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    // The comments that are left are the hints of a SELECT.
+    tokens.retain(|token| match &token.token {
+        Token::Whitespace(space) => matches!(space, Whitespace::MultiLineComment(_)),
+        _ => true,
+    });
     let (mut result, mut rest) = (Vec::with_capacity(tokens.len()), &tokens[..]);
     while let Some(token) = rest.split_off_first() {
         let opens = is(token, "MATCH_RECOGNIZE") && rest.first().is_some_and(|next| next.token == Token::LParen);
@@ -115,7 +118,7 @@ fn table_start(tokens: &[TokenWithSpan]) -> usize {
 }
 
 fn is(token: &TokenWithSpan, word: &str) -> bool {
-    bare_word(&token.token).is_some_and(|own| own.eq_ignore_ascii_case(word))
+    is_word(&token.token, word)
 }
 
 fn symbol(token: Token) -> TokenWithSpan {

@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 
 /// `SELECT value FROM (query) AS t (columns)`.
 fn select_over(query: Box<Query>, columns: &[Ident], value: Expr) -> Box<Query> {
-    let mut outer = syntax::select_all(Some(syntax::derived(query, "$ROWS", columns)));
+    let mut outer = syntax::select_all(Some(syntax::derived(query, "subquery", columns)));
     if let SetExpr::Select(select) = &mut *outer.body {
         select.projection = vec![SelectItem::ExprWithAlias { expr: value, alias: Ident::new("$VALUE") }];
     }

@@ -6,7 +6,7 @@ use sqlparser::ast::{Expr, Query};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::ddl::{self, CreateTable, CreateView};
+use super::ddl::{self, CreateTable, CreateView, DropObject};
 use super::normalize::normalize;
 use super::{Words, error_here, next_place, parse_option, parse_options, syntax, unexpected};
 use crate::error::{ErrorKind, Result, bail, error};
@@ -23,12 +23,7 @@ pub enum Statement {
         if_not_exists: bool,
         comment: Option<String>,
     },
-    Drop {
-        kind: ObjectKind,
-        name: Name,
-        if_exists: bool,
-        cascade: bool,
-    },
+    Drop(DropObject),
     Use(Name),
     UseCatalog(String),
     /// With no setting, it lists them.

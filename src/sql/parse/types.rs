@@ -165,11 +165,7 @@ fn number(parser: &mut Parser<'_>, what: &str, range: std::ops::RangeInclusive<u
 }
 
 /// `(n)`, if it is there.
-pub(super) fn argument(
-    parser: &mut Parser<'_>,
-    what: &str,
-    range: std::ops::RangeInclusive<u32>,
-) -> Result<Option<u32>> {
+fn argument(parser: &mut Parser<'_>, what: &str, range: std::ops::RangeInclusive<u32>) -> Result<Option<u32>> {
     if !parser.consume_token(&Token::LParen) {
         return Ok(None);
     }

@@ -5,7 +5,8 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 
 use super::ColumnId;
-use crate::function::Expr;
+use crate::error::Result;
+use crate::function::{self, Env, Expr};
 
 pub fn as_column(expr: &Expr) -> Option<ColumnId> {
     match expr {
@@ -59,12 +60,21 @@ pub fn substitute(expr: &Expr, replacement: &dyn Fn(ColumnId) -> Option<Expr>) -
     expr
 }
 
-/// An expression with each column shown by the text that comes with its id.
-pub fn show<'a>(expr: &Expr, columns: impl Iterator<Item = (ColumnId, &'a String)>) -> String {
-    let (ids, texts): (Vec<_>, Vec<_>) = columns.map(|(id, text)| (id, text.clone())).unzip();
-    let mut by_position = expr.clone();
-    by_position.renumber(&|id| ids.iter().position(|known| *known == id).unwrap_or(id));
-    by_position.display(&texts)
+/// Whether it is `PROCTIME()`.
+pub fn is_clock(expr: &Expr) -> bool {
+    matches!(as_call(expr), Some(("PROCTIME", _)))
+}
+
+/// An expression with each column shown by its text.
+pub fn show<'a>(expr: &Expr, text: impl Fn(ColumnId) -> Option<&'a String>) -> String {
+    let mut expr = expr.clone();
+    let read = Expr::compact_columns(std::slice::from_mut(&mut expr));
+    expr.display(&Vec::from_iter(read.into_iter().map(|id| text(id).cloned().unwrap_or_else(|| format!("${id}")))))
+}
+
+/// The conditions joined by AND, if there are any.
+pub fn all_of(mut conditions: Vec<Expr>, env: &Env) -> Result<Option<Expr>> {
+    if conditions.len() < 2 { Ok(conditions.pop()) } else { function::call("AND", conditions, env).map(Some) }
 }
 
 /// The conditions that AND joins, in order, without those that always hold.
@@ -91,7 +101,7 @@ pub fn comparisons(condition: &Expr) -> Vec<(&Expr, &'static str, &Expr)> {
 }
 
 /// The whole numbers, lowest and highest, that satisfy `x operator limit`.
-pub fn range_of(operator: &str, limit: i64) -> Option<(Option<i64>, Option<i64>)> {
+fn range_of(operator: &str, limit: i64) -> Option<(Option<i64>, Option<i64>)> {
     Some(match operator {
         "=" => (Some(limit), Some(limit)),
         "<" => (None, Some(limit.saturating_sub(1))),

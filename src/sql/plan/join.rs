@@ -126,10 +126,9 @@ fn same_window(conditions: &[Expr], left: &Node, right: &Node) -> Option<JoinStr
 
 /// Takes out the conditions that bound the distance between two time attributes, if they bound it both ways.
 fn take_interval(conditions: &mut Vec<Expr>, left: &Node, right: &Node) -> Option<JoinStrategy> {
-    let is_instant = |column: &Column| matches!(column.data_type, DataType::Timestamp(_, Some(_)));
     let pairs =
         left.columns.iter().filter(|a| a.clock().is_some()).flat_map(|a| right.columns.iter().map(move |b| (a, b)));
-    pairs.filter(|(a, b)| a.clock() == b.clock() && is_instant(a) == is_instant(b)).find_map(|(a, b)| {
+    pairs.filter(|(a, b)| a.clock() == b.clock() && a.is_instant() == b.is_instant()).find_map(|(a, b)| {
         let mut rest = conditions.clone();
         let distance = |of_right: &Expr, of_left: &Expr| shift(of_left, a.id)?.checked_sub(shift(of_right, b.id)?);
         let (Some(lower), Some(upper)) = take_range(&mut rest, distance) else { return None };

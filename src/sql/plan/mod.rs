@@ -45,6 +45,11 @@ impl Column {
         Expr::column(self.id, self.data_type.clone())
     }
 
+    /// Whether it is a TIMESTAMP_LTZ.
+    pub fn is_instant(&self) -> bool {
+        matches!(self.data_type, DataType::Timestamp(_, Some(_)))
+    }
+
     /// The time that the column follows, if it is a time attribute.
     pub fn clock(&self) -> Option<Clock> {
         match self.role? {
@@ -303,7 +308,7 @@ impl Node {
 
     /// An expression over the output, for messages.
     pub fn describe(&self, value: &Expr) -> String {
-        let text = expr::show(value, self.columns.iter().map(|column| (column.id, &column.name)));
+        let text = expr::show(value, |id| Some(&self.find(id)?.name));
         match text.char_indices().nth(LONGEST_DESCRIPTION) {
             Some((end, _)) => format!("{}…", &text[..end]),
             None => text,

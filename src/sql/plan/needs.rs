@@ -55,6 +55,11 @@ impl Needs {
         Some(self.0.get(&column.id)?.prune(&column.data_type))
     }
 
+    /// Those of one node's columns. A union's needs list the columns of all its inputs, which may be thousands.
+    pub fn of(&self, node: &Node) -> Self {
+        Self(node.columns.iter().filter_map(|column| Some((column.id, self.0.get(&column.id)?.clone()))).collect())
+    }
+
     /// Takes over what other needs ask of the columns `from`, as needs of the columns `to`.
     pub fn absorb(&mut self, other: &Self, from: &[Column], to: impl IntoIterator<Item = ColumnId>) {
         for (from, to) in from.iter().zip(to) {

@@ -1,5 +1,6 @@
 //! GROUP BY, grouping sets and DISTINCT.
 
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use arrow::array::Array;
@@ -22,6 +23,19 @@ pub struct Written<'a> {
     pub args: &'a [Logical],
     pub distinct: bool,
     pub filter: Option<&'a Logical>,
+}
+
+impl Written<'_> {
+    /// For GROUPING and its like: the place in GROUP BY of each argument.
+    fn groups(&self, places: &HashMap<&Logical, usize>) -> Result<Vec<usize>> {
+        let (name, takes_none) = (self.name, self.name == "GROUP_ID");
+        let groups: Option<Vec<_>> = self.args.iter().map(|arg| places.get(arg).copied()).collect();
+        let is_plain = !self.distinct && self.filter.is_none();
+        let expected = if takes_none { "no argument" } else { "one or more items of GROUP BY" };
+        groups
+            .filter(|groups| is_plain && groups.is_empty() == takes_none)
+            .ok_or_else(|| error!(Invalid, "{name} takes {expected}, and neither DISTINCT nor FILTER").about(name))
+    }
 }
 
 impl Translator {
@@ -53,10 +67,17 @@ impl Translator {
             }
             other => Err(error!(Internal, "{other} is not an aggregate")),
         });
-        let calls = self.aggregations(written.collect::<Result<_>>()?, &mut input)?;
+        let written: Vec<_> = written.collect::<Result<_>>()?;
+        let mut calls = self.aggregations(&written, &mut input)?;
         let groups = grouping_set_to_exprlist(&aggregate.group_expr)?;
         let mut shared = self.correlation_keys(&mut input)?;
         let keys = self.group_keys(&groups, &mut input, &mut shared)?;
+        let places: HashMap<_, _> = groups.into_iter().zip(0..).collect();
+        for (call, written) in
+            calls.iter_mut().zip(&written).filter(|(_, call)| GROUPING_FUNCTIONS.contains(&call.name))
+        {
+            call.args = written.groups(&places)?.into_iter().map(|at| input.plan.column(keys[at]).expr()).collect();
+        }
         let [Logical::GroupingSet(GroupingSet::GroupingSets(sets))] = &aggregate.group_expr[..] else {
             let (plan, results) =
                 self.group(input.plan, [&keys[..], &shared].concat(), &calls, 0, input.time_to_live)?;
@@ -66,11 +87,11 @@ impl Translator {
             bail!(Unsupported, "grouping sets are not supported with a group window or a reference to an outer query");
         }
         super::limits::check_steps(sets.len().saturating_mul(input.plan.steps))?;
-        let mut branches = Vec::new();
-        for (position, set) in sets.iter().enumerate() {
-            let own: Vec<_> =
-                groups.iter().zip(&keys).filter(|(group, _)| set.contains(group)).map(|(_, &key)| key).collect();
-            let repeats = sets[..position].iter().filter(|earlier| *earlier == set).count();
+        let (mut branches, mut copies) = (Vec::new(), HashMap::new());
+        for set in sets {
+            let set: BTreeSet<_> = set.iter().map(|group| places[group]).collect();
+            let own: Vec<_> = set.iter().map(|&at| keys[at]).collect();
+            let repeats = *copies.entry(set).and_modify(|earlier| *earlier += 1).or_insert(0);
             let (mut plan, results) =
                 self.group(input.plan.clone(), own.clone(), &calls, repeats, input.time_to_live)?;
             let key_or_null = |key: &ColumnId| {
@@ -113,9 +134,9 @@ impl Translator {
     }
 
     /// Gives the calls' arguments and filters columns in the input.
-    pub(super) fn aggregations(&mut self, written: Vec<Written<'_>>, input: &mut Relation) -> Result<Vec<Aggregation>> {
+    pub(super) fn aggregations(&mut self, written: &[Written<'_>], input: &mut Relation) -> Result<Vec<Aggregation>> {
         let (mut calls, mut values) = (Vec::new(), Vec::new());
-        for Written { name, args, distinct, filter } in written {
+        for &Written { name, args, distinct, filter } in written {
             let mut args = self.exprs(args, input)?;
             if name == "COUNT" && !distinct {
                 args.retain(|arg| !matches!(arg, Expr::Literal(value) if value.logical_null_count() == 0));
@@ -124,12 +145,8 @@ impl Translator {
             if let Some(function) = &user {
                 args = function.arguments(args, &self.env)?;
             }
-            let filter =
-                filter.map(|filter| self.conditions([filter], input)).transpose()?.filter(|terms| !terms.is_empty());
-            let filter = filter
-                .map(|mut terms| if terms.len() == 1 { Ok(terms.remove(0)) } else { self.call("AND", terms) })
-                .transpose()?;
-            for arg in args.iter().filter(|arg| !is_constant_argument(name, arg)) {
+            let filter = self.condition(filter, input)?;
+            for arg in args.iter().filter(|arg| !matches!(arg, Expr::Literal(_))) {
                 values.push(match &filter {
                     // It must not fail on a row that the filter leaves out.
                     Some(filter) if !arg.is_cheap() => {
@@ -143,7 +160,7 @@ impl Translator {
         }
         let mut ids = self.columns(&mut input.plan, values)?.into_iter();
         let finished = calls.into_iter().map(|(mut call, is_filtered)| {
-            let variable = call.args.iter_mut().filter(|arg| !is_constant_argument(&call.name, arg));
+            let variable = call.args.iter_mut().filter(|arg| !matches!(arg, Expr::Literal(_)));
             variable.zip(&mut ids).for_each(|(arg, id)| *arg = input.plan.column(id).expr());
             Aggregation { filter: is_filtered.then(|| ids.next()).flatten(), ..call }
         });
@@ -192,8 +209,4 @@ impl Translator {
         input.plan = self.group(input.plan, keys, &[], 0, input.time_to_live)?.0;
         Ok(input)
     }
-}
-
-fn is_constant_argument(function: &str, arg: &Expr) -> bool {
-    matches!(arg, Expr::Literal(_)) && !GROUPING_FUNCTIONS.contains(&function)
 }

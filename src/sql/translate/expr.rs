@@ -14,7 +14,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::function::{self, Expr};
 use crate::sql::bind::place_of_columns;
 use crate::sql::parse::{SqlType, parse_type, syntax};
-use crate::sql::plan::expr::conjuncts;
+use crate::sql::plan::expr::{all_of, conjuncts, is_constant};
 
 pub fn boolean(value: bool) -> Expr {
     Expr::Literal(Arc::new(BooleanArray::from(vec![value])))
@@ -94,7 +94,7 @@ impl Translator {
     pub(super) fn constant(&mut self, expr: &Logical) -> Result<Expr> {
         let mut one_row = self.values(&[Vec::new()])?;
         let value = self.expr(expr, &mut one_row)?;
-        if !crate::sql::plan::expr::is_constant(&value) {
+        if !is_constant(&value) {
             bail!(Unsupported, "a subquery or column is not supported where a constant is expected");
         }
         Ok(value)
@@ -117,6 +117,11 @@ impl Translator {
             conditions.extend(conjuncts(self.cast(condition, &DataType::Boolean)?));
         }
         Ok(conditions)
+    }
+
+    /// There is none if it always holds.
+    pub(super) fn condition(&mut self, written: Option<&Logical>, input: &mut Relation) -> Result<Option<Expr>> {
+        all_of(self.conditions(written, input)?, &self.env)
     }
 
     fn function(&mut self, name: &str, args: &[Logical], input: &mut Relation) -> Result<Expr> {

@@ -14,7 +14,7 @@ use crate::operator::join::JoinKind;
 use crate::operator::unnest::Unnest;
 use crate::sql::bind::{Leaf, LeafKind};
 use crate::sql::parse::syntax;
-use crate::sql::plan::expr::as_column;
+use crate::sql::plan::expr::{as_column, is_clock, reads_only};
 use crate::sql::plan::{AsOf, Clock, Joining, Op, Plan};
 
 impl Translator {
@@ -36,9 +36,10 @@ impl Translator {
             return self.filter_unnested(unnested, kind, join);
         }
         let right = self.within(&left, |this| this.relation(&join.right))?;
-        let (lateral, outer): (Vec<_>, Vec<_>) = right.correlated.iter().cloned().partition(|condition| {
-            crate::sql::plan::expr::reads_only(condition, &|id| left.plan.find(id).or(right.plan.find(id)).is_some())
-        });
+        let (lateral, outer): (Vec<_>, Vec<_>) =
+            right.correlated.iter().cloned().partition(|condition| {
+                reads_only(condition, &|id| left.plan.find(id).or(right.plan.find(id)).is_some())
+            });
         if (kind != JoinKind::Inner && !outer.is_empty())
             || (matches!(kind, JoinKind::Right | JoinKind::Full) && !(left.correlated.is_empty() && lateral.is_empty()))
         {
@@ -88,7 +89,7 @@ impl Translator {
         match column.and_then(|column| column.clock()) {
             Some(Clock::Event) => Ok((as_column(&time).map(AsOf::EventTime), conditions)),
             Some(Clock::Processing) => Ok((Some(AsOf::Now), conditions)),
-            None if matches!(&time, Expr::Call(call) if call.name == "PROCTIME") => Ok((Some(AsOf::Now), conditions)),
+            None if is_clock(&time) => Ok((Some(AsOf::Now), conditions)),
             None => bail!(Invalid, "FOR SYSTEM_TIME AS OF takes a time attribute of the left table"),
         }
     }

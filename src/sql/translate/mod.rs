@@ -26,7 +26,7 @@ pub use self::insert::Write;
 use self::limits::MAX_VIEW_DEPTH;
 use super::bind::{self, Leaf, LeafKind, Leaves};
 use super::catalog::{Catalog, Definition, Entry};
-use super::plan::expr::as_column;
+use super::plan::expr::{as_column, is_clock};
 use super::plan::{Clock, Column, ColumnId, Op, Order, Plan, Role, StreamScan};
 use crate::data::{SortOrder, types};
 use crate::error::{Result, bail};
@@ -283,9 +283,8 @@ impl Translator {
             let alike: &mut Vec<usize> = by_text.entry(expr.display(&[])).or_default();
             let same = alike.iter().copied().find(|&known| computed[known] == expr && expr.is_deterministic());
             ids.push(as_column(&expr).or(same.map(|same| added[same].id)).unwrap_or_else(|| {
-                let is_clock = matches!(&expr, Expr::Call(call) if call.name == "PROCTIME");
                 let column = self.new_column(name.unwrap_or_else(|| plan.describe(&expr)), expr.data_type());
-                added.push(Column { role: is_clock.then_some(Role::Time(Clock::Processing)), ..column });
+                added.push(Column { role: is_clock(&expr).then_some(Role::Time(Clock::Processing)), ..column });
                 alike.push(computed.len());
                 computed.push(expr);
                 self.next_column

@@ -36,7 +36,7 @@ impl Translator {
                     distinct: params.distinct,
                     filter: params.filter.as_deref(),
                 });
-            let calls = self.aggregations(written.collect(), &mut input)?;
+            let calls = self.aggregations(&Vec::from_iter(written), &mut input)?;
             let keys = self.exprs(&first.partition_by, &mut input)?;
             let keys = distinct_ids(self.columns(&mut input.plan, keys)?.into_iter().chain(outer_keys.clone()));
             let order = self.order(&first.order_by, &mut input)?;

@@ -12,7 +12,7 @@ use crate::function::Expr;
 use crate::function::aggregate::AggregateCall;
 use crate::operator::pattern::{Pattern, Term, Variable};
 use crate::sql::bind::{MatchClause, MatchTerm};
-use crate::sql::plan::expr::{as_call, as_column, as_millis};
+use crate::sql::plan::expr::{as_column, as_millis, is_clock};
 use crate::sql::plan::{Clock, Column, Matching, Op, Plan, Role};
 
 impl Translator {
@@ -42,8 +42,7 @@ impl Translator {
 
         let mut pattern = Pattern { variables: Vec::new(), within: None, skip: clause.skip };
         for (variable, condition) in &clause.variables {
-            let mut parts = self.conditions(condition, &mut scope)?;
-            let condition = if parts.len() < 2 { parts.pop() } else { Some(self.call("AND", parts)?) };
+            let condition = self.condition(condition.as_ref(), &mut scope)?;
             pattern.variables.push(Variable { condition, ..variable.clone() });
         }
         if let Some(length) = &clause.within {
@@ -55,7 +54,7 @@ impl Translator {
 
         let measures = self.exprs(clause.measures.iter().map(|(_, value)| value), &mut scope)?;
         let added = clause.measures.iter().zip(&measures).map(|((name, _), value)| {
-            let clock = matches!(as_call(value), Some(("PROCTIME", _))).then_some(Role::Time(Clock::Processing));
+            let clock = is_clock(value).then_some(Role::Time(Clock::Processing));
             let role = as_column(value).map_or(clock, |term| scope.plan.column(term).role);
             Column { role, ..self.new_column(name, value.data_type()) }
         });
@@ -86,8 +85,7 @@ impl Translator {
                 if time.clock() != Some(Clock::Event) || named.is_some_and(|named| named.id != time.id) {
                     bail!(Invalid, "MATCH_ROWTIME is only for the event time attribute that the rows are ordered by");
                 }
-                let is_instant = matches!(time.data_type, DataType::Timestamp(_, Some(_)));
-                let data_type = if is_instant { types::timestamp_ltz(3) } else { types::timestamp(3) };
+                let data_type = if time.is_instant() { types::timestamp_ltz(3) } else { types::timestamp(3) };
                 (Term::Time(data_type.clone()), data_type)
             }
         })

@@ -220,7 +220,7 @@ impl Translator {
         })?;
         let mut results = Vec::new();
         for (column, call) in groups.columns().zip(&aggregate.aggr_expr) {
-            let is_count = matches!(call, Logical::AggregateFunction(call) if call.func.name().contains("COUNT"));
+            let is_count = matches!(call, Logical::AggregateFunction(call) if matches!(call.func.name(), "COUNT" | "APPROX_COUNT_DISTINCT"));
             results.push(if is_count { self.call("COALESCE", [column.expr(), bigint(0)])? } else { column.expr() });
         }
         self.join_subquery(input, groups, JoinKind::Left)?;

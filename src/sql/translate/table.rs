@@ -1,6 +1,6 @@
 //! A table's columns and watermark, over what its connector reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::secret;
 use crate::sql::bind;
 use crate::sql::catalog::Entry;
 use crate::sql::parse::{ColumnKind, CreateTable, SqlType};
-use crate::sql::plan::expr::substitute;
+use crate::sql::plan::expr::{is_clock, substitute};
 use crate::sql::plan::{Clock, Column, Op, Plan, Role, TableScan};
 
 /// A table's columns as expressions over those that its source has.
@@ -30,6 +30,10 @@ struct Columns {
 
 /// The positions among the physical columns of those that a clause names.
 fn positions(names: &[String], physical: &SchemaRef, clause: &str) -> Result<Vec<usize>> {
+    let mut seen = HashSet::new();
+    if let Some(name) = names.iter().find(|name| !seen.insert(*name)) {
+        bail!(Invalid, "{clause} names '{name}' twice");
+    }
     let position = |name: &String| {
         let hint = || suggestion(name, physical.fields().iter().map(|field| field.name()));
         physical.index_of(name).map_err(|_| {
@@ -175,7 +179,7 @@ impl Translator {
                 "'{name}' is {found}, but must be {wanted}; use a column such as `event_time AS {conversion}`"
             );
         }
-        if matches!(value, Expr::Call(call) if call.name == "PROCTIME") {
+        if is_clock(value) {
             bail!(Invalid, "'{name}' is processing time, which needs no watermark");
         }
         let column = Column { role: Some(Role::Time(Clock::Event)), ..self.new_column(name, value.data_type()) };

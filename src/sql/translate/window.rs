@@ -1,6 +1,5 @@
 //! Window table functions, and the windows of the older GROUP BY form.
 
-use arrow::datatypes::DataType;
 use datafusion_expr::{Expr as Logical, LogicalPlan};
 
 use super::{Relation, Translator};
@@ -47,7 +46,7 @@ impl Translator {
                 column.name
             );
         };
-        let windowing = Windowing { window, clock, local: matches!(column.data_type, DataType::Timestamp(_, Some(_))) };
+        let windowing = Windowing { window, clock, local: column.is_instant() };
         let time_type = if windowing.local { types::timestamp_ltz(3) } else { types::timestamp(3) };
         let added = [
             ("window_start", types::timestamp(3), Role::WindowStart(windowing)),

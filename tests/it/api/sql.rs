@@ -201,6 +201,9 @@ fn functions_are_written_in_rust() {
     assert_eq!(table::<i64>(&mut session, "SELECT COUNT(*) FROM t LEFT JOIN LATERAL TABLE(words(s)) ON TRUE"), [5]);
     assert_eq!(table::<i32>(&mut session, "SELECT f1 FROM TABLE(words('x y'))"), [1, 2]);
     assert_eq!(table::<(i32, i64)>(&mut session, "SELECT k, mean(n) FROM t GROUP BY k"), [(1, 3), (2, 9)]);
+    session.register_aggregate("mean_discount", Mean).unwrap();
+    let over_no_rows = "SELECT (SELECT mean_discount(n) FROM t WHERE k = v.x) FROM (VALUES (7)) AS v (x)";
+    assert_eq!(table::<Option<i64>>(&mut session, over_no_rows), [None]);
 
     refused(&mut session, "SELECT half(n) FROM t WHERE n > 0", "HALF(EXPR$1): it is odd");
     refused(&mut session, "SELECT half(s) FROM t", "cannot apply 'HALF' to (STRING); it takes (INT)");
