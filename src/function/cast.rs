@@ -68,6 +68,15 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType, zone: Tz) -> Result<Arra
             let columns = columns.collect::<Result<_>>()?;
             Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), columns, rows.nulls().cloned(), rows.len())?))
         }
+        // Keys that differ may convert to equal ones.
+        Map(..)
+            if let Some((key, value)) = types::map_parts(to)
+                && values.as_map().key_type() != key =>
+        {
+            let (offsets, entries) = nested::parts(values);
+            let part = |index, to| convert(entries.as_struct().column(index), to, zone);
+            nested::maps(to, &offsets, values.nulls().cloned(), part(0, key)?, part(1, value)?)
+        }
         List(element) | Map(element, _) => {
             let (offsets, elements) = nested::parts(values);
             nested::assemble(to, offsets, convert(&elements, element.data_type(), zone)?, values.nulls().cloned())

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, UInt32Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::nullif;
+use arrow::compute::{nullif, take};
 use arrow::datatypes::DataType;
+use hashbrown::HashMap;
 
+use crate::data::Rows;
 use crate::error::{Result, bail};
 
 /// A field's values, with NULL wherever its row is NULL.
@@ -60,4 +62,35 @@ pub fn element_type(collection: &DataType) -> DataType {
         DataType::List(element) | DataType::Map(element, _) => element.data_type().clone(),
         _ => DataType::Null,
     }
+}
+
+/// Rows of a type from their fields.
+pub fn rows(data_type: &DataType, columns: Vec<ArrayRef>) -> Result<ArrayRef> {
+    let DataType::Struct(fields) = data_type else { bail!(Internal, "{data_type} is not a row") };
+    Ok(Arc::new(StructArray::try_new(fields.clone(), columns, None)?))
+}
+
+/// Maps from their keys and values. Of equal keys, the first gives the place and the last the value.
+pub fn maps(
+    data_type: &DataType,
+    offsets: &OffsetBuffer<i32>,
+    nulls: Option<NullBuffer>,
+    keys: ArrayRef,
+    values: ArrayRef,
+) -> Result<ArrayRef> {
+    if keys.logical_null_count() > 0 {
+        bail!(Data, "the key of a MAP cannot be NULL");
+    }
+    let encoded = Rows::encode(&[Arc::clone(&keys)], keys.len());
+    let (mut places, mut kept, mut lengths) = (HashMap::new(), Vec::new(), Vec::new());
+    for bounds in offsets.windows(2) {
+        places.clear();
+        for at in bounds[0] as u32..bounds[1] as u32 {
+            let place = *places.entry(encoded.get(at as usize)).or_insert(kept.len());
+            if place == kept.len() { kept.push(at) } else { kept[place] = at }
+        }
+        lengths.push(places.len());
+    }
+    let entries = take(&rows(&element_type(data_type), vec![keys, values])?, &UInt32Array::from(kept), None)?;
+    assemble(data_type, OffsetBuffer::from_lengths(lengths), entries, nulls)
 }

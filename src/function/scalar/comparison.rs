@@ -146,7 +146,9 @@ const LONG_LIST: usize = 12;
 fn is_in(mut call: Binding<'_>) -> Result<Expr> {
     make_comparable(&mut call)?;
     let constants: Option<Vec<_>> = (1..call.args.len()).map(|index| call.literal(index).cloned()).collect();
-    if let Some(constants) = constants.filter(|list| list.len() >= LONG_LIST && !call.type_of(0).is_floating()) {
+    // Equal floats, and equal maps, may differ in their bytes.
+    let has_one_form = !call.type_of(0).is_floating() && !call.type_of(0).is_nested();
+    if let Some(constants) = constants.filter(|list| list.len() >= LONG_LIST && has_one_form) {
         let set: HashSet<Vec<u8>> =
             constants.into_iter().map(|value| Rows::encode(&[value], 1).get(0).to_vec()).collect();
         return call.returns(Boolean, move |args| {

@@ -2,23 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt32Array};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::take;
+use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use arrow::datatypes::DataType::{self, Int32, Struct};
 use arrow::datatypes::Int32Type;
-use hashbrown::HashMap;
 
 use super::array::{concat, spread};
 use super::comparison::comparator;
-use crate::data::{Rows, types};
+use crate::data::types;
 use crate::error::{Result, bail};
 use crate::function::args::Args;
 use crate::function::binding::Param::{Any, Int, List, Map, More};
 use crate::function::binding::{Binding, Function, function, operator};
 use crate::function::coerce::common_type;
 use crate::function::expr::Expr;
-use crate::function::nested::{self, element_type};
+use crate::function::nested::{self, element_type, rows};
 
 pub const FUNCTIONS: &[Function] = &[
     operator(
@@ -59,7 +56,7 @@ pub const FUNCTIONS: &[Function] = &[
         call.returns(data_type, |args| {
             let all = concat(args)?;
             let all = all.as_map();
-            assemble(
+            nested::maps(
                 args.data_type,
                 all.offsets(),
                 all.nulls().cloned(),
@@ -75,42 +72,25 @@ pub const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn rows(data_type: &DataType, columns: Vec<ArrayRef>) -> Result<ArrayRef> {
-    let Struct(fields) = data_type else { bail!(Internal, "{data_type} is not a row") };
-    Ok(Arc::new(StructArray::try_new(fields.clone(), columns, None)?))
-}
-
-/// Maps from their keys and values. Of equal keys, the first gives the place and the last the value.
-pub fn assemble(
-    data_type: &DataType,
-    offsets: &OffsetBuffer<i32>,
-    nulls: Option<NullBuffer>,
-    keys: ArrayRef,
-    values: ArrayRef,
-) -> Result<ArrayRef> {
-    if keys.logical_null_count() > 0 {
-        bail!(Data, "the key of a MAP cannot be NULL");
-    }
-    let encoded = Rows::encode(&[Arc::clone(&keys)], keys.len());
-    let (mut places, mut kept, mut lengths) = (HashMap::new(), Vec::new(), Vec::new());
-    for bounds in offsets.windows(2) {
-        places.clear();
-        for at in bounds[0] as u32..bounds[1] as u32 {
-            let place = *places.entry(encoded.get(at as usize)).or_insert(kept.len());
-            if place == kept.len() { kept.push(at) } else { kept[place] = at }
-        }
-        lengths.push(places.len());
-    }
-    let entries = take(&rows(&element_type(data_type), vec![keys, values])?, &UInt32Array::from(kept), None)?;
-    nested::assemble(data_type, OffsetBuffer::from_lengths(lengths), entries, nulls)
-}
-
-/// Maps with their entries sorted, so that equal maps look alike. Other values stay as they are.
+/// Values with the entries of all their maps sorted, so that equal maps look alike.
 pub fn in_key_order(values: &ArrayRef) -> Result<ArrayRef> {
-    if values.as_map_opt().is_none() {
-        return Ok(Arc::clone(values));
+    let (data_type, nulls) = (values.data_type(), values.nulls().cloned());
+    match data_type {
+        Struct(fields) => {
+            let columns = values.as_struct().columns().iter().map(in_key_order).collect::<Result<_>>()?;
+            Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, values.len())?))
+        }
+        DataType::List(_) | DataType::Map(..) => {
+            let (offsets, elements) = nested::parts(values);
+            let values = nested::assemble(data_type, offsets, in_key_order(&elements)?, nulls)?;
+            if values.as_map_opt().is_some() { sorted_entries(&values) } else { Ok(values) }
+        }
+        _ => Ok(Arc::clone(values)),
     }
-    let args = Args::new(std::slice::from_ref(values), values.len(), values.data_type());
+}
+
+fn sorted_entries(maps: &ArrayRef) -> Result<ArrayRef> {
+    let args = Args::new(std::slice::from_ref(maps), maps.len(), maps.data_type());
     let (entries, range) = args.elements(0);
     let order = comparator(&entries, &entries)?;
     args.select(&entries, |row, sorted| {
@@ -132,7 +112,7 @@ fn from_arrays(args: &Args<'_>) -> Result<ArrayRef> {
     });
     let (keys, values) = (keys?, values?);
     let (offsets, elements) = nested::parts(&keys);
-    assemble(args.data_type, &offsets, keys.nulls().cloned(), elements, nested::parts(&values).1)
+    nested::maps(args.data_type, &offsets, keys.nulls().cloned(), elements, nested::parts(&values).1)
 }
 
 /// One field of the entries, or both, as arrays.

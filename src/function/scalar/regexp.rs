@@ -7,7 +7,6 @@ use arrow::array::{ArrayBuilder, ArrayRef, StringBuilder};
 use arrow::datatypes::DataType::{self, Boolean, Int32, Utf8};
 use arrow::datatypes::Int32Type;
 
-use super::map;
 use super::substring::place;
 use crate::data::types;
 use crate::error::Result;
@@ -17,6 +16,7 @@ use crate::function::binding::{Binding, Function, function};
 use crate::function::compiled::Compiled;
 use crate::function::expr::Expr;
 use crate::function::java::regex::{Pattern, Scratch};
+use crate::function::nested;
 
 pub const FUNCTIONS: &[Function] = &[
     function("REGEXP(string, regex): Whether any part matches.", &[Text, Text], |call| {
@@ -164,6 +164,6 @@ fn str_to_map(mut call: Binding<'_>) -> Result<Expr> {
             }
             Ok(Some(keys.len()))
         })?;
-        map::assemble(args.data_type, &offsets, nulls, Arc::new(keys.finish()), Arc::new(values.finish()))
+        nested::maps(args.data_type, &offsets, nulls, Arc::new(keys.finish()), Arc::new(values.finish()))
     })
 }
