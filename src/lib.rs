@@ -11,6 +11,7 @@ mod cluster;
 mod connector;
 mod data;
 pub mod datastream;
+mod disk;
 mod error;
 mod fault;
 mod format;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use walkdir::{DirEntry, WalkDir};
 
 use super::{Filter, Listed, Store, folders_of};
+use crate::disk;
 use crate::error::{Error, Result, bail};
 use crate::format::container::Seekable;
 
@@ -80,13 +81,10 @@ impl Store for Local {
     }
 
     fn prepare(&self) -> Result<()> {
-        let root = absolute(&self.0);
-        if root.is_file() {
+        if self.0.is_file() {
             bail!(Invalid, "{} is a file, but a table is written as a folder of files", self.0.display())
         }
-        let new_folders = root.ancestors().take_while(|folder| !folder.exists()).count();
-        fs::create_dir_all(&root).map_err(cannot("create", &self.0))?;
-        root.ancestors().skip(1).take(new_folders).try_for_each(sync)
+        disk::create_folder(&self.0).map_err(cannot("create", &self.0))
     }
 
     fn put(&self, name: &str, content: Bytes) -> Result<()> {
@@ -113,12 +111,9 @@ impl Store for Local {
     }
 
     fn sync(&self, name: &str) -> Result<()> {
-        sync(&self.path(name))
+        let path = self.path(name);
+        disk::sync(&path).map_err(cannot("flush", &path))
     }
-}
-
-fn sync(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).map_err(cannot("flush", path))
 }
 
 /// One spelling of a path, whether or not it exists yet.
