@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::path::Path;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{ObjectStore, RetryConfig, StaticCredentialProvider};
 
 use crate::error::{Error, Result, bail, error};
 use crate::options::Options;
@@ -53,10 +53,19 @@ impl Access {
         Ok(Self(given.chain(style).collect()))
     }
 
+    fn given(&self, wanted: AmazonS3ConfigKey) -> Option<String> {
+        self.0.iter().find(|(key, _)| *key == wanted).map(|(_, value)| value.clone())
+    }
+
     fn on_top_of(&self, environment: AmazonS3Builder, bucket: &str) -> Result<AmazonS3Builder> {
-        use AmazonS3ConfigKey::{Endpoint, S3Endpoint, VirtualHostedStyleRequest};
+        use AmazonS3ConfigKey::{AccessKeyId, Endpoint, S3Endpoint, SecretAccessKey, VirtualHostedStyleRequest};
         let builder = self.0.iter().fold(environment, |builder, (key, value)| builder.with_config(*key, value));
-        let builder = builder.with_bucket_name(bucket);
+        let mut builder = builder.with_bucket_name(bucket);
+        // The environment's session token belongs to its own keys.
+        if let Some((key_id, secret_key)) = self.given(AccessKeyId).zip(self.given(SecretAccessKey)) {
+            let keys = AwsCredential { key_id, secret_key, token: None };
+            builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(keys)));
+        }
         let Some(mut endpoint) = [S3Endpoint, Endpoint].iter().find_map(|key| builder.get_config_value(key)) else {
             return Ok(builder);
         };

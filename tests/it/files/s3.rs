@@ -39,6 +39,28 @@ fn each_format_reads_back_from_a_bucket() {
 }
 
 #[test]
+fn columns_and_partitions_are_inferred_from_a_bucket() {
+    let sandbox = Sandbox::new();
+    let csv = ", 'csv.header' = 'true', 'csv.field-delimiter' = ';'";
+    for (format, options) in [("csv", csv), ("json", ", 'sink.compression' = 'zstd'"), ("avro", ""), ("parquet", "")] {
+        let name = format!("inferred_{format}");
+        let declared = in_bucket(&partitioned(&name, "n BIGINT, s STRING, k INT", "k", format, options));
+        let insert = format!("{declared} INSERT INTO {name} VALUES (1, 'a', 7), (2, 'b', 8)");
+        let rows = start(&sandbox, &format!("{insert}; SELECT n + k, s FROM 's3://lake/{name}'")).wait().table();
+        assert_eq!(rows, ["10|b", "8|a"], "{format}");
+    }
+    start(&sandbox, "SELECT * FROM 's3://lake/absent'").wait().fails_with(&["no file at s3://lake/absent to infer"]);
+}
+
+#[test]
+fn a_tables_own_keys_go_without_the_session_token_of_the_environment() {
+    let (sandbox, keys) = (Sandbox::new(), format!(", 's3.access-key' = 'weir', 's3.secret-key' = '{SECRET_KEY}'"));
+    let declared = in_bucket(&table("keyed", "n INT", "csv", &keys));
+    let mut command = sandbox.script(&(declared + "INSERT INTO keyed VALUES (1); SELECT * FROM keyed"));
+    assert_eq!(sandbox.spawn(SERVER.give_access(&mut command).env("AWS_SESSION_TOKEN", "other")).wait().table(), ["1"]);
+}
+
+#[test]
 fn a_monitored_bucket_gives_new_files() {
     let sandbox = Sandbox::new();
     let declared = in_bucket(&table("watched", "n INT", "csv", ", 'source.monitor-interval' = '50 ms'"));
