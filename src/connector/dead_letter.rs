@@ -22,10 +22,10 @@ impl DeadLetter {
     /// The option that names the table.
     pub const OPTION: &str = "scan.dead-letter-table";
 
-    /// For a record of text, which is kept without its line break.
-    pub fn of_line(place: String, cause: Error, line: &[u8]) -> Self {
+    /// What is kept of a record of text.
+    pub fn without_line_break(line: &[u8]) -> &[u8] {
         let ([record @ .., b'\r', b'\n'] | [record @ .., b'\n'] | record) = line;
-        Self { place, cause, record: Some(record.to_vec()), key: None }
+        record
     }
 
     pub fn schema() -> SchemaRef {

@@ -19,13 +19,14 @@ pub struct Feed<T>(mpsc::Receiver<Result<Option<T>>>);
 pub struct Supply<T>(mpsc::Sender<Result<Option<T>>>);
 
 impl<T: Send + 'static> Feed<T> {
-    pub fn start(produce: impl FnOnce(&mut Supply<T>) -> Result<()> + Send + 'static) -> Self {
-        let (sender, receiver) = mpsc::channel(ITEMS_AHEAD);
-        thread::spawn(move || {
-            let mut supply = Supply(sender);
+    pub fn start(name: &str, produce: impl FnOnce(&mut Supply<T>) -> Result<()> + Send + 'static) -> Self {
+        let (mut sender, receiver) = mpsc::channel(ITEMS_AHEAD);
+        let mut supply = Supply(sender.clone());
+        let started = spawn(name, move || {
             let end = produce(&mut supply).map(|()| None);
             block_on(supply.0.send(end)).ok();
         });
+        started.or_else(|error| sender.try_send(Err(error))).ok();
         Self(receiver)
     }
 
@@ -47,4 +48,10 @@ impl<T> Supply<T> {
         let sender = self.0.clone();
         move || sender.is_closed()
     }
+}
+
+/// Starts a thread that ends by itself once nobody listens to it.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let spawned = thread::Builder::new().name(format!("weir-{name}")).spawn(work);
+    spawned.map(drop).map_err(|cause| error!(External, "cannot start a thread: {cause}"))
 }

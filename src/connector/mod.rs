@@ -14,6 +14,7 @@ mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod lookup;
+mod pipe;
 mod print;
 mod roll_call;
 mod sample;

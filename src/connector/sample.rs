@@ -1,15 +1,11 @@
 //! Asks a table's input for its columns, and a cluster for its topics.
 
-use std::io::Read;
-
 use arrow::datatypes::Fields;
 
 #[cfg(feature = "kafka")]
 use super::kafka;
 use super::{filesystem, stdin};
 use crate::error::{Error, Result, bail, error};
-use crate::format::container::Seekable;
-use crate::format::infer::{self, SampledFile};
 use crate::options::Options;
 
 pub struct Sampling<'a> {
@@ -54,7 +50,7 @@ pub(super) fn spread<T>(items: &[T], most: usize) -> Vec<&T> {
 pub fn sample(options: &Options, sampling: &Sampling<'_>) -> Result<Option<Sampled>> {
     match options.text("connector").unwrap_or_default().to_lowercase().as_str() {
         "filesystem" if options.text("path").is_some_and(|path| stdin::PATHS.contains(&path)) => {
-            standard_input(options, sampling).map(Some)
+            stdin::sample(options, sampling).map(Some)
         }
         "filesystem" => filesystem::sample(options, sampling).map(Some),
         #[cfg(feature = "kafka")]
@@ -62,32 +58,6 @@ pub fn sample(options: &Options, sampling: &Sampling<'_>) -> Result<Option<Sampl
         name @ ("jdbc" | "socket") => bail!(Invalid, "the '{name}' connector does not infer columns; declare them"),
         _ => Ok(None),
     }
-}
-
-fn standard_input(options: &Options, sampling: &Sampling<'_>) -> Result<Sampled> {
-    struct Text(&'static [u8]);
-
-    impl SampledFile for Text {
-        fn text(&self) -> Result<Box<dyn Read>> {
-            Ok(Box::new(self.0))
-        }
-
-        fn bytes(&self) -> Result<Box<dyn Seekable>> {
-            bail!(Unsupported, "it can be read only in a format of text")
-        }
-    }
-
-    sampling.check_online(stdin::NAME)?;
-    let text = stdin::sample()?;
-    let format = options.text("format").unwrap_or_else(|| infer::format_of(text));
-    let mut sampler = infer::sampler(format, "", options, None)?;
-    sampler.file(&Text(text), sampling.rows).map_err(|error| error.at(stdin::NAME))?;
-    let infer::Inferred { columns, mut options } = sampler.finish()?;
-    if columns.is_empty() {
-        return Err(nothing_in(stdin::NAME));
-    }
-    options.insert(0, ("format".to_owned(), format.to_owned()));
-    Ok(Sampled { location: stdin::NAME.into(), columns, partition_keys: Vec::new(), options })
 }
 
 /// Without the feature there is no cluster to ask.

@@ -1,22 +1,21 @@
 //! Standard input as a file that is read once, as it comes.
 
-use std::io::{self, ErrorKind, IsTerminal, Read};
+use std::io::{self, IsTerminal, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::feed::{Feed, Supply};
-use super::{Connector, DeadLetter, Positions, ReaderContext, Scan, Source, SourceEvent, SourceReader, Start};
-use crate::error::{Error, Result, bail, error};
-use crate::format::{Decoder, FileState, Format, Ignored};
+use super::pipe::{Framing, Pipe, READ_BYTES, read_some};
+use super::sample::{Sampled, Sampling, nothing_in};
+use super::{Connector, Positions, ReaderContext, Scan, Source, SourceReader, Start};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::format::container::Seekable;
+use crate::format::infer::{self, Inferred, SampledFile};
+use crate::format::{FileState, Format, LONGEST_RECORD};
+use crate::options::Options;
 
-pub const PATHS: [&str; 2] = ["/dev/stdin", "-"];
-pub const NAME: &str = "standard input";
-const READ_BYTES: usize = 256 << 10;
-const LONGEST_RECORD: usize = 256 << 20;
-/// An unfinished record that is longer is tried again only when it has grown by a quarter.
-const LONG_RECORD: usize = 1 << 20;
+pub(super) const PATHS: [&str; 2] = ["/dev/stdin", "-"];
+const NAME: &str = "standard input";
 
 const SAMPLE_BYTES: usize = 4 << 20;
 /// How long a sample waits for more after its first line.
@@ -35,6 +34,10 @@ fn taken() -> Error {
     error!(Invalid, "{NAME} can be read only once, and holds either the script or the data of one job")
 }
 
+fn only_text() -> Error {
+    error!(Unsupported, "a pipe can be read only in a format of text")
+}
+
 fn check_piped() -> Result<()> {
     if io::stdin().is_terminal() {
         bail!(Invalid, "{NAME} is a terminal; pipe the data into `weir run`");
@@ -42,8 +45,34 @@ fn check_piped() -> Result<()> {
     Ok(())
 }
 
-/// The first lines, which stay to be read.
-pub fn sample() -> Result<&'static [u8]> {
+pub(super) fn sample(options: &Options, sampling: &Sampling<'_>) -> Result<Sampled> {
+    struct Text(&'static [u8]);
+
+    impl SampledFile for Text {
+        fn text(&self) -> Result<Box<dyn Read>> {
+            Ok(Box::new(self.0))
+        }
+
+        fn bytes(&self) -> Result<Box<dyn Seekable>> {
+            Err(only_text())
+        }
+    }
+
+    sampling.check_online(NAME)?;
+    let text = first_lines()?;
+    let format = options.text("format").unwrap_or_else(|| infer::format_of(text));
+    let mut sampler = infer::sampler(format, "", options, None)?;
+    sampler.file(&Text(text), sampling.rows).map_err(|error| error.at(NAME))?;
+    let Inferred { columns, mut options } = sampler.finish()?;
+    if columns.is_empty() {
+        return Err(nothing_in(NAME));
+    }
+    options.insert(0, ("format".to_owned(), format.to_owned()));
+    Ok(Sampled { location: NAME.into(), columns, partition_keys: Vec::new(), options })
+}
+
+/// They stay to be read.
+fn first_lines() -> Result<&'static [u8]> {
     check_piped()?;
     if IS_TAKEN.load(Ordering::Relaxed) {
         return Err(taken());
@@ -57,8 +86,11 @@ pub fn sample() -> Result<&'static [u8]> {
 
 fn read_sample() -> Result<(Vec<u8>, usize)> {
     let (mut text, mut buffer, mut deadline) = (Vec::new(), vec![0; READ_BYTES], None);
-    while text.len() < SAMPLE_BYTES && deadline.is_none_or(has_input_before) {
-        let more = read_some(&mut buffer)?;
+    // A long first line is waited for, unless it is a JSON array, which holds many records.
+    let most = |text: &[u8], has_line| if has_line || text.starts_with(b"[") { SAMPLE_BYTES } else { LONGEST_RECORD };
+    while text.len() < most(&text, deadline.is_some()) && deadline.is_none_or(has_input_before) {
+        let more = read_some(&mut io::stdin(), &mut buffer);
+        let more = more.map_err(|cause| error!(External, "cannot read {NAME}: {cause}"))?;
         if more.is_empty() {
             let length = text.len();
             return Ok((text, length));
@@ -77,20 +109,9 @@ fn has_input_before(deadline: Instant) -> bool {
     millis > 0 && unsafe { libc::poll(&raw mut input, 1, millis) } > 0
 }
 
-/// Nothing at the end.
-fn read_some(buffer: &mut [u8]) -> Result<&[u8]> {
-    loop {
-        match io::stdin().read(buffer) {
-            Ok(length) => return Ok(&buffer[..length]),
-            Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
-            Err(cause) => bail!(External, "cannot read {NAME}: {cause}"),
-        }
-    }
-}
-
-pub fn create(format: Arc<dyn Format>, dead_letter_table: Option<String>) -> Result<Box<dyn Connector>> {
+pub(super) fn create(format: Arc<dyn Format>, dead_letter_table: Option<String>) -> Result<Box<dyn Connector>> {
     if format.container().is_some() {
-        bail!(Unsupported, "{NAME} can be read only in a format of text");
+        return Err(only_text());
     }
     Ok(Box::new(Stdin { format, dead_letter_table }))
 }
@@ -131,160 +152,14 @@ impl Source for StdinSource {
     }
 
     fn reader(&self, context: ReaderContext<'_>) -> Result<Box<dyn SourceReader>> {
-        let feed = (context.subtask == 0).then(|| Feed::start(read));
-        Ok(Box::new(Reader {
-            unreported: feed.as_ref().map(|_| SourceEvent::Added(0, NAME.into())),
-            is_finished: feed.is_none(),
-            feed,
+        let sampled: &[u8] = SAMPLED.get().map_or(&[], |(text, _)| text);
+        let pipe = Pipe {
+            name: NAME.into(),
+            framing: Framing::File(FileState::default()),
             decoder: self.0.format.decoder(&self.1.columns, &[])?,
-            state: FileState::default(),
-            batch_rows: context.batch_rows,
-            waker: context.waker,
-            text: Vec::new(),
-            taken: 0,
-            lines_before: 0,
-            wanted: 1,
-            starts: Vec::new(),
-            dead_letters: self.0.dead_letter_table.as_ref().map(|_| Vec::new()),
-            is_paused: false,
-        }))
-    }
-}
-
-fn read(supply: &mut Supply<Vec<u8>>) -> Result<()> {
-    let mut buffer = vec![0; READ_BYTES];
-    SAMPLED.get().into_iter().try_for_each(|(text, _)| supply.send(text.clone()))?;
-    while let more @ [_, ..] = read_some(&mut buffer)? {
-        supply.send(more.to_vec())?;
-    }
-    Ok(())
-}
-
-struct Reader {
-    /// Only one subtask has it, until the input ends.
-    feed: Option<Feed<Vec<u8>>>,
-    unreported: Option<SourceEvent>,
-    is_finished: bool,
-    decoder: Box<dyn Decoder>,
-    state: FileState,
-    batch_rows: usize,
-    waker: Waker,
-    /// Some of the input, how much of that has been decoded, and how many lines came before it.
-    text: Vec<u8>,
-    taken: usize,
-    lines_before: usize,
-    /// How many undecoded bytes are worth a try.
-    wanted: usize,
-    /// Where in the text each row's record starts.
-    starts: Vec<usize>,
-    /// Without them, a bad record is an error.
-    dead_letters: Option<Vec<DeadLetter>>,
-    is_paused: bool,
-}
-
-impl Reader {
-    fn can_decode(&self) -> bool {
-        self.text.len() - self.taken >= if self.feed.is_some() { self.wanted } else { 1 }
-    }
-
-    fn decode_record(&mut self) -> Result<()> {
-        let rest = &self.text[self.taken..];
-        let length = match self.decoder.decode_next(rest, self.feed.is_none(), &mut self.state) {
-            Ok(0) if rest.len() > LONGEST_RECORD || self.feed.is_none() => {
-                let place = self.place(self.taken);
-                bail!(
-                    Data,
-                    "{place}: the record has not ended after {} bytes; is a quote or bracket left open?",
-                    rest.len()
-                )
-            }
-            Ok(length) => length,
-            Err(cause) => self.reject(cause)?,
+            keeps_dead_letters: self.0.dead_letter_table.is_some(),
+            failure: ErrorKind::External,
         };
-        let left = self.text.len() - self.taken;
-        self.wanted = if length > 0 { 1 } else { left + if left > LONG_RECORD { left / 4 } else { 1 } };
-        self.starts.resize(self.decoder.rows(), self.taken);
-        self.taken += length;
-        Ok(())
-    }
-
-    /// Makes a dead letter of the record that has failed, and returns its length.
-    fn reject(&mut self, cause: Error) -> Result<usize> {
-        let place = self.place(self.taken);
-        let Some((letters, length)) = self.dead_letters.as_mut().zip(self.decoder.failed_length()) else {
-            return Err(cause.at(place));
-        };
-        letters.push(DeadLetter::of_line(place, cause, &self.text[self.taken..][..length]));
-        Ok(length)
-    }
-
-    fn lines_up_to(&self, at: usize) -> usize {
-        self.lines_before + memchr::memchr_iter(b'\n', &self.text[..at]).count()
-    }
-
-    fn place(&self, at: usize) -> String {
-        format!("{NAME}, line {}", self.lines_up_to(at) + 1)
-    }
-}
-
-impl SourceReader for Reader {
-    fn poll(&mut self) -> Result<SourceEvent> {
-        if let Some(event) = self.unreported.take() {
-            return Ok(event);
-        }
-        self.starts.clear();
-        while !self.is_paused && !self.is_finished {
-            while self.can_decode() && self.decoder.rows() < self.batch_rows {
-                self.decode_record()?;
-            }
-            if self.decoder.rows() > 0 {
-                self.unreported = (!self.can_decode()).then_some(SourceEvent::CaughtUp(0));
-                return Ok(SourceEvent::Rows(0, self.decoder.finish()?));
-            }
-            if self.dead_letters.as_ref().is_some_and(|letters| !letters.is_empty()) {
-                // They are handed over before more are read.
-                self.waker.wake_by_ref();
-                break;
-            }
-            let Some(feed) = &mut self.feed else {
-                self.is_finished = true;
-                return self
-                    .decoder
-                    .end_file(&self.state)
-                    .map(|()| SourceEvent::Finished(0))
-                    .map_err(|error| error.at(NAME));
-            };
-            match feed.poll(&self.waker)? {
-                Poll::Ready(Some(more)) => {
-                    self.lines_before = self.lines_up_to(self.taken);
-                    self.text.drain(..std::mem::take(&mut self.taken));
-                    self.text.extend(more);
-                }
-                Poll::Ready(None) => self.feed = None,
-                Poll::Pending => break,
-            }
-        }
-        Ok(if self.is_finished { SourceEvent::End } else { SourceEvent::Pending })
-    }
-
-    fn locate(&self, row: usize) -> String {
-        self.place(self.starts[row])
-    }
-
-    fn dead_letters(&mut self) -> Vec<DeadLetter> {
-        self.dead_letters.as_mut().map(std::mem::take).unwrap_or_default()
-    }
-
-    fn set_paused(&mut self, _split: usize, paused: bool) {
-        self.is_paused = paused;
-    }
-
-    /// What a pipe has given cannot be read again.
-    fn positions(&self) -> Positions {
-        Positions::new()
-    }
-
-    fn ignored(&self) -> Ignored {
-        self.decoder.ignored()
+        Ok(pipe.reader((context.subtask == 0).then(|| sampled.chain(io::stdin())), (), context))
     }
 }

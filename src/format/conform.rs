@@ -2,16 +2,26 @@
 //!
 //! Fields go by name, and one that is missing is NULL. A conversion that would lose a value, or guess a unit, is an error.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Fields, Int64Type, SchemaRef, TimeUnit};
+use arrow::array::{
+    Array, ArrayRef, AsArray, DictionaryArray, FixedSizeBinaryArray, Int32Array, ListArray, MapArray, RecordBatch,
+    StringArray, StringBuilder, StructArray, new_null_array,
+};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Field, Fields, Int64Type, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
+use arrow_avro::schema::AVRO_ENUM_SYMBOLS_METADATA_KEY;
+use uuid::Uuid;
 
 use super::infer::check_whole;
+use super::{excerpt, find_name};
 use crate::data::{Batch, time, types};
 use crate::error::{Error, Result, bail, error};
+
+/// How arrow-avro marks a field of 16 bytes that stand for a UUID.
+const UUID_MARK: (&str, &str) = ("logicalType", "uuid");
 
 pub fn conform(records: &RecordBatch, schema: &SchemaRef) -> Result<Batch> {
     let rows = records.num_rows();
@@ -22,10 +32,35 @@ pub fn conform(records: &RecordBatch, schema: &SchemaRef) -> Result<Batch> {
     }
 }
 
-/// Where a name is among some fields: exactly if it is, or else in another case.
+/// The place of a column's field.
 pub fn position(fields: &Fields, name: &str) -> Option<usize> {
-    let exact = fields.find(name).map(|(position, _)| position);
-    exact.or_else(|| fields.iter().position(|field| field.name().to_lowercase() == name.to_lowercase()))
+    find_name(fields.iter().map(|field| field.name()), name)
+}
+
+pub fn is_uuid(field: &Field) -> bool {
+    *field.data_type() == DataType::FixedSizeBinary(16)
+        && field.metadata().get(UUID_MARK.0).is_some_and(|mark| mark == UUID_MARK.1)
+}
+
+pub fn as_uuid(field: Field) -> Field {
+    field.with_metadata([(UUID_MARK.0.to_owned(), UUID_MARK.1.to_owned())])
+}
+
+/// Refuses to write a column, or a field of one, for which a schema has no place.
+pub fn check_kept(columns: &Fields, schema: &Fields) -> Result<()> {
+    fn within(own: &DataType, stored: &DataType) -> Result<()> {
+        match (own, stored) {
+            (DataType::Struct(own), DataType::Struct(stored)) => check_kept(own, stored),
+            (DataType::List(own), DataType::List(stored)) | (DataType::Map(own, _), DataType::Map(stored, _)) => {
+                within(own.data_type(), stored.data_type())
+            }
+            _ => Ok(()),
+        }
+    }
+    columns.iter().try_for_each(|column| match position(schema, column.name()) {
+        Some(at) => within(column.data_type(), schema[at].data_type()),
+        None => bail!(Invalid, "the schema has no field `{}`, so its values would be lost", column.name()),
+    })
 }
 
 /// Refuses data that would give only NULLs, which is most likely of another table.
@@ -40,14 +75,15 @@ pub fn check_fields(found: &Fields, declared: &Fields, strict: bool) -> Result<(
 
 fn conform_fields(fields: &Fields, columns: &[ArrayRef], wanted: &Fields, rows: usize) -> Result<Vec<ArrayRef>> {
     let conformed = wanted.iter().map(|field| match position(fields, field.name()) {
-        Some(at) => conform_array(&columns[at], field.data_type())
+        Some(at) => conform_array(&columns[at], &fields[at], field)
             .map_err(|error| error.at(format_args!("column `{}`", field.name()))),
         None => Ok(new_null_array(field.data_type(), rows)),
     });
     conformed.collect()
 }
 
-fn conform_array(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
+fn conform_array(array: &ArrayRef, from: &Field, to: &Field) -> Result<ArrayRef> {
+    let wanted = to.data_type();
     Ok(match (array.data_type(), wanted) {
         (found, _) if found == wanted => Arc::clone(array),
         (DataType::Null, _) => new_null_array(wanted, array.len()),
@@ -57,18 +93,24 @@ fn conform_array(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
             Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, rows).map_err(misfit)?)
         }
         (DataType::List(_), DataType::List(element)) => {
-            let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
-            let values = conform_array(&values, element.data_type())?;
+            let (found, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            let values = conform_array(&values, &found, element)?;
             Arc::new(ListArray::try_new(Arc::clone(element), offsets, values, nulls).map_err(misfit)?)
         }
         (DataType::Map(..), DataType::Map(entry, _)) if let DataType::Struct(parts) = entry.data_type() => {
             let (_, offsets, pairs, nulls, _) = array.as_map().clone().into_parts();
-            let columns =
-                pairs.columns().iter().zip(parts).map(|(column, part)| conform_array(column, part.data_type()));
+            let columns = pairs.columns().iter().zip(pairs.fields()).zip(parts);
+            let columns = columns.map(|((column, found), part)| conform_array(column, found, part));
             let pairs = StructArray::try_new(parts.clone(), columns.collect::<Result<_>>()?, None).map_err(misfit)?;
             Arc::new(MapArray::try_new(Arc::clone(entry), offsets, pairs, nulls, false)?)
         }
         (&DataType::Timestamp(from, _), &DataType::Timestamp(to, _)) => rescale(array, from, to, wanted)?,
+        (_, DataType::Utf8) if is_uuid(from) => Arc::new(uuids_as_text(array.as_fixed_size_binary())),
+        (DataType::Utf8, _) if is_uuid(to) => Arc::new(uuids_of(array.as_string())?),
+        (DataType::FixedSizeBinary(_), DataType::Utf8) => conform_array(&cast(array, &DataType::Binary)?, from, to)?,
+        (DataType::Utf8, _) if let Some(symbols) = to.metadata().get(AVRO_ENUM_SYMBOLS_METADATA_KEY) => {
+            enum_of(array.as_string(), symbols)?
+        }
         (found, _) if converts(found, wanted) => {
             cast_with_options(array, wanted, &CastOptions { safe: false, ..CastOptions::default() }).map_err(misfit)?
         }
@@ -85,6 +127,32 @@ fn rescale(array: &ArrayRef, from: TimeUnit, to: TimeUnit, wanted: &DataType) ->
         factor => ticks.try_unary::<_, Int64Type, _>(|ticks| ticks.checked_mul(factor).ok_or_else(out_of_range))?,
     };
     time::from_ticks(rescaled, wanted)
+}
+
+fn uuids_as_text(uuids: &FixedSizeBinaryArray) -> StringArray {
+    let (mut texts, mut buffer) = (StringBuilder::new(), Uuid::encode_buffer());
+    for uuid in uuids.iter().map(|bytes| Uuid::from_slice(bytes?).ok()) {
+        texts.append_option(uuid.map(|uuid| &*uuid.hyphenated().encode_lower(&mut buffer)));
+    }
+    texts.finish()
+}
+
+fn uuids_of(texts: &StringArray) -> Result<FixedSizeBinaryArray> {
+    let parse =
+        |text: &str| Uuid::try_parse(text).map_err(|_| error!(Data, "'{}' is no UUID", excerpt(text.as_bytes())));
+    let uuids = texts.iter().map(|text| text.map(parse).transpose()).collect::<Result<Vec<_>>>()?;
+    Ok(FixedSizeBinaryArray::try_from_sparse_iter_with_size(uuids.into_iter(), 16)?)
+}
+
+/// An Avro enum is a dictionary of just its symbols, in their order. They are given as a JSON array.
+fn enum_of(texts: &StringArray, symbols: &str) -> Result<ArrayRef> {
+    let names: Vec<String> = serde_json::from_str(symbols).map_err(|cause| error!(Internal, "{cause}"))?;
+    let places: HashMap<_, _> = names.iter().map(String::as_str).zip(0..).collect();
+    let place = |text: &str| {
+        places.get(text).copied().ok_or_else(|| error!(Data, "'{}' is not among {symbols}", excerpt(text.as_bytes())))
+    };
+    let keys = texts.iter().map(|text| text.map(place).transpose()).collect::<Result<Int32Array>>()?;
+    Ok(Arc::new(DictionaryArray::try_new(keys, Arc::new(StringArray::from_iter_values(&names)))?))
 }
 
 fn converts(found: &DataType, wanted: &DataType) -> bool {

@@ -12,7 +12,8 @@ pub trait Seekable: Read + Seek + Send {}
 
 impl<T: Read + Seek + Send> Seekable for T {}
 
-pub type Batches = Box<dyn Iterator<Item = Result<Batch>>>;
+/// Each batch comes with roughly how many of the file's bytes lie behind it.
+pub type Batches = Box<dyn Iterator<Item = Result<(Batch, u64)>>>;
 pub type Output = Box<dyn Write + Send>;
 
 /// Which of a file's rows and columns to read.

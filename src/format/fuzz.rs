@@ -100,7 +100,7 @@ fn a_damaged_container_is_refused_or_read() {
     fuzz(1_000, &samples, |sample, file| {
         let reading = Reading { columns: &columns(), skipped_rows: 0, batch_rows: 3 };
         let mut batches = formats[sample].container().unwrap().read(Box::new(Cursor::new(file.to_vec())), &reading)?;
-        batches.try_for_each(|batch| batch.map(|batch| drop(checked(&batch))))
+        batches.try_for_each(|batch| batch.map(|(batch, _)| drop(checked(&batch))))
     });
 }
 

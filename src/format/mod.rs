@@ -1,6 +1,6 @@
 //! Bytes to batches and back.
 
-pub mod avro;
+mod avro;
 mod changelog;
 mod column;
 mod confluent;
@@ -16,6 +16,7 @@ mod parquet;
 mod raw;
 #[cfg(test)]
 pub mod testing;
+mod word;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,11 +26,15 @@ use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-pub use self::column::{Column, ValueRules};
+pub use self::column::Column;
 use self::container::Container;
+pub use self::word::ValueRules;
 use crate::data::{Batch, types};
-use crate::error::{Result, bail, error, suggestion};
+use crate::error::{Error, Result, bail, error, suggestion};
 use crate::options::Options;
+
+/// Keeps a quote that is never closed from drawing all input into memory.
+pub const LONGEST_RECORD: usize = 256 << 20;
 
 /// A format with its options, for one table's columns.
 pub trait Format: Send + Sync {
@@ -90,7 +95,9 @@ pub trait Decoder {
     fn finish(&mut self) -> Result<Batch>;
 
     /// What it has passed over since it was made.
-    fn ignored(&self) -> Ignored;
+    fn ignored(&self) -> Ignored {
+        Ignored::default()
+    }
 }
 
 /// What a decoder has learnt from the earlier part of a file. It is saved with the position in that file.
@@ -242,13 +249,24 @@ fn find(name: &str) -> Result<(&'static str, Factory)> {
 
 /// One row with the value that some text spells, or with NULL.
 pub fn parse_value(text: Option<&str>, data_type: &DataType, zone: Tz) -> Result<ArrayRef> {
-    let mut column = Column::new(data_type, &ValueRules { zone, number_unit: None, option: "".into(), strict: false })?;
+    let mut column = Column::new(data_type, &ValueRules::plain(zone))?;
     match text {
         Some(text) if !column.set_text(0, text.as_bytes()) => {
             bail!(Data, "'{text}' is not a valid {}", types::name(data_type))
         }
         _ => column.finish(1),
     }
+}
+
+/// The error for a record whose end has not come after so many bytes.
+pub fn unended_record(length: usize) -> Error {
+    error!(Data, "the record has not ended after {length} bytes; is a quote or bracket left open?")
+}
+
+/// Where a name is among some others: exactly if it is, or else in another case.
+fn find_name<'a>(mut names: impl Iterator<Item = &'a String> + Clone, name: &str) -> Option<usize> {
+    let exact = names.clone().position(|other| other == name);
+    exact.or_else(|| names.position(|other| other.to_lowercase() == name.to_lowercase()))
 }
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

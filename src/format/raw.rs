@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayData, AsArray, BinaryBuilder, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, SchemaRef};
 
-use super::{BYTE_ORDER_MARK, Decoder, Encoded, Encoder, FileState, Format, Ignored, Spec, excerpt, line_length};
+use super::{BYTE_ORDER_MARK, Decoder, Encoded, Encoder, FileState, Format, Spec, excerpt, line_length};
 use crate::data::{Batch, types};
 use crate::error::{Result, bail};
 
@@ -142,10 +142,6 @@ impl Decoder for RawDecoder {
         };
         let columns = self.schema.fields().iter().map(|field| cast(&values, field.data_type()));
         Batch::new(&self.schema, columns.collect::<Result<_, _>>()?, rows)
-    }
-
-    fn ignored(&self) -> Ignored {
-        Ignored::default()
     }
 }
 

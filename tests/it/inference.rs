@@ -40,6 +40,8 @@ fn csv_tells_its_delimiter_and_its_header() {
         ("1\ta\n2.5\tb", "f0 DOUBLE, f1 STRING", &["1.0|a", "2.5|b"]),
         (",n,n,\n0,1,2,\n", "f0 BIGINT, n BIGINT, n0 BIGINT", &["0|1|2"]),
         ("name,city\n\"Lovelace, Ada\",London\n", "name STRING, city STRING", &["Lovelace, Ada|London"]),
+        ("id, name, city\n1, Ada, \" L\"\n", "id BIGINT, name STRING, city STRING", &["1|Ada| L"]),
+        ("name,n\nAda,N/A\nBob,2\n", "name STRING, n STRING", &["Ada|N/A", "Bob|2"]),
         ("name,city\n", "name STRING, city STRING", &[]),
     ] {
         sandbox.write("data", text);
@@ -54,6 +56,12 @@ fn a_doubtful_or_empty_file_is_refused_with_the_way_out() {
     for (name, text, message) in [
         ("b.csv", "id,2025\n1,5\n", "set 'csv.header' to 'true' or 'false'"),
         ("c.csv", "Sales\n\nid,n\n1,2\n3,4\n", "set 'csv.skip-lines' to '2'"),
+        ("cr.csv", "Sales\r\rid,n\r1,2\r3,4\r", "set 'csv.skip-lines' to '2'"),
+        (
+            "two.csv",
+            "Who,,Sales\nid,name,n\n1,a,2\n",
+            "'id, name, n' looks like a further header; set 'csv.skip-lines' to '1'",
+        ),
         ("d.json", "", "there is no record"),
         ("e.json", "[]", "there is no record"),
         ("f.json", "{\"a\":", "not valid JSON"),
@@ -64,6 +72,17 @@ fn a_doubtful_or_empty_file_is_refused_with_the_way_out() {
     assert_eq!(sandbox.run("SELECT `2025` FROM 'b.csv' /*+ OPTIONS('csv.header' = 'true') */").table(), ["5"]);
     sandbox.run("SELECT * FROM b.csv").fails_with(&["in single quotes"]);
     sandbox.run("SELECT * FROM 'absent.json'").fails_with(&["absent.json"]);
+}
+
+#[test]
+fn what_a_spreadsheet_leaves_as_text_or_as_empty_rows_gets_a_notice() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "id;day;price;version\n1;01.03.2026;12,5;1.2.33\n2;14.03.2026;3;2.0.1\n;;;\n");
+    let notices = sandbox.run("SELECT * FROM 'a.csv'").ok().stderr;
+    for part in ["`day` is STRING, as its dates", "`price` is STRING, as its numbers", "nothing but delimiters"] {
+        assert!(notices.contains(part), "{notices}");
+    }
+    assert!(!notices.contains("`version` is"), "{notices}");
 }
 
 #[test]

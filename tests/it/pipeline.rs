@@ -76,6 +76,7 @@ fn the_columns_of_standard_input_are_inferred_and_no_row_is_lost_to_the_sample()
         |input: &str| piped(input, &["run", "--format", "tsv", "-e", "SELECT COUNT(k), SUM(n) FROM '/dev/stdin'"]);
     assert_eq!(run("k,n\na,1\nb,2").table(), ["2|3"]);
     assert_eq!(run(&format!("{{\"k\": \"{}\", \"n\": 1}}\n", "x".repeat(99)).repeat(50_000)).table(), ["50000|50000"]);
+    assert_eq!(run(&format!("{{\"k\": \"{}\", \"n\": 1}}\n", "x".repeat(65 << 20))).table(), ["1|1"]);
     run("").fails_with(&["no record in standard input"]);
 }
 

@@ -31,6 +31,23 @@ fn lines_come_as_they_are_sent_and_the_table_ends_with_the_connection() {
 }
 
 #[test]
+fn a_long_record_does_not_wait_for_the_next() {
+    let sandbox = Sandbox::new();
+    let (mut job, mut stream) = connect(&sandbox, "n INT", ", 'format' = 'json'");
+    writeln!(stream, "{{\"n\": 1, \"s\": \"{}\"}}", "x".repeat(5 << 20)).unwrap();
+    job.wait_until(|job| fold(&job.stdout()) == ["1"]);
+}
+
+#[test]
+fn an_avro_column_that_is_not_null_has_no_union() {
+    let sandbox = Sandbox::new();
+    let (job, mut stream) = connect(&sandbox, "n INT NOT NULL", ", 'format' = 'avro'");
+    stream.write_all(b"\x0e\n").unwrap();
+    drop(stream);
+    assert_eq!(job.wait().table(), ["7"]);
+}
+
+#[test]
 fn a_bad_record_is_named_by_its_number() {
     let sandbox = Sandbox::new();
     let (job, mut stream) = connect(&sandbox, "n INT", ", 'format' = 'json', 'byte-delimiter' = '0'");

@@ -20,10 +20,10 @@ impl Compression {
 
     /// As in Flink, a file's extension tells.
     pub fn of(name: &str) -> Result<Self> {
-        Ok(match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
+        Ok(match &*name.rsplit_once('.').map_or("", |(_, extension)| extension).to_lowercase() {
             "gz" | "gzip" => Self::Gzip,
             "zst" | "zstd" => Self::Zstd,
-            other @ ("bz2" | "deflate" | "xz" | "zip") => {
+            other @ ("bz2" | "deflate" | "lz4" | "snappy" | "xz" | "zip") => {
                 bail!(Unsupported, ".{other} files are not supported, only .gz and .zst")
             }
             _ => Self::None,

@@ -9,7 +9,6 @@ mod source;
 mod store;
 
 use std::sync::Arc;
-use std::thread;
 
 use arrow::datatypes::{Schema, SchemaRef};
 
@@ -20,7 +19,7 @@ use self::sink::{FileSink, SinkOptions};
 use self::source::{Discovery, FileSource};
 use self::store::Store;
 use super::{Connector, DeadLetter, Insert, Metadata, Scan, Sink, Source, TableSpec, stdin};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::format::{self, Format};
 use crate::function::Expr;
 use crate::options::Options;
@@ -130,10 +129,4 @@ impl Connector for Filesystem {
     fn sink(&self, insert: &Insert) -> Result<Arc<dyn Sink>> {
         Ok(Arc::new(FileSink::new(Arc::clone(&self.0), insert)?))
     }
-}
-
-/// Starts a thread that ends by itself once nobody listens to it.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let spawned = thread::Builder::new().name(format!("weir-{name}")).spawn(work);
-    spawned.map(drop).map_err(|cause| error!(External, "cannot start a thread: {cause}"))
 }

@@ -124,7 +124,7 @@ impl Gatherer<'_> {
         take: &mut dyn FnMut(Batch) -> Result<()>,
         read: impl FnOnce(&mut Gatherer<'_>) -> Result<()>,
     ) -> Result<()> {
-        let rules = ValueRules { zone: zone.unwrap_or(Tz::UTC), number_unit: None, option: "".into(), strict: false };
+        let rules = ValueRules::plain(zone.unwrap_or(Tz::UTC));
         let columns = Column::for_fields(schema.fields(), &rules)?;
         let mut gatherer = Gatherer { schema: Arc::clone(schema), columns, rows: 0, bytes: 0, batch_rows, take };
         read(&mut gatherer)?;

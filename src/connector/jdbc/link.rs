@@ -113,7 +113,7 @@ impl<Request: Send + 'static, Answer: Send + 'static> Agent<Request, Answer> {
         mut serve: impl FnMut(&mut Attempt<'_>, &Request) -> Result<Answer> + Send + 'static,
     ) -> Self {
         let (requests, inbox) = mpsc::channel();
-        let answers = Feed::start(move |supply| {
+        let answers = Feed::start("database", move |supply| {
             link.is_abandoned = Box::new(supply.abandonment());
             inbox.iter().try_for_each(|request| supply.send(link.run(|attempt| serve(attempt, &request))?))
         });

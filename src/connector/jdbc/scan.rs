@@ -235,7 +235,7 @@ impl Source for JdbcSource {
             self.table.scan.fetch_size.map_or(context.batch_rows, |size| size.get().min(context.batch_rows));
         let source = self.clone();
         let feed = (!unread.is_empty()).then(|| {
-            Feed::start(move |supply| {
+            Feed::start("database", move |supply| {
                 Link::new(&source.table, 0).run(|attempt| {
                     if !source.table.scan.auto_commit {
                         attempt.connection.begin()?;

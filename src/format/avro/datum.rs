@@ -15,8 +15,8 @@ use arrow_avro::writer::format::AvroBinaryFormat;
 use super::Shape;
 use crate::data::{Batch, Rows};
 use crate::error::{Error, Result, error};
-use crate::format::conform::conform;
-use crate::format::{Decoder, Encoded, Encoder, Ignored};
+use crate::format::conform::{check_kept, conform};
+use crate::format::{Decoder, Encoded, Encoder};
 
 /// Reads records that were written with one schema. Their fields go to the columns by name.
 pub struct DatumDecoder {
@@ -27,7 +27,7 @@ pub struct DatumDecoder {
     shape: Option<Shape>,
     /// The records that the decoder holds. A bad one spoils its buffers, and then these are decoded again.
     held: Rows,
-    done: Vec<Batch>,
+    done: Vec<RecordBatch>,
     rows: usize,
 }
 
@@ -55,8 +55,7 @@ impl DatumDecoder {
     fn flush(&mut self) -> Result<()> {
         self.held = Rows::default();
         let records = self.decoder.flush().map_err(misfit)?;
-        let records = records.unwrap_or_else(|| RecordBatch::new_empty(self.decoder.schema()));
-        self.done.push(conform(&records, &self.columns)?);
+        self.done.push(records.unwrap_or_else(|| RecordBatch::new_empty(self.decoder.schema())));
         Ok(())
     }
 
@@ -103,11 +102,9 @@ impl Decoder for DatumDecoder {
     fn finish(&mut self) -> Result<Batch> {
         self.rows = 0;
         self.flush()?;
-        Batch::concat(&mem::take(&mut self.done))
-    }
-
-    fn ignored(&self) -> Ignored {
-        Ignored::default()
+        // Only here can a value that fits no column fail its own batch, and not be blamed on a later message.
+        let batches = mem::take(&mut self.done).into_iter().map(|records| conform(&records, &self.columns));
+        Batch::concat(&batches.collect::<Result<Vec<_>>>()?)
     }
 }
 
@@ -117,8 +114,8 @@ pub struct DatumEncoder {
 }
 
 impl DatumEncoder {
-    pub fn new(schema: &str) -> Result<Self> {
-        let builder = WriterBuilder::new(Arc::unwrap_or_clone(arrow_schema(schema)?));
+    pub fn new(schema: &str, columns: &SchemaRef) -> Result<Self> {
+        let builder = WriterBuilder::new(Arc::unwrap_or_clone(schema_for_writing(schema, columns)?));
         Ok(Self { encoder: builder.build_encoder::<AvroBinaryFormat>().map_err(unusable)? })
     }
 }
@@ -148,6 +145,11 @@ pub(super) fn decoder_for(schema: &str, wanted: Option<&str>) -> Result<arrow_av
 pub fn arrow_schema(schema: &str) -> Result<SchemaRef> {
     let fields = decoder_for(schema, None)?.schema().fields().clone();
     Ok(Arc::new(Schema::new(fields).with_metadata([(SCHEMA_METADATA_KEY.to_owned(), schema.to_owned())])))
+}
+
+pub(super) fn schema_for_writing(schema: &str, columns: &SchemaRef) -> Result<SchemaRef> {
+    let schema = arrow_schema(schema)?;
+    check_kept(columns.fields(), schema.fields()).map(|()| schema)
 }
 
 pub(super) fn misfit(cause: impl Display) -> Error {

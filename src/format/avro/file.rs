@@ -1,17 +1,17 @@
 //! Avro's object container files, which carry their own schema.
 
-use std::io::BufReader;
+use std::io::{BufReader, Seek};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, SchemaRef};
 use arrow_avro::reader::{Decoder, read_header_info};
-use arrow_avro::writer::format::AvroOcfFormat;
-use arrow_avro::writer::{AvroWriter, WriterBuilder};
+use arrow_avro::writer::{Writer, WriterBuilder};
 
 use super::Avro;
 use super::block::Blocks;
-use super::datum::{arrow_schema, decoder_for, misfit, unwritable};
+use super::datum::{arrow_schema, decoder_for, misfit, schema_for_writing, unwritable};
+use super::header::Header;
 use crate::data::Batch;
 use crate::error::{Error, Result, error};
 use crate::format::conform::{check_fields, conform};
@@ -26,14 +26,14 @@ impl Container for Avro {
 
     fn fields(&self, file: Box<dyn Seekable>) -> Result<Fields> {
         let header = read_header_info(&mut BufReader::new(file)).map_err(unreadable)?;
-        Ok(arrow_schema(&header.writer_schema().map_err(damaged)?.json_string).map_err(damaged)?.fields().clone())
+        Ok(arrow_schema(&header.writer_schema().map_err(damaged)?.json_string)?.fields().clone())
     }
 
     fn read(&self, file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches> {
         let mut file = BufReader::with_capacity(READ_BYTES, file);
         let header = read_header_info(&mut file).map_err(unreadable)?;
         let schema = header.writer_schema().map_err(damaged)?.json_string;
-        let decoder = decoder_for(&schema, None).map_err(damaged)?;
+        let decoder = decoder_for(&schema, None)?;
         check_fields(decoder.schema().fields(), self.columns.fields(), self.strict)?;
         let blocks = Blocks { file, codec: header.compression().map_err(damaged)?, marker: header.sync() };
         let mut records = Records { blocks, decoder, block: Vec::new(), read: 0, unread: 0, row: 0 };
@@ -42,15 +42,18 @@ impl Container for Avro {
             let rows = records.batch(batch_rows).transpose()?;
             Some(rows.and_then(|rows| {
                 let kept = records.row.saturating_sub(skipped).min(rows.num_rows());
-                conform(&rows.slice(rows.num_rows() - kept, kept), &columns)
+                Ok((
+                    conform(&rows.slice(rows.num_rows() - kept, kept), &columns)?,
+                    records.blocks.file.stream_position()?,
+                ))
             }))
         })))
     }
 
     fn writer(&self, output: Output) -> Result<Box<dyn ContainerWriter>> {
-        let schema = arrow_schema(&self.schema)?;
+        let schema = schema_for_writing(&self.schema, &self.columns)?;
         let builder = WriterBuilder::new(Arc::unwrap_or_clone(schema.clone())).with_compression(self.codec);
-        Ok(Box::new(FileWriter { writer: builder.build::<_, AvroOcfFormat>(output).map_err(unwritable)?, schema }))
+        Ok(Box::new(FileWriter { writer: builder.build::<_, Header>(output).map_err(unwritable)?, schema }))
     }
 }
 
@@ -87,7 +90,7 @@ impl Records {
 }
 
 struct FileWriter {
-    writer: AvroWriter<Output>,
+    writer: Writer<Output, Header>,
     schema: SchemaRef,
 }
 

@@ -3,13 +3,14 @@
 mod block;
 mod datum;
 mod file;
+mod header;
 mod schema;
 mod shape;
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use arrow_avro::compression::CompressionCodec;
+use arrow_avro::compression::CompressionCodec::{self, Deflate, Snappy, ZStandard};
 
 pub use self::datum::{DatumDecoder, DatumEncoder, arrow_schema};
 pub use self::schema::schema_of;
@@ -19,22 +20,26 @@ use super::container::Container;
 use super::{Decoder, Encoder, Format, Spec};
 use crate::error::Result;
 
+const CODECS: &[(&str, Option<CompressionCodec>)] =
+    &[("null", None), ("deflate", Some(Deflate)), ("snappy", Some(Snappy)), ("zstandard", Some(ZStandard))];
+
 struct Avro {
     columns: SchemaRef,
     /// That of the messages, and of the files that are written.
     schema: String,
+    is_given: bool,
     codec: Option<CompressionCodec>,
     strict: bool,
 }
 
 pub(super) fn create(spec: &Spec<'_>) -> Result<Arc<dyn Format>> {
-    use CompressionCodec::{Deflate, Snappy, ZStandard};
     spec.options.choice(&spec.key("encoding"), &[("binary", ())])?;
-    let codecs = [("null", None), ("deflate", Some(Deflate)), ("snappy", Some(Snappy)), ("zstandard", Some(ZStandard))];
-    let legacy_timestamps = spec.flag("timestamp_mapping.legacy", true)?;
-    let schema = given_schema(spec, spec.columns)?.map_or_else(|| schema_of(spec.columns, legacy_timestamps), Ok)?;
-    let codec = spec.options.choice(&spec.key("codec"), &codecs)?.unwrap_or(Some(Snappy));
-    Ok(Arc::new(Avro { columns: spec.columns.clone(), schema, codec, strict: spec.flag("strict", false)? }))
+    let (legacy_timestamps, strict) = (spec.flag("timestamp_mapping.legacy", true)?, spec.flag("strict", false)?);
+    let given = given_schema(spec, spec.columns)?;
+    let is_given = given.is_some();
+    let schema = given.map_or_else(|| schema_of(spec.columns, legacy_timestamps), Ok)?;
+    let codec = spec.options.choice(&spec.key("codec"), CODECS)?.unwrap_or(Some(Snappy));
+    Ok(Arc::new(Avro { columns: spec.columns.clone(), schema, is_given, codec, strict }))
 }
 
 /// The `schema` option, checked against the fields that it is for.
@@ -52,11 +57,14 @@ impl Format for Avro {
     }
 
     fn decoder(&self, columns: &SchemaRef, _metadata: &[String]) -> Result<Box<dyn Decoder>> {
+        if self.strict && self.is_given {
+            check_fields(arrow_schema(&self.schema)?.fields(), self.columns.fields(), true)?;
+        }
         Ok(Box::new(DatumDecoder::new(&self.schema, columns)?))
     }
 
     fn encoder(&self) -> Result<Box<dyn Encoder>> {
-        Ok(Box::new(DatumEncoder::new(&self.schema)?))
+        Ok(Box::new(DatumEncoder::new(&self.schema, &self.columns)?))
     }
 }
 
@@ -83,6 +91,37 @@ mod tests {
             (format("avro", &[], &declared).unwrap(), types::schema([("id", DataType::Int8), ("s", DataType::Utf8)]));
         assert_eq!(encode(&*avro, &columns, r#"{"id":-2,"s":"ab"}"#).unwrap(), b"\x03\x02\x04ab");
         assert!(encode(&*avro, &columns, "{}").unwrap_err().to_string().contains("column `id` is NULL"));
+    }
+
+    #[test]
+    fn a_value_that_fits_no_column_is_not_blamed_on_a_later_message() {
+        let columns = types::schema([("id", DataType::Int8), ("s", DataType::Utf8)]);
+        let mut decoder = format("avro", &[], &columns).unwrap().decoder(&columns, &[]).unwrap();
+        decoder.decode(b"\x02\x80\x04\0").unwrap();
+        assert!(decoder.decode(b"\0\x02\x02\xe9").unwrap_err().message().contains("does not fit its Avro schema"));
+        assert!(decoder.finish().unwrap_err().message().contains("column `id`"));
+    }
+
+    #[test]
+    fn a_given_schema_may_lose_no_column_and_if_strict_no_field() {
+        let schema = (
+            "schema",
+            r#"{"type": "record", "name": "r", "fields": [
+            {"name": "a", "type": "int"}, {"name": "b", "type": "int"}]}"#,
+        );
+        let columns = types::schema([("a", DataType::Int32), ("c", DataType::Int32)]);
+        let unwritable = format("avro", &[schema], &columns).unwrap().encoder().err().unwrap();
+        assert!(unwritable.message().contains("no field `c`"), "{unwritable}");
+        let unreadable =
+            format("avro", &[schema, ("strict", "true")], &columns).unwrap().decoder(&columns, &[]).err().unwrap();
+        assert!(unreadable.message().contains("a column `b`"), "{unreadable}");
+    }
+
+    #[test]
+    fn no_two_records_of_a_derived_schema_have_one_name() {
+        let row = types::row([("x", DataType::Int32)]);
+        let schema = schema_of(&types::schema([("a_b", row.clone()), ("a", types::row([("b", row)]))]), true).unwrap();
+        assert_eq!(schema.matches(r#""record_a_b""#).count(), 1, "{schema}");
     }
 
     #[test]

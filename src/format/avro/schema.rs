@@ -1,5 +1,7 @@
 //! The Avro schema that Flink derives from a table's columns.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::{DataType, Fields, SchemaRef, TimeUnit};
 use serde_json::{Value, json};
 
@@ -8,16 +10,22 @@ use crate::error::{Result, bail};
 
 /// A field that is not nullable gets no union with `null`. With `legacy_timestamps` a TIMESTAMP is marked as an instant.
 pub fn schema_of(columns: &SchemaRef, legacy_timestamps: bool) -> Result<String> {
-    Ok(record("org.apache.flink.avro.generated.record", columns.fields(), legacy_timestamps)?.to_string())
+    let name = "org.apache.flink.avro.generated.record";
+    Ok(record(name, columns.fields(), legacy_timestamps, &mut HashSet::new())?.to_string())
 }
 
-fn record(name: &str, fields: &Fields, legacy: bool) -> Result<Value> {
+fn record(name: &str, fields: &Fields, legacy: bool, taken: &mut HashSet<String>) -> Result<Value> {
+    // The column `a_b` and the field `a.b` would give their records one name, which Avro forbids.
+    let mut name = name.to_owned();
+    while !taken.insert(name.clone()) {
+        name.push('_');
+    }
     let fields = fields.iter().map(|field| {
         let own = field.name();
         if own.starts_with(char::is_numeric) || !own.chars().all(|c| c.is_alphanumeric() || c == '_') {
             bail!(Invalid, "`{own}` cannot name an Avro field, which has only letters, digits and `_`")
         }
-        let value = value_type(&format!("{name}_{own}"), field.data_type(), legacy)?;
+        let value = value_type(&format!("{name}_{own}"), field.data_type(), legacy, taken)?;
         Ok(match field.is_nullable() {
             true => json!({"name": own, "type": ["null", value], "default": null}),
             false => json!({"name": own, "type": value}),
@@ -28,7 +36,7 @@ fn record(name: &str, fields: &Fields, legacy: bool) -> Result<Value> {
 }
 
 /// `name` is for the record within, if there is one.
-fn value_type(name: &str, data_type: &DataType, legacy: bool) -> Result<Value> {
+fn value_type(name: &str, data_type: &DataType, legacy: bool, taken: &mut HashSet<String>) -> Result<Value> {
     let logical = |stored: &str, logical: &str| json!({"type": stored, "logicalType": logical});
     Ok(match *data_type {
         DataType::Boolean => json!("boolean"),
@@ -51,13 +59,13 @@ fn value_type(name: &str, data_type: &DataType, legacy: bool) -> Result<Value> {
             };
             logical("long", &format!("{}timestamp-{unit}", if legacy || zone.is_some() { "" } else { "local-" }))
         }
-        DataType::Struct(ref fields) => record(name, fields, legacy)?,
+        DataType::Struct(ref fields) => record(name, fields, legacy, taken)?,
         DataType::List(ref element) => {
-            json!({"type": "array", "items": ["null", value_type(name, element.data_type(), legacy)?]})
+            json!({"type": "array", "items": ["null", value_type(name, element.data_type(), legacy, taken)?]})
         }
         _ => match types::map_parts(data_type) {
             Some((DataType::Utf8, value)) => {
-                json!({"type": "map", "values": ["null", value_type(name, value, legacy)?]})
+                json!({"type": "map", "values": ["null", value_type(name, value, legacy, taken)?]})
             }
             _ => bail!(Unsupported, "Avro cannot hold {}", types::name(data_type)),
         },

@@ -12,7 +12,7 @@ use crate::data::{Batch, RowKind};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::avro::{DatumDecoder, arrow_schema};
 use crate::format::conform::check_fields;
-use crate::format::{Decoder, Ignored, excerpt};
+use crate::format::{Decoder, excerpt};
 
 pub struct ConfluentDecoder {
     format: Confluent,
@@ -104,9 +104,5 @@ impl Decoder for ConfluentDecoder {
         };
         self.rows.clear();
         Ok(batch.with_kinds(mem::take(&mut self.kinds)))
-    }
-
-    fn ignored(&self) -> Ignored {
-        Ignored::default()
     }
 }

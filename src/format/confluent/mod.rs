@@ -77,7 +77,7 @@ impl Format for Confluent {
         let subject = subject.ok_or_else(|| error!(Invalid, "option '{}' is required", self.subject_option))?;
         let schema = self.given_schema.clone().map_or_else(|| schema_of(&self.fields, true), Ok)?;
         Ok(Box::new(ConfluentEncoder {
-            datum: DatumEncoder::new(&schema)?,
+            datum: DatumEncoder::new(&schema, &self.fields)?,
             id: self.registry.register(subject, &schema)?,
             envelope: self.is_debezium.then(|| Arc::clone(&self.fields)),
             records: Encoded::default(),

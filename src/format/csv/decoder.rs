@@ -1,27 +1,14 @@
-//! Reads CSV records into columns, and finds out what a file's first rows are.
+//! Reads CSV records into columns.
 
 use arrow::datatypes::{DataType, SchemaRef};
-use serde::{Deserialize, Serialize};
 
-use super::record::{Broken, Record};
-use super::{Csv, column_names, find_name};
+use super::header::Opening;
+use super::record::{Broken, Record, line_length};
+use super::{Csv, DELIMITERS, is_word_for_null};
 use crate::data::Batch;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::Column;
-use crate::format::{BYTE_ORDER_MARK, Decoder, FileState, Ignored, excerpt, line_length};
-
-/// After this many rows no header is looked for.
-const LONGEST_TITLE: u8 = 20;
-
-/// How much of a file's beginning has been seen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Opening {
-    #[default]
-    NoRows,
-    /// There have been this many rows, and none with more than one value, as is true of titles.
-    SparseRows(u8),
-    Over,
-}
+use crate::format::{Decoder, FileState, Ignored, excerpt, find_name};
 
 /// Where a record holds a column that is read.
 struct Place {
@@ -72,11 +59,8 @@ impl CsvDecoder {
 
     /// Like [`Decoder::decode_next`]. A message has no `file`.
     fn next(&mut self, text: &[u8], reaches_end: bool, file: Option<&mut FileState>) -> Result<usize> {
-        match text {
-            [b'\n' | b'\r', ..] => return Ok(1),
-            [b'#', ..] if self.csv.syntax.comments => return Ok(line_length(text, reaches_end)),
-            [0xEF, 0xBB, 0xBF, ..] => return Ok(BYTE_ORDER_MARK.len()),
-            _ => {}
+        if let Some(length) = self.csv.syntax.gap(text, reaches_end) {
+            return Ok(length);
         }
         let length = match self.record.split(text, reaches_end, &self.csv.syntax) {
             Ok(length) => length,
@@ -97,7 +81,7 @@ impl CsvDecoder {
         let mut is_first = false;
         if let Some(file) = file.filter(|file| file.opening != Opening::Over) {
             is_first = file.opening == Opening::NoRows;
-            if self.take_header(text, file)? {
+            if self.csv.take_header(&self.record, text, file)? {
                 return Ok(length);
             }
         }
@@ -108,54 +92,10 @@ impl CsvDecoder {
         Ok(length)
     }
 
-    /// Whether one of a file's first records is its header. A doubtful one is an error, whatever is to be ignored.
-    fn take_header(&mut self, text: &[u8], file: &mut FileState) -> Result<bool> {
-        let (csv, titles) = (&self.csv, self.record.strings(text));
-        let (named, prefix) = (csv.names_in(&self.record, text), &csv.prefix);
-        let is_first = file.opening == Opening::NoRows;
-        let is_sparse = self.width > 1 && titles.iter().filter(|title| !title.is_empty()).count() <= 1;
-        file.opening = match file.opening {
-            _ if !is_sparse || csv.header.is_some() => Opening::Over,
-            Opening::NoRows => Opening::SparseRows(1),
-            Opening::SparseRows(rows @ ..LONGEST_TITLE) => Opening::SparseRows(rows + 1),
-            _ => Opening::Over,
-        };
-        match csv.header {
-            Some(false) => Ok(false),
-            Some(true) if csv.rules.strict => {
-                file.header = Some(csv.exact_header(titles)?);
-                Ok(true)
-            }
-            _ if named == self.width && is_first => {
-                file.header = Some(titles);
-                Ok(true)
-            }
-            Some(true) => Ok(true),
-            None if named == self.width => {
-                bail!(
-                    Data,
-                    "this header follows a title; set '{prefix}skip-lines' to the number of lines above it, or \
-                     '{prefix}header' to 'false' if all of it is data"
-                )
-            }
-            None if is_first && csv.is_most(named) => {
-                let names = csv.columns.fields().iter().map(|field| field.name().as_str());
-                let missing: Vec<_> = names.filter(|name| find_name(&titles, name).is_none()).collect();
-                bail!(
-                    Data,
-                    "the first row looks like a header, but lacks `{}`; set '{prefix}header' to 'true' to skip it and \
-                     read the columns in their order, or to 'false' to read it as data",
-                    missing.join("`, `")
-                )
-            }
-            None => Ok(false),
-        }
-    }
-
     fn follow(&mut self, header: &[String]) -> Result<()> {
         for (place, column) in self.places.iter_mut().zip(self.schema.fields()) {
             let name = column.name();
-            place.field = find_name(header, name).ok_or_else(|| error!(Data, "the header lacks `{name}`"))?;
+            place.field = find_name(header.iter(), name).ok_or_else(|| error!(Data, "the header lacks `{name}`"))?;
             if header[place.field + 1..].contains(&header[place.field]) {
                 bail!(Data, "the header has `{name}` twice")
             }
@@ -230,7 +170,7 @@ impl CsvDecoder {
             *delimiter != self.csv.syntax.delimiter
                 && memchr::memchr_iter(*delimiter, line).count() >= (self.width - 1).max(1)
         };
-        let other = [(b';', ";"), (b'\t', "\\t"), (b'|', "|"), (b',', ",")].into_iter().find(fits);
+        let other = DELIMITERS.into_iter().rfind(fits);
         other.map_or_else(String::new, |(_, name)| {
             format!("; if '{name}' separates the fields, set '{}field-delimiter' to it", self.csv.prefix)
         })
@@ -245,32 +185,6 @@ impl CsvDecoder {
         self.failed_length = Some(length).filter(|_| !self.csv.ignore_errors);
         self.ignored.records += u64::from(self.csv.ignore_errors);
         if self.csv.ignore_errors { Ok(()) } else { Err(error) }
-    }
-}
-
-impl Csv {
-    /// The names in a header, which must be the table's columns and no others.
-    fn exact_header(&self, mut titles: Vec<String>) -> Result<Vec<String>> {
-        let columns = self.columns.fields();
-        while titles.len() > columns.len() && titles.pop_if(|title| title.is_empty()).is_some() {}
-        let names = column_names(&titles);
-        if let Some(extra) = names.iter().find(|name| columns.find(name).is_none()) {
-            bail!(Data, "the header has `{extra}`, which the table lacks; declare the columns")
-        }
-        match columns.iter().find(|column| !names.contains(column.name())) {
-            Some(missing) => bail!(Data, "the header lacks `{}`; declare the columns", missing.name()),
-            None => Ok(names),
-        }
-    }
-
-    fn first_row_hint(&self, is_first: bool) -> String {
-        let prefix = &self.prefix;
-        match is_first {
-            true => {
-                format!("; if this row is a title, set '{prefix}skip-lines', or if it is a header, '{prefix}header'")
-            }
-            false => String::new(),
-        }
     }
 }
 
@@ -326,7 +240,7 @@ impl Converter<'_> {
             return Ok(());
         }
         let mismatch = column.mismatch(&format!("'{}'", excerpt(text)), text);
-        if ["null", "\\N", "NA", "N/A", "None", "-"].iter().any(|null| null.as_bytes().eq_ignore_ascii_case(text)) {
+        if is_word_for_null(text) {
             bail!(Data, "{mismatch}; if it means NULL, set '{}null-literal' to it", self.csv.prefix)
         }
         bail!(Data, "{mismatch}")

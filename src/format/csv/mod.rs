@@ -2,6 +2,7 @@
 
 mod decoder;
 mod encoder;
+mod header;
 mod record;
 mod sample;
 #[cfg(test)]
@@ -12,13 +13,17 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef};
 
 use self::decoder::CsvDecoder;
-pub use self::decoder::Opening;
-use self::record::{Record, Syntax};
+pub use self::header::Opening;
+use self::record::Syntax;
 pub(super) use self::sample::sampler;
-use super::column::{Column, ValueRules};
+use super::column::Column;
+use super::word::ValueRules;
 use super::{Decoder, Encoder, Format, Spec};
 use crate::data::types;
 use crate::error::{Result, bail};
+
+/// Those that are less likely to be there by chance come last.
+const DELIMITERS: [(u8, &str); 4] = [(b',', ","), (b'|', "|"), (b';', ";"), (b'\t', "\\t")];
 
 #[derive(Clone)]
 struct Csv {
@@ -76,6 +81,11 @@ impl Csv {
     }
 }
 
+/// Whether a field is one of the words that programs write for NULL.
+fn is_word_for_null(text: &[u8]) -> bool {
+    ["null", "\\N", "NA", "N/A", "None", "-"].iter().any(|null| null.as_bytes().eq_ignore_ascii_case(text))
+}
+
 fn fits(data_type: &DataType) -> bool {
     match data_type {
         DataType::List(element) => !element.data_type().is_nested(),
@@ -105,32 +115,6 @@ fn syntax(spec: &Spec<'_>) -> Result<Syntax> {
     }
     let (comments, trim) = (spec.flag("allow-comments", false)?, spec.flag("trim-spaces", false)?);
     Ok(Syntax { delimiter, quote, escape: escape.filter(|_| escape != quote), comments, trim })
-}
-
-impl Csv {
-    /// How many of the table's columns a record names, in any case.
-    fn names_in(&self, record: &Record, text: &[u8]) -> usize {
-        let names = record.strings(text);
-        self.columns.fields().iter().filter(|field| find_name(&names, field.name()).is_some()).count()
-    }
-
-    /// Whether so many column names in one row cannot be chance.
-    fn is_most(&self, names: usize) -> bool {
-        names * 2 > self.columns.fields().len()
-    }
-}
-
-/// A name for each title of a header: `f2` if the third has none, and `id0` for a second `id`.
-fn column_names(titles: &[String]) -> Vec<String> {
-    let name =
-        |(position, title): (usize, &String)| if title.is_empty() { format!("f{position}") } else { title.clone() };
-    types::unique_names(titles.iter().enumerate().map(name))
-}
-
-/// Where a header names a column: exactly if it does, or else in another case.
-fn find_name(header: &[String], name: &str) -> Option<usize> {
-    let exact = header.iter().position(|title| title == name);
-    exact.or_else(|| header.iter().position(|title| title.to_lowercase() == name.to_lowercase()))
 }
 
 impl Format for Csv {

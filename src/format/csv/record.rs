@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use memchr::{memchr2, memchr3};
 
+use crate::format::BYTE_ORDER_MARK;
+
 #[derive(Clone, Copy)]
 pub struct Syntax {
     pub delimiter: u8,
@@ -16,6 +18,29 @@ pub struct Syntax {
     pub comments: bool,
     /// Spaces around a field without quotes are dropped.
     pub trim: bool,
+}
+
+impl Syntax {
+    /// The length of what starts the text, if that is no record: a line break, a comment or a byte-order mark.
+    /// It is 0 if it may go on.
+    #[inline]
+    pub fn gap(&self, text: &[u8], reaches_end: bool) -> Option<usize> {
+        match text {
+            [b'\n' | b'\r', ..] => Some(1),
+            [b'#', ..] if self.comments => Some(line_length(text, reaches_end)),
+            _ => text.starts_with(BYTE_ORDER_MARK).then_some(BYTE_ORDER_MARK.len()),
+        }
+    }
+}
+
+/// The length of the first line with its LF, CRLF or CR, or 0 if it may go on.
+pub fn line_length(text: &[u8], reaches_end: bool) -> usize {
+    let end = memchr2(b'\n', b'\r', text).unwrap_or(text.len());
+    match text[end..] {
+        [] | [b'\r'] if !reaches_end => 0,
+        [b'\r', b'\n', ..] => end + 2,
+        _ => text.len().min(end + 1),
+    }
 }
 
 struct Field {
@@ -48,6 +73,10 @@ impl Record {
     pub fn field<'a>(&'a self, text: &'a [u8], index: usize) -> &'a [u8] {
         let field = &self.fields[index];
         &(if field.copied { &self.unescaped } else { text })[field.range.clone()]
+    }
+
+    pub fn is_quoted(&self, index: usize) -> bool {
+        self.fields[index].quoted
     }
 
     /// Whether a field is this very text, with no quotes. `\N` stays a NULL literal where `\` escapes.

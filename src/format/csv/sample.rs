@@ -2,20 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use super::record::{Broken, Record, Syntax};
-use super::{Csv, column_names};
+use super::header::column_names;
+use super::record::{Broken, Record, Syntax, line_length};
+use super::{Csv, DELIMITERS, is_word_for_null};
 use crate::error::{Result, bail};
 use crate::format::infer::{Guess, Inferred, SampledFile, Sampler, strictness, take_records};
-use crate::format::{BYTE_ORDER_MARK, Spec, excerpt, line_length};
+use crate::format::{Spec, excerpt};
 
-/// Those that are less likely to be there by chance come last, and win a tie.
-const DELIMITERS: [(u8, &str); 4] = [(b',', ","), (b'|', "|"), (b';', ";"), (b'\t', "\\t")];
+/// More rows of words than these above the first number or time are data.
+const MOST_HEADER_ROWS: usize = 3;
 /// How many records show the delimiter and the usual number of fields.
 const OPENING_RECORDS: usize = 100;
 
 struct CsvSampler {
     csv: Csv,
     knows_delimiter: bool,
+    /// How many rows of files have had delimiters and no value.
+    empty_rows: usize,
+    /// Whether each value after a delimiter has had a space before it, once there has been one.
+    is_spaced: Option<bool>,
     files: Vec<Observed>,
     messages: Vec<Guess>,
     options: Vec<(String, String)>,
@@ -33,6 +38,8 @@ pub(in crate::format) fn sampler(spec: &Spec<'_>) -> Result<Box<dyn Sampler>> {
     Ok(Box::new(CsvSampler {
         csv: Csv::new(spec)?,
         knows_delimiter: spec.options.text(&spec.key("field-delimiter")).is_some(),
+        empty_rows: 0,
+        is_spaced: None,
         files: Vec::new(),
         messages: Vec::new(),
         options: strictness(spec),
@@ -41,14 +48,13 @@ pub(in crate::format) fn sampler(spec: &Spec<'_>) -> Result<Box<dyn Sampler>> {
 
 /// Like [`Record::split`], but what is no row is passed over, and comes with `false`. The length is 0 if it may go on.
 fn next_row(record: &mut Record, text: &[u8], reaches_end: bool, syntax: &Syntax) -> (usize, bool) {
-    match text {
-        [0xEF, 0xBB, 0xBF, ..] => (BYTE_ORDER_MARK.len(), false),
-        [b'#', ..] if syntax.comments => (line_length(text, reaches_end), false),
-        _ => match record.split(text, reaches_end, syntax) {
-            Ok(length) => (length, record.len() > 1 || !text[..length].trim_ascii().is_empty()),
-            Err(Broken::Incomplete) => (0, false),
-            Err(Broken::Malformed(_)) => (line_length(text, reaches_end), false),
-        },
+    if let Some(length) = syntax.gap(text, reaches_end) {
+        return (length, false);
+    }
+    match record.split(text, reaches_end, syntax) {
+        Ok(length) => (length, record.len() > 1 || !text[..length].trim_ascii().is_empty()),
+        Err(Broken::Incomplete) => (0, false),
+        Err(Broken::Malformed(_)) => (line_length(text, reaches_end), false),
     }
 }
 
@@ -104,16 +110,57 @@ impl CsvSampler {
         let Some((_, width)) = usual_width(&rows).filter(|(count, _)| count * 2 > rows.len()) else { return Ok(()) };
         let filled = |row: &[String]| row.iter().filter(|field| !field.is_empty()).count();
         let titles = rows.iter().take_while(|(_, row)| filled(row) <= 1 && (row.len() == 1 || width > 2)).count();
-        let is_header = |row: &[String]| row.iter().all(|title| Guess::of_text(title.as_bytes()) == Guess::Text);
+        let is_header = |row: &[String]| row.iter().all(|title| Guess::of_text(title.as_bytes()).is_text());
         match rows.get(titles) {
             Some((offset, row))
                 if titles > 0 && (rows[0].1.len() == 1 || (self.csv.header.is_none() && is_header(row))) =>
             {
-                let lines = self.csv.skip_lines + memchr::memchr_iter(b'\n', &text[..*offset]).count() as u64;
+                let lines = self.lines_above(&text[..*offset]);
                 let (line, prefix) = (excerpt(first.trim_ascii()), &self.csv.prefix);
                 bail!(Data, "'{line}' looks like a title; to pass over it, set '{prefix}skip-lines' to '{lines}'")
             }
+            _ if self.csv.header.is_none() => self.check_one_header(text, &rows),
             _ => Ok(()),
+        }
+    }
+
+    /// The value of `skip-lines` that passes over some text.
+    fn lines_above(&self, mut text: &[u8]) -> u64 {
+        let lines = std::iter::from_fn(|| text.split_off(..line_length(text, true)).filter(|line| !line.is_empty()));
+        self.csv.skip_lines + lines.count() as u64
+    }
+
+    /// Refuses a file whose numbers and times start only below several rows of words.
+    fn check_one_header(&self, text: &[u8], rows: &[(usize, Vec<String>)]) -> Result<()> {
+        let types = |row: &[String]| Vec::from_iter(row.iter().map(|field| Guess::of_text(field.as_bytes())));
+        let headers = rows.iter().position(|(_, row)| types(row).iter().any(Guess::is_typed));
+        let Some(headers @ 2..=MOST_HEADER_ROWS) = headers else { return Ok(()) };
+        let (mut below, (offset, last)) = (Vec::new(), &rows[headers - 1]);
+        rows[headers..].iter().for_each(|(_, row)| widen(&mut below, types(row)));
+        let is_word = |field: &String| {
+            let is_null = is_word_for_null(field.as_bytes()) || Some(field) == self.csv.null_literal.as_ref();
+            !field.is_empty() && !field.contains(|c: char| c.is_ascii_digit()) && !is_null
+        };
+        if last.iter().zip(&below).any(|(field, below)| below.is_typed() && is_word(field)) {
+            let (line, prefix) = (excerpt(last.join(", ").as_bytes()), &self.csv.prefix);
+            bail!(
+                Data,
+                "'{line}' looks like a further header; set '{prefix}skip-lines' to '{}' to take the names from it, or \
+                 '{prefix}header' to 'true' if it is data; a row of units must be removed",
+                self.lines_above(&text[..*offset])
+            )
+        }
+        Ok(())
+    }
+
+    /// Notes what a file's row shows besides its types.
+    fn note_spelling(&mut self, record: &Record, text: &[u8]) {
+        let values = || (0..record.len()).map(|index| record.field(text, index));
+        self.empty_rows += usize::from(record.len() > 1 && values().all(<[u8]>::is_empty));
+        for index in (1..record.len()).filter(|&index| !record.is_quoted(index)) {
+            if let Some(first) = record.field(text, index).first() {
+                self.is_spaced = Some(self.is_spaced.unwrap_or(true) && *first == b' ');
+            }
         }
     }
 
@@ -128,7 +175,7 @@ impl CsvSampler {
     /// Text above numbers or times is a header, and a number or time in the first row is data.
     fn has_header(&self, Observed { first, first_types, rest }: &Observed) -> Result<bool> {
         let option = format!("'{}header'", self.csv.prefix);
-        let has_title = first_types.iter().zip(rest).any(|(top, below)| *top == Guess::Text && below.is_typed());
+        let has_title = first_types.iter().zip(rest).any(|(top, below)| top.is_text() && below.is_typed());
         match (has_title, first_types.iter().any(Guess::is_typed)) {
             (true, true) => bail!(
                 Data,
@@ -159,6 +206,9 @@ impl Sampler for CsvSampler {
                 self.check_opening(text, reaches_end)?;
             }
             let (length, is_row) = next_row(&mut record, text, reaches_end, &self.csv.syntax);
+            if is_row {
+                self.note_spelling(&record, text);
+            }
             if is_row && observed.first.is_empty() {
                 (observed.first, observed.first_types) = (record.strings(text), self.types_of(&record, text));
             } else if is_row {
@@ -202,6 +252,12 @@ impl Sampler for CsvSampler {
                 widen(&mut types, names.iter().map(|name| values(name).unwrap_or_default()));
                 widen(&mut types, file.first_types.iter().filter(|_| !has_header).cloned());
             }
+        }
+        if self.is_spaced == Some(true) {
+            self.options.push((format!("{}trim-spaces", self.csv.prefix), "true".to_owned()));
+        }
+        if self.empty_rows > 0 {
+            tracing::info!("a line of nothing but delimiters is read as a row; the sample has {}", self.empty_rows);
         }
         let columns = names.iter().zip(&types).map(|(name, values)| values.column(name));
         Ok(Inferred { columns: columns.collect(), options: self.options })

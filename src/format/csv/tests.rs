@@ -25,6 +25,7 @@ fn messy_files_read_like_a_clean_one() {
         (&[], "\u{feff}Price, ID ,extra,NAME\n2.5,1,x,\"a,\n\"\"b\"\n,2,y,c\n"),
         (&[("header", "true")], "Nr,Name,Preis\n1,\"a,\n\"\"b\",2.5\n2,c,\n"),
         (&[("skip-lines", "2")], "A \"title\n\nid,name,price\n1,\"a,\n\"\"b\",2.5\n2,c,\n"),
+        (&[("skip-lines", "1"), ("allow-comments", "true")], "A title\r# x\r1,\"a,\n\"\"b\",2.5\r2,c,\r"),
         (&[("field-delimiter", "\\t"), ("quote-character", "'")], "1\t'a,\n\"b'\t2.5\n2\tc\t\n"),
         (&[("escape-character", "\\"), ("null-literal", "\\N")], "1,a\\,\\n\"b,2.5\n2,c,\\N\n"),
         (&[("allow-comments", "true"), ("fail-on-missing-columns", "false")], "# x\n1,\"a,\n\"\"b\",2.5\n2,c\n"),

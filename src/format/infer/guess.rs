@@ -1,6 +1,9 @@
 //! The narrowest type that holds all the values seen so far, and loses nothing of any.
 
+use std::sync::LazyLock;
+
 use arrow::datatypes::{DataType, FieldRef};
+use regex::bytes::Regex;
 
 use crate::data::text::{parse_date, parse_integer, parse_timestamp};
 use crate::data::types;
@@ -9,6 +12,17 @@ use crate::format::exact::{Numeral, is_boolean, is_special_float, time_details};
 /// An object with more keys than this is taken for a MAP.
 pub const MOST_FIELDS: usize = 200;
 const DECIMAL_DIGITS: i64 = 38;
+
+/// `01/03/2026`, `1.3.2026`, `2026/03/01` or `1 Mar 2026`, perhaps with a time.
+static LOCAL_DATE: LazyLock<Regex> = LazyLock::new(|| {
+    let date = r"[0-9]{1,2}[-./ ](?:[0-9]{1,2}|[A-Za-z]{3})[-./ ][0-9]{4}|[0-9]{4}[./][0-9]{1,2}[./][0-9]{1,2}";
+    Regex::new(&format!("^(?:{date})(?:$| [0-9]{{1,2}}:)")).expect("it is valid")
+});
+/// `12,5`, `1,234.50`, `$12` or `12 %`.
+static LOCAL_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    let digits = r"[0-9][0-9.,\xA0]*";
+    Regex::new(&format!(r"^-?(?:[$€£¥]-?{digits}|{digits} ?[$€£¥%]|{digits},[0-9.]+)$")).expect("it is valid")
+});
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Guess {
@@ -23,6 +37,9 @@ pub enum Guess {
         has_offset: bool,
     },
     Text,
+    /// Text that is a date, or a number, in the spelling of some country.
+    LocalDate,
+    LocalNumber,
     /// Values of several types, which only a STRING holds.
     Mixed,
     Array(Box<Guess>),
@@ -70,8 +87,15 @@ impl Guess {
         match text.split_at_checked("2026-03-01".len()).filter(|(date, _)| parse_date(date).is_some()) {
             Some((_, [])) => Self::Date,
             Some(_) if parse_timestamp(text).is_some() && digits <= 9 => Self::Timestamp { digits, has_offset },
+            _ if LOCAL_DATE.is_match(text) => Self::LocalDate,
+            _ if LOCAL_NUMBER.is_match(text) => Self::LocalNumber,
             _ => Self::Text,
         }
+    }
+
+    /// Whether no value is of another type than STRING.
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Text | Self::LocalDate | Self::LocalNumber)
     }
 
     /// Widens it to hold the other's values too.
@@ -99,7 +123,9 @@ impl Guess {
                 fields.into_iter().for_each(|(name, value)| object.add_field(&name, value, MOST_FIELDS));
                 object
             }
+            (Self::LocalNumber, Self::Number(_)) | (Self::Number(_), Self::LocalNumber) => Self::LocalNumber,
             (a, b) if a == b => a,
+            (a, b) if a.is_text() && b.is_text() => Self::Text,
             _ => Self::Mixed,
         }
     }
@@ -127,11 +153,15 @@ impl Guess {
         self.data_type() != DataType::Utf8
     }
 
-    /// A column of these values. One stray value would have numbers sorted as text, so that gets a notice.
+    /// A column of these values. Numbers or dates that would be sorted as text get a notice.
     pub fn column(&self, name: &str) -> FieldRef {
-        if *self == Self::Mixed {
-            tracing::info!("column `{name}` is STRING, as its values are of several types");
-        }
+        let reason = match self {
+            Self::Mixed => Some("its values are of several types"),
+            Self::LocalDate => Some("its dates are not like 2026-03-01; TO_DATE and TO_TIMESTAMP take a pattern"),
+            Self::LocalNumber => Some("its numbers have commas or units; REPLACE those, and CAST the rest"),
+            _ => None,
+        };
+        reason.inspect(|reason| tracing::info!("column `{name}` is STRING, as {reason}"));
         types::field(name, self.data_type())
     }
 
@@ -152,7 +182,8 @@ impl Guess {
                 types::row(fields.iter().map(|(name, value)| (name, value.data_type())))
             }
             Self::Map(value) => types::map(DataType::Utf8, value.data_type()),
-            Self::Nothing | Self::Text | Self::Mixed | Self::Number(_) | Self::Row(_) => DataType::Utf8,
+            Self::Text | Self::LocalDate | Self::LocalNumber => DataType::Utf8,
+            Self::Nothing | Self::Mixed | Self::Number(_) | Self::Row(_) => DataType::Utf8,
         }
     }
 }
@@ -191,7 +222,7 @@ mod tests {
     }
 
     fn is_read(text: &str, data_type: &DataType) -> bool {
-        let rules = ValueRules { zone: Tz::UTC, number_unit: None, option: "".into(), strict: true };
+        let rules = ValueRules { strict: true, ..ValueRules::plain(Tz::UTC) };
         Column::new(data_type, &rules).unwrap().set_text(0, text.as_bytes())
     }
 

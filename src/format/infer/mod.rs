@@ -13,13 +13,12 @@ pub use self::guess::Guess;
 pub(super) use self::guess::MOST_FIELDS;
 pub(super) use self::typed::{Schemas, check_whole};
 use super::container::Seekable;
-use super::{BYTE_ORDER_MARK, Spec, avro, confluent, csv, json};
+use super::{BYTE_ORDER_MARK, LONGEST_RECORD, Spec, avro, confluent, csv, json, unended_record};
 use crate::data::types;
 use crate::error::{Result, bail};
 use crate::options::Options;
 
 const CHUNK_BYTES: usize = 256 << 10;
-const LONGEST_RECORD: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Inferred {
@@ -94,7 +93,7 @@ pub(super) fn take_records(
 ) -> Result<()> {
     let mut buffer = Vec::new();
     while buffer.len() < LONGEST_RECORD {
-        let wanted = CHUNK_BYTES.max(buffer.len());
+        let wanted = CHUNK_BYTES.max(buffer.len()).min(LONGEST_RECORD - buffer.len());
         let reaches_end = text.by_ref().take(wanted as u64).read_to_end(&mut buffer)? < wanted;
         let mut start = 0;
         while start < buffer.len() {
@@ -109,7 +108,7 @@ pub(super) fn take_records(
         }
         buffer.drain(..start);
     }
-    bail!(Data, "a record is longer than {} MiB", LONGEST_RECORD >> 20)
+    Err(unended_record(buffer.len()))
 }
 
 /// The `raw` format, which has nothing to find out.

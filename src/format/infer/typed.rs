@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, Fields, SchemaRef, TimeUnit};
 use super::{Inferred, SampledFile, Sampler, strictness};
 use crate::data::types;
 use crate::error::{Result, bail, error};
+use crate::format::conform::is_uuid;
 use crate::format::exact::WAY_OUT;
 use crate::format::{Format, Spec};
 
@@ -67,12 +68,13 @@ pub fn check_whole(found: &Fields, declared: &Fields) -> Result<()> {
 
 fn column_type(field: &Field) -> Result<DataType> {
     let (name, found) = (field.name(), field.data_type());
-    sql_type(found)
+    sql_type(field)
         .ok_or_else(|| error!(Data, "column `{name}` is {found}, which SQL lacks; declare the other columns"))
 }
 
-fn sql_type(found: &DataType) -> Option<DataType> {
+fn sql_type(field: &Field) -> Option<DataType> {
     use DataType::*;
+    let found = field.data_type();
     Some(match found {
         Null | Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 | Date32 => found.clone(),
         UInt8 => Int16,
@@ -87,14 +89,17 @@ fn sql_type(found: &DataType) -> Option<DataType> {
         Timestamp(unit, None) => types::timestamp(types::precision(*unit)),
         Timestamp(unit, Some(_)) => types::timestamp_ltz(types::precision(*unit)),
         Dictionary(_, values) if values.is_string() => Utf8,
-        _ if found.is_string() => Utf8,
+        _ if found.is_string() || is_uuid(field) => Utf8,
         _ if found.is_binary() => Binary,
-        List(element) => types::array(sql_type(element.data_type())?),
+        List(element) => types::array(sql_type(element)?),
         Struct(fields) if !fields.is_empty() => {
-            let fields = fields.iter().map(|field| Some((field.name(), sql_type(field.data_type())?)));
+            let fields = fields.iter().map(|field| Some((field.name(), sql_type(field)?)));
             types::row(fields.collect::<Option<Vec<_>>>()?)
         }
-        _ => types::map_parts(found).and_then(|(key, value)| Some(types::map(sql_type(key)?, sql_type(value)?)))?,
+        Map(entry, _) if let Struct(parts) = entry.data_type() => {
+            types::map(sql_type(parts.first()?)?, sql_type(parts.get(1)?)?)
+        }
+        _ => return None,
     })
 }
 

@@ -7,7 +7,8 @@ use super::object::ObjectReader;
 use super::value::{Context, Fault, Parsed, for_each_element, skip_space, split_value};
 use crate::data::Batch;
 use crate::error::{Error, Result, bail, error};
-use crate::format::column::{Column, ValueRules};
+use crate::format::column::Column;
+use crate::format::word::ValueRules;
 use crate::format::{BYTE_ORDER_MARK, Decoder, FileState, Ignored, excerpt, line_length};
 
 /// Turns JSON objects into rows.

@@ -16,6 +16,8 @@ const ROWS: [&str; 3] = [
     r"\N|\N|\N|\N|\N|\N|\N|\N|\N|\N|\N|\N|\N|\N",
 ];
 
+const UUID: &str = "00000000-0000-0000-0000-000000000005";
+
 fn peer(sandbox: &Sandbox, verb: &str) {
     let mut python = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/pyarrow.sh"));
     python.args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/files/peer.py"), verb]).current_dir(sandbox.path(""));
@@ -51,6 +53,46 @@ fn files_pass_both_ways_between_weir_and_other_implementations() {
     let copy = "INSERT INTO out_parquet SELECT * FROM t; INSERT INTO out_avro SELECT * FROM t";
     sandbox.run(&format!("SET 'parallelism.default' = '1'; {} {outputs} {copy}", over("zstd.parquet", COLUMNS))).ok();
     peer(&sandbox, "check");
+}
+
+#[test]
+fn uuids_and_nested_int96_timestamps_keep_their_values() {
+    let sandbox = Sandbox::new();
+    peer(&sandbox, "write_rare");
+    for file in ["uuid.avro", "uuid.parquet"] {
+        for sql in [over(file, "id STRING, ids ARRAY<STRING>") + "SELECT * FROM t", format!("SELECT * FROM '{file}'")] {
+            assert_eq!(sandbox.run(&sql).table(), [format!("{UUID}|[{UUID}, NULL]")], "{sql}");
+        }
+    }
+    let spans = sandbox.run("SELECT span.`until`, span.since[1] FROM 'spark.parquet'").table();
+    assert_eq!(spans, ["9999-12-31 00:00:00.000000|0001-01-01 00:00:00.000000", r"\N|\N"]);
+    let evolved = over("spark.parquet", "span ROW<added INT>") + "SELECT * FROM t";
+    assert_eq!(sandbox.run(&evolved).table(), ["(NULL)", r"\N"]);
+    sandbox.run("SELECT * FROM 'brotli.parquet'").fails_with(&["BROTLI and LZO are not supported"]);
+}
+
+#[test]
+fn an_avro_file_has_the_schema_that_is_given() {
+    let schema = r#"{"type": "record", "name": "shop.Item", "fields": [
+        {"name": "n", "type": ["int", "null"]},
+        {"name": "price",
+         "type": {"type": "fixed", "name": "Price", "size": 8, "logicalType": "decimal", "precision": 9, "scale": 2}},
+        {"name": "size", "type": {"type": "enum", "name": "Size", "symbols": ["S", "M", "L"]}},
+        {"name": "id", "type": {"type": "string", "logicalType": "uuid"}},
+        {"name": "code", "type": {"type": "fixed", "name": "Code", "size": 2}},
+        {"name": "ns", "type": {"type": "array", "items": ["int", "null"]}}]}"#;
+    let (sandbox, columns) =
+        (Sandbox::new(), "n INT, price DECIMAL(5, 2), size STRING, id STRING, code BYTES, ns ARRAY<INT>");
+    let declared = table("given", columns, "avro", &format!(", 'avro.schema' = '{schema}'"));
+    let copy = |size| {
+        let row = format!("1, 1.25, '{size}', '{UUID}', x'6162', ARRAY[7, NULL]");
+        sandbox.run(&format!("{declared} INSERT INTO given VALUES ({row}); SELECT * FROM given"))
+    };
+    assert_eq!(copy("L").table(), [format!("1|1.25|L|{UUID}|ab|[7, NULL]")]);
+    sandbox.write("given.json", schema);
+    peer(&sandbox, "check_given");
+    assert_eq!(sandbox.run(&(table("given", "code STRING", "avro", "") + "SELECT * FROM given")).table(), ["ab"]);
+    copy("XL").fails_with(&["column `size`: 'XL' is not among"]);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 """Writes some rows as Parquet and Avro with pyarrow and fastavro, or checks that weir's files hold the same rows."""
+import json
 import sys
 from datetime import date, datetime, time, timezone
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import fastavro
 import pyarrow as pa
@@ -39,6 +41,9 @@ COLUMNS = {
 ROWS = [{name: column[2 + row] for name, column in COLUMNS.items()} for row in (0, 1)] + [dict.fromkeys(COLUMNS)]
 
 
+KEY = UUID(int=5)
+
+
 def write() -> None:
     """The columns are in another order than the table's, and there is one more."""
     names = [*reversed(COLUMNS)]
@@ -60,4 +65,27 @@ def check() -> None:
             assert rows == ROWS, rows
 
 
-{"write": write, "check": check}[sys.argv[1]]()
+def write_rare() -> None:
+    """UUIDs, and Spark's timestamps within other types."""
+    uuid = logical("string", "uuid")
+    fields = [{"name": "id", "type": uuid}, {"name": "ids", "type": {"type": "array", "items": ["null", uuid]}}]
+    with open("uuid.avro", "wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "row", "fields": fields}, [{"id": KEY, "ids": [KEY, None]}])
+    ids = pa.array([KEY.bytes, None], pa.uuid())
+    pq.write_table(pa.table({"id": ids[:1], "ids": pa.ListArray.from_arrays([0, 2], ids)}), "uuid.parquet")
+    spans = pa.table({"span": [{"until": datetime(9999, 12, 31), "since": [datetime(1, 1, 1)]}, None]})
+    pq.write_table(spans, "spark.parquet", use_deprecated_int96_timestamps=True)
+    pq.write_table(spans, "brotli.parquet", compression="brotli")
+
+
+def check_given() -> None:
+    """A file that was written with the schema in `given.json`."""
+    [path] = Path("given").iterdir()
+    with path.open("rb") as file:
+        reader = fastavro.reader(file)
+        assert json.loads(reader.metadata["avro.schema"]) == json.loads(Path("given.json").read_text())
+        rows = list(reader)
+    assert rows == [{"n": 1, "price": Decimal("1.25"), "size": "L", "id": KEY, "code": b"ab", "ns": [7, None]}], rows
+
+
+{"write": write, "check": check, "write_rare": write_rare, "check_given": check_given}[sys.argv[1]]()

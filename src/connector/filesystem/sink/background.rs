@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
 
-use crate::connector::filesystem::spawn;
+use crate::connector::feed::spawn;
 use crate::error::Result;
 
 type Task = Box<dyn FnOnce() -> Result<()> + Send>;

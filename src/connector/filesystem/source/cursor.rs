@@ -14,14 +14,12 @@ use crate::connector::DeadLetter;
 use crate::connector::filesystem::store::cannot;
 use crate::data::Batch;
 use crate::error::{Error, Result, error};
-use crate::format::{Decoder, Ignored};
+use crate::format::{Decoder, Ignored, LONGEST_RECORD, unended_record};
 
 /// Small enough to still be in the core's cache when it is decoded.
 const READ_BYTES: usize = 128 << 10;
 /// A batch ends after this much input, however few rows it has.
 const BATCH_BYTES: u64 = 4 << 20;
-/// Keeps a quote that is never closed from drawing a whole file into memory.
-const LONGEST_RECORD: usize = 256 << 20;
 
 /// The rows between two positions, which may be none.
 pub struct Piece {
@@ -97,7 +95,8 @@ impl Cursor {
             };
             let length = length.or_else(|cause| match self.decoder.failed_length().filter(|_| self.keeps_rejects) {
                 Some(length) => {
-                    rejected.push((at.offset, DeadLetter::of_line(String::new(), cause, &text[..length])));
+                    let record = Some(DeadLetter::without_line_break(&text[..length]).to_vec());
+                    rejected.push((at.offset, DeadLetter { place: String::new(), cause, record, key: None }));
                     Ok(length)
                 }
                 None => Err(Failure(cause, Some(at.offset))),
@@ -130,8 +129,7 @@ impl Cursor {
     fn read_more(&mut self, at: &mut Position) -> Result<(), Failure> {
         let (start, kept) = ((at.offset - self.buffered.start) as usize, (self.buffered.end - at.offset) as usize);
         if kept >= self.longest_record || self.buffered.end == at.end {
-            let error = error!(Data, "the record has not ended after {kept} bytes; is a quote or bracket left open?");
-            return Err(Failure(error, Some(at.offset)));
+            return Err(Failure(unended_record(kept), Some(at.offset)));
         }
         self.buffer.copy_within(start..start + kept, 0);
         let wanted = (at.end - at.offset).min((kept + kept.max(READ_BYTES)) as u64) as usize;

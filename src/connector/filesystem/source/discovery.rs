@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use regex::Regex;
 
+use crate::connector::feed::spawn;
+use crate::connector::filesystem::Table;
 use crate::connector::filesystem::glob::Glob;
 use crate::connector::filesystem::store::{Listed, Store, base_name};
-use crate::connector::filesystem::{Table, spawn};
 use crate::error::{Result, bail};
 use crate::options::Options;
 

@@ -1,9 +1,11 @@
 //! One of a table's files, and how it is laid out.
 
+use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::position::{Position, fingerprint};
@@ -19,6 +21,8 @@ const SETTLING_TIME: Millis = 5_000;
 const OPAQUE_SETTLING_TIME: Millis = 1_000;
 const LOCAL_READ_BYTES: usize = 64 << 10;
 const REMOTE_READ_BYTES: usize = 8 << 20;
+
+type ByteCount = Rc<Cell<u64>>;
 
 #[derive(Clone)]
 pub struct TableFile {
@@ -39,7 +43,7 @@ impl TableFile {
         self.table.store.show(&self.name)
     }
 
-    fn is_plain_text(&self) -> bool {
+    pub fn is_plain_text(&self) -> bool {
         self.compression == Compression::None && self.table.format.container().is_none()
     }
 
@@ -81,15 +85,39 @@ impl TableFile {
         is_settled(SETTLING_TIME) || (read_last().is_ok() && last == *b"\n")
     }
 
-    /// Its text from an offset on, decompressed.
-    pub fn text(&self, size: u64, offset: u64) -> Result<Box<dyn Read>> {
+    /// Its text from an offset on, decompressed, and a count of the bytes that the decompressor has taken.
+    pub fn text(&self, size: u64, offset: u64) -> Result<(Box<dyn Read>, ByteCount)> {
         let mut file = self.table.store.open(&self.name, size)?;
         let buffer_bytes = if self.table.is_local() { LOCAL_READ_BYTES } else { REMOTE_READ_BYTES };
         let opened = (|| {
             let sought = file.seek(SeekFrom::Start(if self.is_plain_text() { offset } else { 0 }))?;
-            let mut text = self.compression.unpack(BufReader::with_capacity(buffer_bytes.min(size as usize), file))?;
-            io::copy(&mut text.by_ref().take(offset - sought), &mut io::sink()).map(|_| text)
+            let (file, count) = (BufReader::with_capacity(buffer_bytes.min(size as usize), file), Rc::default());
+            let mut text = self.compression.unpack(Counted { file, count: Rc::clone(&count) })?;
+            io::copy(&mut text.by_ref().take(offset - sought), &mut io::sink()).map(|_| (text, count))
         })();
         opened.map_err(|cause| Error::from(cause).at(self.show()))
+    }
+}
+
+/// Counts what is taken from a buffer, which is how decompressors read.
+struct Counted<R> {
+    file: R,
+    count: ByteCount,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read(buffer)
+    }
+}
+
+impl<R: BufRead> BufRead for Counted<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.file.fill_buf()
+    }
+
+    fn consume(&mut self, length: usize) {
+        self.count.update(|count| count + length as u64);
+        self.file.consume(length);
     }
 }

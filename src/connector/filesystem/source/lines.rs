@@ -45,7 +45,7 @@ impl Lines {
     }
 
     fn count_to(&mut self, file: &TableFile, size: u64, offset: u64) -> Result<()> {
-        let mut text = self.text.take().map_or_else(|| file.text(size, self.offset), Ok)?;
+        let mut text = self.text.take().map_or_else(|| file.text(size, self.offset).map(|(text, _)| text), Ok)?;
         let mut blocks = BufReader::with_capacity(1 << 16, text.by_ref().take(offset - self.offset));
         while let block @ &[.., last] = blocks.fill_buf()? {
             let length = block.len();

@@ -13,7 +13,7 @@ use std::task::Waker;
 use super::FileSource;
 use super::cursor::{Cursor, Piece};
 use super::position::Position;
-use crate::connector::filesystem::spawn;
+use crate::connector::feed::spawn;
 use crate::error::Result;
 
 const CHUNK_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 4 << 20 };

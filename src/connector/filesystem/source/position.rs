@@ -1,4 +1,4 @@
-//! Places in a file: as checkpoints hold them, and as messages show them.
+//! Places in a file, as checkpoints hold them.
 
 use std::fs::File;
 use std::io;
@@ -27,6 +27,9 @@ pub struct Position {
     pub state: FileState,
     /// A hash of the bytes just before the offset, which shows whether this is still the same file.
     pub fingerprint: u64,
+    /// Where the offset does not tell: roughly how many bytes of the file lie behind it.
+    #[serde(skip)]
+    pub passed_bytes: Option<u64>,
 }
 
 impl Position {
@@ -46,9 +49,12 @@ impl Position {
         (self.end - self.offset).min(self.size)
     }
 
-    /// The bytes of the file that are yet to be read. Within a compressed file or a container there is no telling.
+    /// The bytes of the file that are yet to be read. A restored place in a compressed file or a container does not tell.
     pub fn unread_bytes(&self) -> Option<u64> {
-        (self.offset == 0 || self.end == self.size || self.is_finished()).then(|| self.left())
+        match self.passed_bytes {
+            Some(passed) if !self.is_finished() => Some(self.size.saturating_sub(passed)),
+            _ => (self.offset == 0 || self.end == self.size || self.is_finished()).then(|| self.left()),
+        }
     }
 
     pub fn is_finished(&self) -> bool {

@@ -5,18 +5,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use arrow::array::ArrayRef;
 
 use super::FileSource;
 use super::cursor::{Cursor, Piece};
 use super::discovery::{Listing, Monitor};
-use super::feed::Feed;
+use super::feed;
 use super::file::TableFile;
 use super::lines::Lines;
 use super::look_ahead::{Chunks, LookAhead, Next};
 use super::position::Position;
+use crate::connector::feed::Feed;
 use crate::connector::{
     Bookmark, DeadLetter, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId,
 };
@@ -61,7 +62,7 @@ pub struct FileReader {
     /// Of the files that are read directly, only one is open.
     cursor: Option<(SplitId, Cursor)>,
     /// The most recently used is last.
-    feeds: Vec<(SplitId, Feed)>,
+    feeds: Vec<(SplitId, Feed<Piece>)>,
     /// The file of the latest batch, its size, and where the rows start.
     latest: Option<(TableFile, u64, Vec<u64>)>,
     look_ahead: Option<LookAhead>,
@@ -174,20 +175,22 @@ impl FileReader {
         }
         let is_fed = |id: &&SplitId| self.splits[*id].file.direct_path().is_none();
         let coming: Vec<_> = self.unopened.iter().take(EARLY_FEEDS).filter(is_fed).copied().collect();
-        coming.into_iter().chain([id]).try_for_each(|id| self.keep_fed(id))?;
-        self.feeds.last().map_or(Ok(None), |(_, feed)| feed.next(&self.splits[&id].file))
+        coming.into_iter().chain([id]).for_each(|id| self.keep_fed(id));
+        match self.feeds.last_mut().map(|(_, feed)| feed.poll(&self.waker)) {
+            Some(Poll::Ready(piece)) => piece,
+            _ => Ok(None),
+        }
     }
 
     /// Makes a split's feed the last one.
-    fn keep_fed(&mut self, id: SplitId) -> Result<()> {
+    fn keep_fed(&mut self, id: SplitId) {
         let Split { file, position, .. } = &self.splits[&id];
         let feed = match self.feeds.iter().position(|(fed, _)| *fed == id) {
             Some(at) => self.feeds.remove(at),
-            None => (id, Feed::start(&self.source, file, position, self.batch_rows, &self.waker)?),
+            None => (id, feed::start(&self.source, file, position, self.batch_rows)),
         };
         self.feeds.drain(..self.feeds.len().saturating_sub(MOST_FEEDS - 1));
         self.feeds.push(feed);
-        Ok(())
     }
 
     fn read_directly(&mut self, id: SplitId, path: &Path) -> Result<Option<Piece>> {
@@ -322,10 +325,7 @@ impl SourceReader for FileReader {
         let finished = self.finished.values().filter(|position| position.is_finished());
         let files = finished.chain(self.splits.values().map(|split| &split.position));
         let done = |file: &Position| file.unread_bytes().map_or(0, |unread| file.size - unread);
-        let progress: Progress = files.clone().map(|file| Progress { done: done(file), total: file.size }).sum();
-        // It would stand at nothing until the end.
-        let is_one_opaque_file = files.clone().all(|file| file.unread_bytes().is_none()) && files.count() == 1;
-        (!is_one_opaque_file).then_some(progress)
+        Some(files.map(|file| Progress { done: done(file), total: file.size }).sum())
     }
 }
 

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use tempfile::TempDir;
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::connector::filesystem::compression::Compression;
 use crate::connector::testing::{Reading, connector, read_all, read_with_restarts, sorted, source};
-use crate::connector::{Scan, Source, SourceEvent};
+use crate::connector::{Progress, Scan, Source, SourceEvent};
 use crate::data::types;
 use crate::format::Ignored;
+use crate::format::testing::{format, from_json};
 
 const MONITORED: &[(&str, &str)] = &[("source.monitor-interval", "1 ns")];
 
@@ -104,6 +107,33 @@ fn a_bad_record_deep_in_a_file_is_named_or_counted() {
     reading.read(4_951).unwrap();
     let last = reading.read(usize::MAX).unwrap().len();
     assert_eq!((last, reading.ignored()), (5_000, Ignored { records: 2, fields: 2 }));
+}
+
+#[test]
+fn progress_and_lag_move_within_a_compressed_file_and_a_container() {
+    let scattered = |id| format!(r#"{{"id":{id},"text":"{:x}"}}"#, xxh3_64(&usize::to_le_bytes(id)));
+    let (lines, folder) = (repeated(40_000, |id| scattered(id) + "\n"), folder(&[]));
+    let create = |name| Box::new(fs::File::create(folder.path().join(name)).unwrap());
+    for (name, compression) in [("json.GZ", Compression::Gzip), ("json.zst", Compression::Zstd)] {
+        let mut packer = compression.pack(create(name)).unwrap();
+        packer.write(lines.as_bytes()).and_then(|()| packer.finish()).unwrap();
+    }
+    let batch = from_json(&columns(), &lines);
+    for name in ["avro", "parquet"] {
+        let mut writer = format(name, &[], &columns()).unwrap().container().unwrap().writer(create(name)).unwrap();
+        (0..40).for_each(|part| writer.write(&batch.slice(part * 1_000, 1_000)).unwrap());
+        writer.finish().unwrap();
+    }
+    for name in ["json.GZ", "json.zst", "avro", "parquet"] {
+        let source = files(&folder.path().join(name), name.split('.').next().unwrap(), &[]);
+        let mut reading = Reading::start(&*source, None, 1, 1_000).unwrap();
+        reading.read(20_000).unwrap();
+        let Progress { done, total } = reading.readers[0].progress().unwrap();
+        assert!((40..75).contains(&(100 * done / total)), "{name}: {done} of {total}");
+        assert_eq!(reading.readers[0].lag(0).bytes, Some(total - done));
+        reading.read(usize::MAX).unwrap();
+        assert_eq!(reading.readers[0].progress(), Some(Progress { done: total, total }));
+    }
 }
 
 #[test]

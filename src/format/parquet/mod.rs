@@ -1,26 +1,28 @@
 //! The `parquet` format, which is only for files.
 
+mod columns;
+
 use std::collections::HashMap;
 use std::fmt::{Debug, Display};
 use std::io::{self, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Fields, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parquet::DecodeResult;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::{Compression, Type};
+use parquet::basic::Compression;
 use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use parquet::file::properties::WriterProperties;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::conform::{check_fields, conform, position};
+use self::columns::{projection, with_types};
+use super::conform::{check_fields, conform};
 use super::container::{Batches, Container, ContainerWriter, Output, Reading, Seekable};
 use super::{Decoder, Encoder, Format, Spec};
 use crate::data::{Batch, types};
@@ -103,17 +105,16 @@ impl Container for Parquet {
     }
 
     fn fields(&self, mut file: Box<dyn Seekable>) -> Result<Fields> {
-        Ok(with_types(footer(&mut *file)?.1, &Fields::empty())?.schema().fields().clone())
+        Ok(with_types(footer(&mut *file)?.1, &Fields::empty()).map_err(damaged)?.schema().fields().clone())
     }
 
     /// Fetches the column chunks of one row group at a time, and only those that are read.
     fn read(&self, mut file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches> {
         let (size, footer) = footer(&mut *file)?;
-        let metadata = with_types(footer, self.columns.fields())?;
+        let metadata = with_types(footer, self.columns.fields()).map_err(damaged)?;
         check_fields(metadata.schema().fields(), self.columns.fields(), self.strict)?;
-        let leaves = metadata.parquet_schema().columns().iter().enumerate();
-        let read = leaves.filter(|(_, leaf)| is_read(leaf.path().parts(), reading.columns.fields()));
-        let mask = ProjectionMask::leaves(metadata.parquet_schema(), read.map(|(index, _)| index));
+        let mask = projection(&metadata, reading.columns.fields());
+        let (mut passed_rows, all_rows) = (reading.skipped_rows, metadata.metadata().file_metadata().num_rows());
         let chunks = chunks_by_start(metadata.metadata())?;
         let builder = ParquetPushDecoderBuilder::new_with_metadata(metadata).with_projection(mask);
         let builder = builder.with_offset(reading.skipped_rows).with_batch_size(reading.batch_rows);
@@ -128,7 +129,11 @@ impl Container for Parquet {
                 }
                 decoder.try_decode()
             });
-            Some(records.transpose()?.and_then(|records| conform(&records, &columns)))
+            Some(records.transpose()?.and_then(|records| {
+                passed_rows += records.num_rows();
+                let share = (passed_rows as f64 / all_rows as f64).min(1.0);
+                Ok((conform(&records, &columns)?, (share * size as f64) as u64))
+            }))
         })))
     }
 
@@ -152,6 +157,9 @@ fn footer(file: &mut dyn Seekable) -> Result<(u64, ParquetMetaData)> {
 /// The column chunks, by where they start.
 fn chunks_by_start(metadata: &ParquetMetaData) -> Result<HashMap<u64, ColumnChunkMetaData>> {
     let chunks = metadata.row_groups().iter().flat_map(|group| group.columns()).map(|chunk| {
+        if matches!(chunk.compression(), Compression::BROTLI(_) | Compression::LZO) {
+            bail!(Unsupported, "Parquet's codecs BROTLI and LZO are not supported")
+        }
         let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok();
         let start = start.filter(|_| chunk.compressed_size() >= 0).ok_or_else(|| damaged("a size is negative"))?;
         Ok((start, chunk.clone()))
@@ -194,36 +202,6 @@ fn drive<T: Debug>(
             DecodeResult::Finished => return Ok(None),
         }
     }
-}
-
-/// Takes the types from Parquet's own schema. INT96 is read in the unit that the table wants, or else in
-/// microseconds, since the default of nanoseconds would wrap around for dates such as 9999-12-31.
-fn with_types(metadata: ParquetMetaData, wanted: &Fields) -> Result<ArrowReaderMetadata> {
-    let (metadata, options) = (Arc::new(metadata), ArrowReaderOptions::new().with_skip_arrow_metadata(true));
-    let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone()).map_err(damaged)?;
-    let fields = plain.schema().fields().iter().zip(plain.parquet_schema().root_schema().get_fields());
-    let fields = fields.map(|(field, stored)| {
-        if !stored.is_primitive() || stored.get_physical_type() != Type::INT96 {
-            return Arc::clone(field);
-        }
-        let unit = match position(wanted, field.name()).map(|at| wanted[at].data_type()) {
-            Some(&DataType::Timestamp(unit, _)) => unit,
-            _ => TimeUnit::Microsecond,
-        };
-        Arc::new(field.as_ref().clone().with_data_type(DataType::Timestamp(unit, None)))
-    });
-    let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
-    ArrowReaderMetadata::try_new(metadata, options.with_schema(schema)).map_err(damaged)
-}
-
-/// Whether the leaf column at a path is needed. A ROW of which no field is read needs them to tell if it is NULL.
-fn is_read(path: &[String], wanted: &Fields) -> bool {
-    let Some((name, rest)) = path.split_first() else { return true };
-    let mut namesakes = wanted.iter().filter(|field| field.name().to_lowercase() == name.to_lowercase());
-    namesakes.any(|field| match field.data_type() {
-        DataType::Struct(fields) if !fields.is_empty() => is_read(rest, fields),
-        _ => true,
-    })
 }
 
 struct ParquetWriter {

@@ -1,5 +1,8 @@
 //! Changes to a database's table, in the JSON of Debezium, Canal or Maxwell.
 
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 use std::mem;
 use std::sync::Arc;
@@ -8,10 +11,11 @@ use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use regex::Regex;
 use smallvec::SmallVec;
 
-use super::column::{Column, ValueRules};
+use super::column::Column;
 use super::json::Json;
 use super::json::decoder::{JsonDecoder, Records, Table};
 use super::json::value::{Context, Fault, Parsed, Shape, for_each_element, for_each_member, split_value};
+use super::word::ValueRules;
 use super::{Decoder, Encoder, Format, Spec, excerpt};
 use crate::data::{Batch, RowKind, types};
 use crate::error::{Result, bail, error};
@@ -321,78 +325,5 @@ impl Records for Changes {
             columns.push(metadata.column.finish(kinds.len())?);
         }
         Ok(Batch::new(&self.schema, columns, kinds.len())?.with_kinds(kinds))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::format::testing::{format, read_file, show, write_file};
-
-    const CHANGES: [&str; 4] = ["+I|1|a", "-U|1|a", "+U|1|b", "-D|1|b"];
-
-    fn columns() -> SchemaRef {
-        types::schema([("id", DataType::Int32), ("name", DataType::Utf8)])
-    }
-
-    fn read(name: &str, options: &[(&str, &str)], file: &str) -> Result<Vec<String>, String> {
-        read_file(&*format(name, options, &columns()).unwrap(), &columns(), file.as_bytes()).map(|(rows, _)| rows)
-    }
-
-    #[test]
-    fn each_dialect_gives_the_same_changes_and_reads_what_it_writes() {
-        let debezium = r#"{"op":"r","before":null,"after":{"id":1,"name":"a"}} null
-            {"before":{"id":1,"name":"a"},"after":{"id":1,"name":"b"},"op":"u"}
-            {"before":{"id":1,"name":"b"},"op":"d"}"#;
-        let canal = r#"{"type":"CREATE","data":null} {"data":[{"id":"1","name":"a"}],"type":"INSERT"}
-            {"data":[{"id":"1","name":"b"}],"old":[{"name":"a"}],"type":"UPDATE"}
-            {"data":[{"id":"1","name":"b"}],"type":"DELETE"}"#;
-        let maxwell = r#"{"data":{"id":1,"name":"a"},"type":"insert"}
-            {"data":{"id":1,"name":"b"},"old":{"name":"a"},"type":"update"}
-            {"data":{"id":1,"name":"b"},"type":"delete"}"#;
-        for (name, file) in [("debezium-json", debezium), ("canal-json", canal), ("maxwell-json", maxwell)] {
-            assert_eq!(read(name, &[], file).unwrap(), CHANGES);
-            let format = format(name, &[], &columns()).unwrap();
-            let mut decoder = format.decoder(&columns(), &[]).unwrap();
-            decoder.decode(file.as_bytes()).unwrap();
-            let written = String::from_utf8(write_file(&*format, &decoder.finish().unwrap()).unwrap()).unwrap();
-            assert_eq!(read(name, &[], &written).unwrap(), ["+I|1|a", "-D|1|a", "+I|1|b", "-D|1|b"]);
-        }
-    }
-
-    #[test]
-    fn an_old_value_of_null_is_not_taken_for_an_unchanged_one() {
-        let update = r#"{"data":{"id":1,"name":"b"},"old":{"name":null},"type":"update"}"#;
-        assert_eq!(read("maxwell-json", &[], update).unwrap(), ["-U|1|NULL", "+U|1|b"]);
-    }
-
-    #[test]
-    fn a_bad_change_is_explained_or_skipped_whole() {
-        for (change, message) in [
-            (r#"{"after":{"id":1},"op":"u"}"#, "REPLICA IDENTITY FULL"),
-            (r#"{"before":{"id":1},"op":"u"}"#, "the change has no 'after'"),
-            (r#"{"payload":{"after":{"id":1},"op":"c"}}"#, "'debezium-json.schema-include'"),
-            (r#"{"op":"t"}"#, r#"the operation "t""#),
-        ] {
-            assert!(read("debezium-json", &[], change).unwrap_err().contains(message), "{change}");
-            assert_eq!(read("debezium-json", &[("ignore-parse-errors", "true")], change), Ok(Vec::new()));
-        }
-    }
-
-    #[test]
-    fn canal_reads_only_the_tables_that_match() {
-        let change = |table| format!(r#"{{"table":"{table}","data":[{{"name":"{table}"}}],"type":"INSERT"}}"#);
-        let file = change("users_1") + &change("old_users_1");
-        assert_eq!(read("canal-json", &[("table.include", "users_.")], &file).unwrap(), ["NULL|users_1"]);
-    }
-
-    #[test]
-    fn metadata_is_repeated_for_each_row_of_a_change() {
-        let format = format("debezium-json", &[("schema-include", "true")], &columns()).unwrap();
-        let mut decoder = format.decoder(&columns(), &["source.table".into(), "ingestion-timestamp".into()]).unwrap();
-        let change = r#"{"schema":{},"payload":{"before":{},"after":{},"op":"u","source":{"table":"t"},"ts_ms":1500}}"#;
-        decoder.decode(change.as_bytes()).unwrap();
-        let rows = ["-U|NULL|NULL|t|1970-01-01 00:00:01.500", "+U|NULL|NULL|t|1970-01-01 00:00:01.500"];
-        assert_eq!(show(&decoder.finish().unwrap()), rows);
     }
 }

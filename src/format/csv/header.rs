@@ -1,0 +1,110 @@
+//! Finds out what a file's first rows are: a title, a header or data.
+
+use serde::{Deserialize, Serialize};
+
+use super::Csv;
+use super::record::Record;
+use crate::data::types;
+use crate::error::{Result, bail};
+use crate::format::{FileState, find_name};
+
+/// After this many rows no header is looked for.
+const LONGEST_TITLE: u8 = 20;
+
+/// How much of a file's beginning has been seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Opening {
+    #[default]
+    NoRows,
+    /// There have been this many rows, and none with more than one value, as is true of titles.
+    SparseRows(u8),
+    Over,
+}
+
+impl Csv {
+    /// Whether one of a file's first records is its header. A doubtful one is an error, whatever is to be ignored.
+    pub(super) fn take_header(&self, record: &Record, text: &[u8], file: &mut FileState) -> Result<bool> {
+        let (titles, width) = (record.strings(text), self.columns.fields().len());
+        let (named, prefix) = (self.names_in(record, text), &self.prefix);
+        let is_first = file.opening == Opening::NoRows;
+        let is_sparse = width > 1 && titles.iter().filter(|title| !title.is_empty()).count() <= 1;
+        file.opening = match file.opening {
+            _ if !is_sparse || self.header.is_some() => Opening::Over,
+            Opening::NoRows => Opening::SparseRows(1),
+            Opening::SparseRows(rows @ ..LONGEST_TITLE) => Opening::SparseRows(rows + 1),
+            _ => Opening::Over,
+        };
+        match self.header {
+            Some(false) => Ok(false),
+            Some(true) if self.rules.strict => {
+                file.header = Some(self.exact_header(titles)?);
+                Ok(true)
+            }
+            _ if named == width && is_first => {
+                file.header = Some(titles);
+                Ok(true)
+            }
+            Some(true) => Ok(true),
+            None if named == width => {
+                bail!(
+                    Data,
+                    "this header follows a title; set '{prefix}skip-lines' to the number of lines above it, or \
+                     '{prefix}header' to 'false' if all of it is data"
+                )
+            }
+            None if is_first && self.is_most(named) => {
+                let names = self.columns.fields().iter().map(|field| field.name().as_str());
+                let missing: Vec<_> = names.filter(|name| find_name(titles.iter(), name).is_none()).collect();
+                bail!(
+                    Data,
+                    "the first row looks like a header, but lacks `{}`; set '{prefix}header' to 'true' to skip it and \
+                     read the columns in their order, or to 'false' to read it as data",
+                    missing.join("`, `")
+                )
+            }
+            None => Ok(false),
+        }
+    }
+
+    /// The names in a header, which must be the table's columns and no others.
+    fn exact_header(&self, mut titles: Vec<String>) -> Result<Vec<String>> {
+        let columns = self.columns.fields();
+        while titles.len() > columns.len() && titles.pop_if(|title| title.is_empty()).is_some() {}
+        let names = column_names(&titles);
+        if let Some(extra) = names.iter().find(|name| columns.find(name).is_none()) {
+            bail!(Data, "the header has `{extra}`, which the table lacks; declare the columns")
+        }
+        match columns.iter().find(|column| !names.contains(column.name())) {
+            Some(missing) => bail!(Data, "the header lacks `{}`; declare the columns", missing.name()),
+            None => Ok(names),
+        }
+    }
+
+    pub(super) fn first_row_hint(&self, is_first: bool) -> String {
+        let prefix = &self.prefix;
+        match is_first {
+            true => {
+                format!("; if this row is a title, set '{prefix}skip-lines', or if it is a header, '{prefix}header'")
+            }
+            false => String::new(),
+        }
+    }
+
+    /// How many of the table's columns a record names, in any case.
+    pub(super) fn names_in(&self, record: &Record, text: &[u8]) -> usize {
+        let names = record.strings(text);
+        self.columns.fields().iter().filter(|field| find_name(names.iter(), field.name()).is_some()).count()
+    }
+
+    /// Whether so many column names in one row cannot be chance.
+    pub(super) fn is_most(&self, names: usize) -> bool {
+        names * 2 > self.columns.fields().len()
+    }
+}
+
+/// A name for each title of a header: `f2` if the third has none, and `id0` for a second `id`.
+pub fn column_names(titles: &[String]) -> Vec<String> {
+    let name =
+        |(position, title): (usize, &String)| if title.is_empty() { format!("f{position}") } else { title.clone() };
+    types::unique_names(titles.iter().enumerate().map(name))
+}
