@@ -5,10 +5,12 @@
 #   scripts/kafka.sh run [DIR [PORT [CONTROLLER_PORT [SETTING…]]]]
 #
 # `run` keeps its data in DIR and stops when its standard input closes, so it never outlives whoever started it.
-# In a terminal, Ctrl-D or Ctrl-C stops it. A SETTING is the broker's NAME=VALUE, or the storage tool's --NAME=VALUE.
+# In a terminal, Ctrl-D or Ctrl-C stops it, and the line `crash` kills it.
+# A SETTING is the broker's NAME=VALUE, or the storage tool's --NAME=VALUE.
 set -euo pipefail
 
-version=4.4.0
+# Kafka 4.3 and 4.4 can drop the markers of a transaction while the broker restarts (KAFKA-20734).
+version=4.2.2
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/weir
 libs=$cache/kafka-$version
 
@@ -62,12 +64,13 @@ SETTINGS
     [[ -f $dir/log/meta.properties ]] || "${java[@]}" kafka.tools.StorageTool "${format[@]}" >&2
     "${java[@]}" kafka.Kafka "$dir/server.properties" &
     broker=$!
-    trap 'kill $broker; wait $broker' EXIT
-    cat >/dev/null
+    signal=TERM
+    trap 'kill -s $signal $broker; wait $broker' EXIT
+    if grep --quiet --line-regexp crash; then signal=KILL; fi
 }
 
 case ${1:-} in
 fetch) fetch ;;
 run) fetch; run "${@:2}" ;;
-*) sed -n '2,8s/^# \?//p' "$0" >&2 && exit 2 ;;
+*) sed -n '2,9s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac

@@ -1,6 +1,7 @@
 //! A broker that `scripts/kafka.sh` fetches and runs on free loopback ports.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
@@ -90,13 +91,17 @@ impl Broker {
     }
 
     /// Shuts the broker down, and keeps its data.
-    ///
-    /// It is not killed, because a lone Kafka 4.4 broker that is killed in a commit can come back
-    /// without ever writing the commit's markers, and then no client can read on.
     pub fn stop(&self) {
         if let Some(mut script) = self.script.lock().unwrap().take() {
             script.wait().unwrap();
         }
+    }
+
+    /// Kills the broker, and keeps its data.
+    pub fn crash(&self) {
+        let mut script = self.script.lock().unwrap().take().expect("the broker is running");
+        writeln!(script.stdin.as_mut().unwrap(), "crash").unwrap();
+        script.wait().unwrap();
     }
 
     pub fn address(&self) -> String {

@@ -118,11 +118,11 @@ impl Pipeline<'_> {
         assert_eq!(ended.code, None, "no crash at {step}:\n{}", ended.stderr);
     }
 
-    fn restart_broker(&self, rng: &mut StdRng) {
+    fn restart_broker(&self, rng: &mut StdRng, end: fn(&Broker)) {
         let mut job = self.start(rng, "");
         self.await_progress(&mut job);
         sleep(Duration::from_millis(rng.random_range(0..300)));
-        self.broker.stop();
+        end(self.broker);
         self.broker.start();
         self.await_progress(&mut job);
     }
@@ -148,7 +148,8 @@ impl Pipeline<'_> {
         let mut start_time = Duration::ZERO;
         for kill in 0..kills {
             if kill % 40 == 0 {
-                self.restart_broker(rng);
+                self.restart_broker(rng, Broker::stop);
+                self.restart_broker(rng, Broker::crash);
                 self.pause_until_replaced(rng);
             }
             let (mut job, began) = (self.start(rng, ""), Instant::now());
