@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::partition::{KeyWriter, Route};
 use super::plan::{Width, Work};
-use super::process::{Closure, Keyed, KeyedBroadcastProcessFunction, KeyedContext, KeyedProcessFunction, Plain, Role};
-use super::state::{ValueState, fold_into};
+use super::process::{
+    Closure, Keyed, KeyedBroadcastProcessFunction, KeyedContext, KeyedProcessFunction, Plain, Role, Rolling,
+};
+use super::state::fold_into;
 use super::{Data, DataStream, Either, Fallible, Function, Persist};
 use crate::runtime::TimeUse;
 use crate::state::save;
@@ -35,12 +37,12 @@ pub struct KeyedStream<K, T> {
 impl<T: Data> DataStream<T> {
     /// Partitions the stream by a key. The closure is called twice for a record, and must give the same key.
     pub fn key_by<K: Persist>(&self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> KeyedStream<K, T> {
-        self.keyed(Arc::new(move |record, out| save(&key(record), out)))
+        self.keyed(move |record, out| save(&key(record), out))
     }
 
     /// Like [`key_by`](Self::key_by), for a key that the record holds and that is costly to clone, such as a `String`.
     pub fn key_by_ref<K: Persist>(&self, key: impl Fn(&T) -> &K + Send + Sync + 'static) -> KeyedStream<K, T> {
-        self.keyed(Arc::new(move |record, out| save(key(record), out)))
+        self.keyed(move |record, out| save(key(record), out))
     }
 
     /// All records under one key, in one subtask.
@@ -48,37 +50,53 @@ impl<T: Data> DataStream<T> {
         KeyedStream { width: Width::Single, ..self.key_by(|_| ()) }
     }
 
-    fn keyed<K>(&self, write_key: KeyWriter<T>) -> KeyedStream<K, T> {
+    fn keyed<K>(&self, write_key: impl Fn(&T, &mut Vec<u8>) + Send + Sync + 'static) -> KeyedStream<K, T> {
+        let write_key: KeyWriter<T> = Arc::new(write_key);
         let stream = self.routed(Route::Key(Arc::clone(&write_key)));
         KeyedStream { stream, write_key, width: Width::Default, key: PhantomData }
     }
 }
 
-/// Implements the reductions that have a name, given `reduce`.
+/// Implements the reductions that have a name, given `reduce`. With a bound on `T`, `reduce_field` must be given too.
 macro_rules! reductions {
     () => {
-        /// Adds up one field, as in `sum(|order| &mut order.amount)`. The other fields are the first record's.
         #[track_caller]
-        pub fn sum<N: std::ops::AddAssign + Clone>(
+        fn reduce_field<N>(
             &self,
             field: impl Fn(&mut T) -> &mut N + Function,
+            fold: impl Fn(&mut N, &N) + Function,
         ) -> DataStream<T> {
-            self.reduce(move |mut total, mut next| {
-                *field(&mut total) += field(&mut next).clone();
-                total
+            self.reduce(move |mut kept, mut next| {
+                fold(field(&mut kept), field(&mut next));
+                kept
             })
+        }
+
+        reductions!(where);
+    };
+    (where $($bound:tt)*) => {
+        /// Adds up one field, as in `sum(|order| &mut order.amount)`. The other fields are the first record's.
+        #[track_caller]
+        pub fn sum<N: std::ops::AddAssign + Clone>(&self, field: impl Fn(&mut T) -> &mut N + Function) -> DataStream<T>
+        where $($bound)*
+        {
+            self.reduce_field(field, |total: &mut N, next: &N| *total += next.clone())
         }
 
         /// Keeps the lowest value of one field. The other fields are the first record's.
         #[track_caller]
-        pub fn min<N: PartialOrd>(&self, field: impl Fn(&mut T) -> &mut N + Function) -> DataStream<T> {
-            self.reduce(move |kept, next| $crate::datastream::keyed::swap_if(kept, next, &field, N::lt))
+        pub fn min<N: PartialOrd + Clone>(&self, field: impl Fn(&mut T) -> &mut N + Function) -> DataStream<T>
+        where $($bound)*
+        {
+            self.reduce_field(field, |kept: &mut N, next: &N| if *next < *kept { kept.clone_from(next) })
         }
 
         /// Keeps the highest value of one field. The other fields are the first record's.
         #[track_caller]
-        pub fn max<N: PartialOrd>(&self, field: impl Fn(&mut T) -> &mut N + Function) -> DataStream<T> {
-            self.reduce(move |kept, next| $crate::datastream::keyed::swap_if(kept, next, &field, N::gt))
+        pub fn max<N: PartialOrd + Clone>(&self, field: impl Fn(&mut T) -> &mut N + Function) -> DataStream<T>
+        where $($bound)*
+        {
+            self.reduce_field(field, |kept: &mut N, next: &N| if *next > *kept { kept.clone_from(next) })
         }
 
         /// Keeps the whole record with the lowest value, and of equal ones the first.
@@ -96,32 +114,39 @@ macro_rules! reductions {
 }
 pub(super) use reductions;
 
-/// The kept record, with the next one's field if that is better.
-pub(super) fn swap_if<T, N>(
-    mut kept: T,
-    mut next: T,
-    field: impl Fn(&mut T) -> &mut N,
-    better: impl Fn(&N, &N) -> bool,
-) -> T {
-    let (kept_value, next_value) = (field(&mut kept), field(&mut next));
-    if better(next_value, kept_value) {
-        std::mem::swap(kept_value, next_value);
-    }
-    kept
-}
-
 impl<K: Persist, T: Data + Persist> KeyedStream<K, T> {
     /// Folds each record into its key's result so far, and emits the new result.
     #[track_caller]
     pub fn reduce(&self, mut reduce: impl FnMut(T, T) -> T + Function) -> DataStream<T> {
-        let step = move |record, context: &mut KeyedContext<K, T>| {
-            let reduced = fold_into(context.state(&ValueState::new("reduced")), record, &mut reduce).clone();
-            Ok(context.emit(reduced))
-        };
-        self.run("reduce", TimeUse::None, Role::Stateful, Closure(step, PhantomData))
+        self.roll(move |kept, next| fold_into(kept, next, &mut reduce).clone())
     }
 
-    reductions!();
+    reductions!(where T: PartialEq);
+
+    /// A record that differs from its key's result only in the field becomes that result, which saves a clone.
+    #[track_caller]
+    fn reduce_field<N: Clone>(
+        &self,
+        field: impl Fn(&mut T) -> &mut N + Function,
+        fold: impl Fn(&mut N, &N) + Function,
+    ) -> DataStream<T>
+    where
+        T: PartialEq,
+    {
+        self.roll(move |kept, mut next| {
+            let Some(kept) = kept else { return kept.insert(next).clone() };
+            fold(field(kept), field(&mut next));
+            field(&mut next).clone_from(field(kept));
+            if next == *kept { next } else { kept.clone() }
+        })
+    }
+
+    #[track_caller]
+    fn roll(&self, step: impl FnMut(&mut Option<T>, T) -> T + Function) -> DataStream<T> {
+        let write_key = Arc::clone(&self.write_key);
+        let work = Work::operator(TimeUse::None, move |_| Rolling::new(step.clone(), Arc::clone(&write_key)));
+        self.stream.then("reduce", self.width, work)
+    }
 }
 
 impl<K: Persist, T: Data> KeyedStream<K, T> {
@@ -154,10 +179,10 @@ impl<K: Persist, T: Data> KeyedStream<K, T> {
     #[track_caller]
     pub fn connect<B: Data>(&self, other: &KeyedStream<K, B>) -> KeyedStream<K, Either<T, B>> {
         let (left, right) = (Arc::clone(&self.write_key), Arc::clone(&other.write_key));
-        self.stream.connect(&other.stream).keyed(Arc::new(move |record, out| match record {
-            Either::Left(record) => left(record, out),
-            Either::Right(record) => right(record, out),
-        }))
+        self.stream.connect(&other.stream).keyed(move |record, out| match record {
+            Either::Left(record) => left.write(record, out),
+            Either::Right(record) => right.write(record, out),
+        })
     }
 
     /// The stream without its key's type. Its next operator still gets the records by key.

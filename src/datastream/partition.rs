@@ -12,8 +12,25 @@ use crate::data::{Batch, KeyGroups, Keys};
 use crate::error::{Result, bail};
 use crate::runtime::{Codec, Fan, Partitioner, Partitioning};
 
-/// Appends a record's encoded key.
-pub type KeyWriter<T> = Arc<dyn Fn(&T, &mut Vec<u8>) + Send + Sync>;
+pub type KeyWriter<T> = Arc<dyn WriteKey<T>>;
+
+pub trait WriteKey<T>: Send + Sync {
+    /// Appends a record's encoded key.
+    fn write(&self, record: &T, out: &mut Vec<u8>);
+
+    /// Has the closure inlined, which a loop over [`write`](Self::write) outside this trait would not.
+    fn keys(&self, records: &[T]) -> Keys {
+        Keys::encode(records, |record, out| self.write(record, out))
+    }
+}
+
+impl<T, F: Fn(&T, &mut Vec<u8>) + Send + Sync> WriteKey<T> for F {
+    #[inline]
+    fn write(&self, record: &T, out: &mut Vec<u8>) {
+        self(record, out);
+    }
+}
+
 /// Picks one of so many subtasks.
 pub type Chooser<T> = Arc<dyn Fn(&T, usize) -> usize + Send + Sync>;
 
@@ -57,7 +74,7 @@ impl<T: Data> Route<T> {
     pub fn within<U: Data>(&self, part: fn(&U) -> &T) -> Route<U> {
         match self.clone() {
             Self::Blind(pattern) => Route::Blind(pattern),
-            Self::Key(write) => Route::Key(Arc::new(move |record, out| write(part(record), out))),
+            Self::Key(key) => Route::Key(Arc::new(move |record: &U, out: &mut Vec<u8>| key.write(part(record), out))),
             Self::Custom(choose) => Route::Custom(Arc::new(move |record, count| choose(part(record), count))),
         }
     }
@@ -139,9 +156,9 @@ impl<T: Data> Router<T> {
         let count = fan.receivers.len();
         let owners: Vec<_> = guard(|| {
             Ok(match &self.route {
-                Route::Key(write) => {
+                Route::Key(key) => {
                     let key_groups = KeyGroups(fan.owners.len());
-                    Keys::encode(records, &**write).iter().map(|key| fan.owners[key_groups.group_of(key)]).collect()
+                    key.keys(records).iter().map(|key| fan.owners[key_groups.group_of(key)]).collect()
                 }
                 Route::Custom(choose) => records.iter().map(|record| choose(record, count)).collect(),
                 Route::Blind(Pattern::Shuffle) => records.iter().map(|_| rand::random_range(0..count)).collect(),

@@ -101,7 +101,7 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
     fn on_batch(&mut self, input: usize, batch: Batch, job: &mut operator::Context<'_>) -> Result<()> {
         if input == 0 {
             let records = Records::of(batch);
-            self.keys = guard(|| Ok(Keys::encode(&records.values, &*self.write_key)))?;
+            self.keys = guard(|| Ok(self.write_key.keys(&records.values)))?;
             // In a loop of their own, the lookups' cache misses overlap.
             self.slots = self.context.store.entries_for(&self.keys);
             (self.records, self.next_row) = (records.into_iter(), 0);

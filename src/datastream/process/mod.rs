@@ -1,9 +1,10 @@
-//! Process functions, and the two operators that run them. All other record-wise steps are built on these.
+//! Process functions, and the operators that run them. All other record-wise steps are built on these.
 
 mod context;
 mod function;
 mod keyed;
 mod keyed_context;
+mod rolling;
 mod timers;
 mod unkeyed;
 
@@ -13,6 +14,7 @@ pub use function::{
 };
 pub use keyed::Keyed;
 pub use keyed_context::{KeyParts, KeyedContext};
+pub use rolling::Rolling;
 pub use timers::{TimeDomain, Timer, Timers};
 pub use unkeyed::Unkeyed;
 

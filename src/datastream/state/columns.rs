@@ -90,6 +90,14 @@ impl Column {
         self.set_expiry(slot, time::END);
     }
 
+    #[inline(always)]
+    fn decoded<S: StateValue>(&mut self) -> &mut [S] {
+        if self.value_type != Some(TypeId::of::<S>()) {
+            self.decode::<S>();
+        }
+        (&mut *self.values as &mut dyn Any).downcast_mut::<Vec<S>>().expect("it has been decoded")
+    }
+
     #[cold]
     fn decode<S: StateValue>(&mut self) {
         let Some(Undecoded(saved)) = (&*self.values as &dyn Any).downcast_ref() else { wrong_type::<S>(&self.name) };
@@ -115,11 +123,13 @@ impl Columns {
                 self.next_expiry = earlier(self.next_expiry, expiry);
             }
         }
-        if column.value_type != Some(TypeId::of::<S>()) {
-            column.decode::<S>();
-        }
-        let values = (&mut *column.values as &mut dyn Any).downcast_mut::<Vec<S>>();
-        &mut values.expect("it has been decoded")[slot as usize]
+        &mut column.decoded()[slot as usize]
+    }
+
+    /// Each slot's value of a state that never expires. Only announced slots may be changed.
+    pub fn all<S: StateValue>(&mut self, state: &State<S>) -> &mut [S] {
+        let position = self.position(state.name);
+        self.columns[position].decoded()
     }
 
     #[inline(always)]
