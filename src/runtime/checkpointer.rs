@@ -168,7 +168,7 @@ impl<'a> Checkpointer<'a> {
         if !known {
             self.publish()?;
         }
-        self.clean_up()
+        self.clean_up(true)
     }
 
     fn explain_lost_state(&self, error: Error) -> Error {
@@ -284,7 +284,7 @@ impl<'a> Checkpointer<'a> {
         for (node, source) in self.graph.sources().filter(|_| self.state.is_some()) {
             source.on_checkpoint(&self.identity, &self.sources[&node].positions);
         }
-        self.clean_up()
+        self.clean_up(!last)
     }
 
     fn manifest(&self) -> Manifest {
@@ -312,8 +312,9 @@ impl<'a> Checkpointer<'a> {
         self.state.as_mut().map_or(Ok(()), |state| state.publish(&manifest))
     }
 
-    fn clean_up(&self) -> Result<()> {
-        self.state.as_ref().map_or(Ok(()), |state| state.clean_up(&self.manifest()))
+    fn clean_up(&mut self, more_to_come: bool) -> Result<()> {
+        let manifest = self.manifest();
+        self.state.as_mut().map_or(Ok(()), |state| state.clean_up(&manifest, more_to_come))
     }
 
     /// Copies the latest checkpoint to a new folder below `parent`, and returns that.

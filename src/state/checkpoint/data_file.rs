@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -49,11 +49,16 @@ impl DataFile {
     }
 
     /// Writes it to a local disk and flushes it. Half a file does no harm, as no manifest names it yet.
-    pub(super) fn write_to(&self, path: &Path) -> io::Result<()> {
+    ///
+    /// It takes over the blocks of `spare`, a file that no checkpoint needs, unless a backup has linked to that.
+    pub(super) fn write_to(&self, path: &Path, spare: Option<&Path>) -> io::Result<()> {
         let folder = path.parent().expect("a data file is in a folder");
         let new_folders = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         fs::create_dir_all(folder)?;
-        let file = File::create(path)?;
+        if let Some(spare) = spare.filter(|spare| spare.metadata().is_ok_and(|file| file.nlink() == 1)) {
+            fs::rename(spare, path)?;
+        }
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
         let (direct, mut offset) = (open_direct(path), 0);
         for part in &self.parts {
             let head = if part.len() < LARGE { part.len() } else { part.as_ptr().align_offset(BLOCK) };
@@ -67,6 +72,7 @@ impl DataFile {
                 offset += bytes.len() as u64;
             }
         }
+        file.set_len(offset)?;
         file.sync_all()?;
         folder.ancestors().take(new_folders + 1).try_for_each(|folder| File::open(folder)?.sync_all())
     }
@@ -99,7 +105,7 @@ mod tests {
             (file.add(part.clone()), part)
         });
         let path = folder.path().join("new/folders/1.data");
-        file.write_to(&path).unwrap();
+        file.write_to(&path, None).unwrap();
         let written = fs::read(path).unwrap();
         assert_eq!(written, file.parts.concat());
         assert!(placed.iter().all(|(offset, part)| written[*offset..].starts_with(part)));

@@ -74,12 +74,17 @@ impl Folder {
         written.map(drop).map_err(|cause| self.failure(name, &cause))
     }
 
-    pub(super) fn write_data(&self, name: &str, data: DataFile) -> Result<()> {
+    pub(super) fn is_local(&self) -> bool {
+        !self.is_remote
+    }
+
+    pub(super) fn write_data(&self, name: &str, data: DataFile, spare: Option<&str>) -> Result<()> {
         if self.is_remote {
             return self.write(name, data.parts);
         }
-        let file = self.shown.join(name);
-        data.write_to(&file).map_err(|cause| error!(Transient, "cannot use {}: {cause}", file.display()))
+        let (file, spare) = (self.shown.join(name), spare.map(|spare| self.shown.join(spare)));
+        data.write_to(&file, spare.as_deref())
+            .map_err(|cause| error!(Transient, "cannot use {}: {cause}", file.display()))
     }
 
     /// Makes an empty file. Returns false if it was there already.

@@ -1,5 +1,7 @@
 //! One job's folder, as the process that owns it sees it.
 
+use std::collections::BTreeSet;
+
 use super::data_file::{Chunk, DataFile};
 use super::{Folder, Manifest, Segment};
 use crate::error::{Error, Result, error};
@@ -18,6 +20,10 @@ pub struct JobState {
     /// The number of the next file.
     next_file: u64,
     unwritten: Option<DataFile>,
+    /// The full local files that it has written. No other process can have one open for writing.
+    reusable: BTreeSet<String>,
+    /// Those that no checkpoint needs. Overwriting one costs half as much as deleting it and filling another.
+    spares: Vec<String>,
 }
 
 impl JobState {
@@ -48,7 +54,15 @@ impl JobState {
 
     fn new(folder: Folder, generation: u64, writer: &str) -> Self {
         let prefix = format!("{CHECKPOINTS}/{generation:010}-{writer}");
-        Self { folder, generation, prefix, next_file: 0, unwritten: None }
+        Self {
+            folder,
+            generation,
+            prefix,
+            next_file: 0,
+            unwritten: None,
+            reusable: BTreeSet::new(),
+            spares: Vec::new(),
+        }
     }
 
     pub fn folder(&self) -> &Folder {
@@ -95,7 +109,10 @@ impl JobState {
     /// Makes all that was appended durable.
     pub fn flush(&mut self) -> Result<()> {
         if let Some(data) = self.unwritten.take() {
-            self.folder.write_data(&self.file_name("data"), data)?;
+            let (name, is_full) = (self.file_name("data"), data.length() >= DATA_FILE_BYTES);
+            let spare = self.spares.pop_if(|_| is_full);
+            self.folder.write_data(&name, data, spare.as_deref())?;
+            self.reusable.extend((is_full && self.folder.is_local()).then_some(name));
             self.next_file += 1;
         }
         Ok(())
@@ -111,14 +128,20 @@ impl JobState {
         self.check_ownership()
     }
 
-    /// Deletes what came before the manifest that was just published, unless it refers to it.
-    pub fn clean_up(&self, manifest: &Manifest) -> Result<()> {
+    /// Deletes what came before the manifest that was just published, unless it refers to it. If more checkpoints
+    /// are to come, it keeps as many spare files as two of that size fill.
+    pub fn clean_up(&mut self, manifest: &Manifest, more_to_come: bool) -> Result<()> {
         self.check_ownership()?;
         let published = format!("{:010}-{:010}", self.generation, self.next_file - 1);
         let needed = manifest.files();
         let earlier = self.folder.files(CHECKPOINTS)?.into_iter().filter(|name| *name < published);
         let files = earlier.map(|name| format!("{CHECKPOINTS}/{name}"));
-        files.filter(|file| !needed.contains(file.as_str())).try_for_each(|file| self.folder.delete(&file))
+        let mut outdated: Vec<_> = files.filter(|file| !needed.contains(file.as_str())).collect();
+        let in_use = needed.iter().filter(|&&file| self.reusable.contains(file)).count();
+        let most_spares = if more_to_come { 2 * in_use } else { 0 };
+        self.spares = outdated.extract_if(.., |file| self.reusable.contains(file)).take(most_spares).collect();
+        self.reusable.retain(|file| needed.contains(file.as_str()) || self.spares.contains(file));
+        outdated.iter().try_for_each(|file| self.folder.delete(file))
     }
 }
 
@@ -128,4 +151,46 @@ fn generation_file(generation: u64) -> String {
 
 fn taken_over(folder: &Folder) -> Error {
     error!(State, "another process has taken over the job in {folder}, so this one stops")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::os::unix::fs::MetadataExt;
+
+    use bytes::Bytes;
+
+    use super::*;
+    use crate::state::checkpoint::{SinkState, read_savepoint};
+
+    #[test]
+    fn an_outdated_file_is_overwritten_only_by_its_writer_and_only_if_nothing_links_to_it() {
+        let (root, stored) = (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/savepoint/1"));
+        let template = read_savepoint(&Folder::at(stored.as_ref()).unwrap()).unwrap();
+        let claim = || JobState::claim(Folder::at(root.path()).unwrap()).unwrap();
+        // An open file keeps its inode from going to a new one.
+        let checkpoint = |state: &mut JobState, byte: u8, more_to_come| {
+            let length = DATA_FILE_BYTES + 9 - usize::from(byte);
+            let segment = state.append(Chunk { bytes: Bytes::from(vec![byte; length]), checksum: 0 }).unwrap();
+            let (path, offset) = (root.path().join(&segment.file), segment.offset as usize);
+            let sinks = vec![SinkState { identity: Default::default(), parts: vec![segment] }];
+            let manifest = Manifest { operators: Vec::new(), sinks, ..template.clone() };
+            state.publish(&manifest).and_then(|()| state.clean_up(&manifest, more_to_come)).unwrap();
+            assert!(fs::read(&path).unwrap()[offset..] == vec![byte; length]);
+            (File::open(&path).unwrap(), path)
+        };
+        let inode = |(file, _): &(File, _)| file.metadata().unwrap().ino();
+
+        let mut state = claim();
+        let [first, second, third] = [1, 2, 3].map(|byte| checkpoint(&mut state, byte, true));
+        assert_eq!(inode(&third), inode(&first));
+        fs::hard_link(&second.1, root.path().join("backup")).unwrap();
+        let fourth = checkpoint(&mut state, 4, true);
+        assert_ne!(inode(&fourth), inode(&second));
+
+        let mut successor = claim();
+        let later = [(5, true), (6, false)].map(|(byte, more_to_come)| checkpoint(&mut successor, byte, more_to_come));
+        assert!(later.iter().all(|file| ![inode(&third), inode(&fourth)].contains(&inode(file))));
+        assert_eq!(successor.folder.files(CHECKPOINTS).unwrap().len(), 2);
+    }
 }
