@@ -11,7 +11,7 @@ use super::process::{
 use super::state::fold_into;
 use super::{Data, DataStream, Either, Fallible, Function, Persist};
 use crate::runtime::TimeUse;
-use crate::state::save;
+use crate::state::save_key;
 
 /// A stream whose records with the same key go to the same subtask, in the order in which each sender had them.
 ///
@@ -37,12 +37,12 @@ pub struct KeyedStream<K, T> {
 impl<T: Data> DataStream<T> {
     /// Partitions the stream by a key. The closure is called twice for a record, and must give the same key.
     pub fn key_by<K: Persist>(&self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> KeyedStream<K, T> {
-        self.keyed(move |record, out| save(&key(record), out))
+        self.keyed(move |record, out| save_key(&key(record), out))
     }
 
     /// Like [`key_by`](Self::key_by), for a key that the record holds and that is costly to clone, such as a `String`.
     pub fn key_by_ref<K: Persist>(&self, key: impl Fn(&T) -> &K + Send + Sync + 'static) -> KeyedStream<K, T> {
-        self.keyed(move |record, out| save(key(record), out))
+        self.keyed(move |record, out| save_key(key(record), out))
     }
 
     /// All records under one key, in one subtask.

@@ -25,6 +25,8 @@ pub trait Slots {
     fn reset(&mut self, slot: Slot);
     /// Appends a slot's value to a snapshot.
     fn save(&self, slot: Slot, out: &mut Vec<u8>);
+    /// Draws a value that is about to be saved into the cache.
+    fn prefetch_value(&self, _slot: Slot) {}
     /// About how many bytes a slot's value takes. It copies nothing.
     fn size(&self, slot: Slot) -> usize;
     /// Replaces a slot's value with the one at the front of `bytes`, which it takes off.
@@ -42,6 +44,11 @@ impl<V: Default + Serialize + DeserializeOwned> Slots for Vec<V> {
 
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
         record::save(&self[slot as usize], out);
+    }
+
+    #[inline]
+    fn prefetch_value(&self, slot: Slot) {
+        record::prefetch(&self[slot as usize]);
     }
 
     fn size(&self, slot: Slot) -> usize {
@@ -71,6 +78,11 @@ impl<A: Slots, B: Slots> Slots for (A, B) {
         self.1.save(slot, out);
     }
 
+    fn prefetch_value(&self, slot: Slot) {
+        self.0.prefetch_value(slot);
+        self.1.prefetch_value(slot);
+    }
+
     fn size(&self, slot: Slot) -> usize {
         self.0.size(slot) + self.1.size(slot)
     }
@@ -90,6 +102,8 @@ const OWED: u8 = 4;
 /// A snapshot holds the key, so its removal must be recorded.
 const SAVED: u8 = 8;
 
+/// A snapshot fetches this many values before it copies them, so that their cache misses overlap.
+const PREFETCHED_SLOTS: usize = 64;
 const SAMPLED_ENTRIES: usize = 32;
 /// A table with more keys than this is not in the core's cache.
 const CACHED_KEYS: usize = 1 << 15;
@@ -168,8 +182,15 @@ impl<S: Slots> KeyedStore<S> {
     #[inline]
     pub fn find(&self, key: Key<'_>) -> Option<Slot> {
         let half = key.hash as u32;
-        let is_key = |&(slot, other): &(Slot, u32)| other == half && self.keys[slot as usize].is(key.bytes);
-        self.table.find(table_hash(half), is_key).map(|&(slot, _)| slot)
+        // With the keys' comparison in it, the closure would be too large to be inlined.
+        let &(slot, _) = self.table.find(table_hash(half), |&(_, other)| other == half)?;
+        if self.keys[slot as usize].is(key.bytes) { Some(slot) } else { self.find_past_collision(key) }
+    }
+
+    #[cold]
+    fn find_past_collision(&self, key: Key<'_>) -> Option<Slot> {
+        let mut slots = self.table.iter_hash(table_hash(key.hash as u32)).map(|&(slot, _)| slot);
+        slots.find(|&slot| self.key(slot) == key.bytes)
     }
 
     /// A key's slot, for writing. A new key gets an empty one.
@@ -393,6 +414,10 @@ impl<S: Slots> Store for KeyedStore<S> {
             self.snapshot.expect_much();
         }
         while self.cursor < self.flags.len() && self.snapshot.bytes() < limit {
+            if self.cursor.is_multiple_of(PREFETCHED_SLOTS) {
+                let coming = (self.cursor as Slot..).zip(&self.flags[self.cursor..]).take(PREFETCHED_SLOTS);
+                coming.filter(|(_, flags)| *flags & OWED != 0).for_each(|(slot, _)| self.values.prefetch_value(slot));
+            }
             if self.flags[self.cursor] & OWED != 0 {
                 self.save(self.cursor as Slot);
             }
@@ -483,6 +508,13 @@ mod tests {
             restored.sort();
             assert_eq!(restored, Vec::from_iter(expected));
         }
+    }
+
+    #[test]
+    fn keys_with_the_same_hash_stay_apart() {
+        let (mut store, keys) = (Counts::default(), [b"a", b"b", b"c"].map(|bytes| Key { bytes, hash: 7 }));
+        let slots = [store.entry(keys[0]), store.entry(keys[1])];
+        assert_eq!((slots, keys.map(|key| store.find(key))), ([0, 1], [Some(0), Some(1), None]));
     }
 
     #[test]

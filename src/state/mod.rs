@@ -15,7 +15,7 @@ use std::ops::Range;
 pub use cell::Cell;
 pub use keyed::{KeyedStore, Slot, Slots};
 pub use log::CHUNK_BYTES;
-pub use record::{load, load_sized, save, save_sized, size};
+pub use record::{load, load_sized, save, save_key, save_sized, size};
 pub use windowed::WindowedStore;
 
 use crate::data::KeyGroups;

@@ -1,5 +1,7 @@
 //! The records that a snapshot consists of: a log that is replayed in order.
 
+use std::any::Any;
+
 use serde::{Deserialize, Serialize};
 
 use crate::data::time::Millis;
@@ -35,9 +37,69 @@ pub fn save<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
     postcard::serialize_with_flavor(value, Append(out)).expect("state serializes, and a vector takes any bytes");
 }
 
+/// [`save`] for a key, which is done for each record. The commonest kinds take a third of the time.
+#[inline(always)]
+pub fn save_key<T: Serialize + Any>(key: &T, out: &mut Vec<u8>) {
+    let any: &dyn Any = key;
+    let signed = any.downcast_ref::<i64>().copied().or(any.downcast_ref::<i32>().map(|&number| number.into()));
+    let unsigned = any.downcast_ref::<u64>().copied().or(any.downcast_ref::<u32>().map(|&number| number.into()));
+    match (unsigned.or(signed.map(|number| (number << 1 ^ number >> 63) as u64)), any.downcast_ref::<String>()) {
+        (Some(number @ ..0x100_0000_0000_0000), _) => save_varint(number, out),
+        (_, Some(text)) if text.len() < 0x80 => {
+            out.push(text.len() as u8);
+            out.extend_from_slice(text.as_bytes());
+        }
+        _ => save(key, out),
+    }
+}
+
+/// Appends up to 56 bits, seven to a byte. It has no branch on their number, which the processor could not foresee.
+#[inline]
+fn save_varint(number: u64, out: &mut Vec<u8>) {
+    let (start, last_byte) = (out.len(), (number | 1).ilog2() / 7);
+    let spread = number & 0xfff_ffff | (number & 0xff_ffff_f000_0000) << 4;
+    let spread = spread & 0x3fff_0000_3fff | (spread & 0xfff_c000_0fff_c000) << 2;
+    let spread = spread & 0x7f_007f_007f_007f | (spread & 0x3f80_3f80_3f80_3f80) << 1;
+    out.extend_from_slice(&(spread | 0x8080_8080_8080_8080 & ((1 << (8 * last_byte)) - 1)).to_le_bytes());
+    out.truncate(start + last_byte as usize + 1);
+}
+
 /// How many bytes [`save`] would append. A job without checkpoints may have state that cannot be saved, which has none.
 pub fn size<T: Serialize + ?Sized>(value: &T) -> usize {
     postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).unwrap_or(0)
+}
+
+/// Draws the start of a value into the cache, wherever its parts lie.
+#[inline]
+pub fn prefetch<T: Serialize + ?Sized>(value: &T) {
+    let _ = postcard::serialize_with_flavor(value, Touch { parts_left: 16 });
+}
+
+/// Reads a byte of the first cache lines of each part, and gives up after a few parts.
+struct Touch {
+    parts_left: u8,
+}
+
+impl postcard::ser_flavors::Flavor for Touch {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, _byte: u8) -> postcard::Result<()> {
+        self.parts_left = self.parts_left.checked_sub(1).ok_or(postcard::Error::SerializeBufferFull)?;
+        Ok(())
+    }
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        if let Some(last) = bytes.len().checked_sub(1) {
+            std::hint::black_box([0, 64, 128, 192].iter().fold(0, |all, &at| all ^ bytes[last.min(at)]));
+        }
+        self.try_push(0)
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 struct Append<'a>(&'a mut Vec<u8>);
@@ -65,6 +127,7 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
         Ok(())
     }
 
+    #[inline]
     fn finalize(self) -> postcard::Result<()> {
         Ok(())
     }
@@ -103,4 +166,27 @@ pub fn replay<'a>(mut chunk: &'a [u8], mut apply: impl FnMut(Record<'a>, &'a [u8
         apply(record, value)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check<T: Serialize + Any>(key: T) {
+        let mut saved = Vec::new();
+        save_key(&key, &mut saved);
+        assert_eq!(saved, postcard::to_stdvec(&key).unwrap());
+    }
+
+    #[test]
+    fn a_key_of_any_length_is_saved_like_a_value() {
+        (0..200).for_each(|length| check("é".repeat(length / 2) + &"x".repeat(length % 2)));
+        let patterns = [u64::MAX, 1 << 63, 0x9e37_79b9_7f4a_7c15, 0];
+        for number in (0..64).flat_map(|shift| patterns.map(|bits| bits >> shift)) {
+            check(number);
+            check(number as u32);
+            [number, !number].into_iter().for_each(|number| check(number as i64));
+            [number, !number].into_iter().for_each(|number| check(number as i32));
+        }
+    }
 }

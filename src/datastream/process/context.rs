@@ -207,6 +207,9 @@ impl<Out: Data> Extend<Out> for Context<Out> {
     /// Emits each of some records.
     #[inline]
     fn extend<I: IntoIterator<Item = Out>>(&mut self, records: I) {
-        records.into_iter().for_each(|record| self.emit(record));
+        // `for_each` would move the iterator, which stalls the processor if it has only just been made.
+        for record in records {
+            self.emit(record);
+        }
     }
 }

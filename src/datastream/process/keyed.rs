@@ -149,7 +149,8 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
                     let coming = self.slots.chunks(PREFETCHED_ROWS).nth(row / PREFETCHED_ROWS).unwrap_or_default();
                     let (columns, timers) = context.store.values();
                     columns.prefetch(coming);
-                    timers.prefetch(coming);
+                    // A window sets its timers only when it opens.
+                    timers.prefetch(if self.role == Role::Window { &[] } else { coming });
                 }
                 context.slot = self.slots.get(row).copied().unwrap_or_else(|| context.store.entry(self.keys.get(row)));
                 (context.stamp, self.next_row) = (stamp, row + 1);

@@ -45,6 +45,15 @@ fn min_changes_one_field_and_min_by_keeps_the_record() {
 }
 
 #[test]
+fn a_sum_keeps_the_first_records_other_fields_whether_or_not_the_next_has_them_too() {
+    let records = env(1).elements([('a', 'x', 1), ('a', 'x', 2), ('a', 'y', 3), ('b', 'y', 4), ('a', 'x', 5)]);
+    assert_eq!(
+        run(&records.key_by(|record| record.0).sum(|record| &mut record.2)),
+        [('a', 'x', 1), ('a', 'x', 3), ('a', 'x', 6), ('b', 'y', 4), ('a', 'x', 11)]
+    );
+}
+
+#[test]
 fn streams_are_united_and_connected() {
     let env = env(2);
     let numbers = env.sequence(1..3).union(&env.elements([7]));
