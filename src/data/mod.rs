@@ -4,6 +4,7 @@ mod batch;
 pub mod json;
 mod key;
 pub mod ordered;
+mod row;
 mod rows;
 mod sort_key;
 #[cfg(test)]
@@ -15,5 +16,6 @@ pub mod wire;
 
 pub use batch::{Batch, Payload, RowKind};
 pub use key::{Key, KeyGroups, Keys};
-pub use rows::{Row, Rows, decode_rows};
+pub use row::Row;
+pub use rows::{Rows, decode_rows};
 pub use sort_key::{SortOrder, sort_keys};

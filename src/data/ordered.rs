@@ -38,7 +38,7 @@ impl<K: Ord, V> Ordered<K, V> {
 
     /// Adds an entry, or replaces the one with its key.
     pub fn insert(&mut self, key: K, value: V) {
-        if self.few.len() == FEW {
+        if self.few.len() >= FEW {
             self.many = std::mem::take(&mut self.few).into_iter().collect();
         }
         if !self.many.is_empty() {

@@ -11,8 +11,17 @@ use super::time::Millis;
 use super::{Batch, RowKind};
 use crate::error::{Result, error};
 
-/// The columns as Arrow IPC, the row kinds and the row watermarks.
-type Wire = (Vec<u8>, Option<Vec<RowKind>>, Option<Vec<Millis>>);
+/// The columns as Arrow IPC, whose format is specified and stable, the row kinds and the row watermarks.
+type Wire<'a> = (&'a [u8], Option<Vec<RowKind>>, Option<Vec<Millis>>);
+
+/// Bytes that serde takes in one piece, where it would go through a plain slice byte by byte.
+struct Slice<'a>(&'a [u8]);
+
+impl Serialize for Slice<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
 
 impl Serialize for Batch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -24,14 +33,14 @@ impl Serialize for Batch {
             writer.write(self.records())?;
             writer.into_inner()
         };
-        (columns().map_err(ser::Error::custom)?, self.kinds(), self.watermarks()).serialize(serializer)
+        (Slice(&columns().map_err(ser::Error::custom)?), self.kinds(), self.watermarks()).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Batch {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (columns, kinds, watermarks) = Wire::deserialize(deserializer)?;
-        let records = StreamReader::try_new(&columns[..], None).and_then(|mut reader| reader.next().transpose());
+        let records = StreamReader::try_new(columns, None).and_then(|mut reader| reader.next().transpose());
         let mut batch = Self::from(records.map_err(de::Error::custom)?.ok_or_else(|| de::Error::custom("no batch"))?);
         if let Some(kinds) = kinds {
             batch = batch.with_kinds(kinds);
@@ -74,20 +83,14 @@ impl<'de> Deserialize<'de> for Pieces {
     }
 }
 
-/// For `#[serde(with)]` on a list of byte slices, which serde would otherwise go through byte by byte.
+/// For `#[serde(with)]` on a list of byte slices.
 pub mod slices {
     use std::ops::Deref;
 
     use bytes::Bytes;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use serde::{Deserialize, Deserializer, Serializer};
 
-    struct Slice<'a>(&'a [u8]);
-
-    impl Serialize for Slice<'_> {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            serializer.serialize_bytes(self.0)
-        }
-    }
+    use super::Slice;
 
     pub fn serialize<S: Serializer>(slices: &[impl Deref<Target = [u8]>], serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(slices.iter().map(|slice| Slice(slice)))

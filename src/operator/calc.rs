@@ -17,6 +17,10 @@ pub struct Calc {
 }
 
 impl Calc {
+    pub fn schema(&self) -> SchemaRef {
+        self.output.clone()
+    }
+
     pub fn build(&self) -> Box<dyn Operator> {
         let (mut paths, mut columns) = (Vec::new(), self.columns.clone());
         columns.iter_mut().for_each(|column| extract_paths(column, &mut paths));

@@ -11,7 +11,7 @@ use super::pace::{Pace, Time};
 use super::source::{Read, SourceDriver};
 use super::stage::{Emitted, OperatorStage, Place, Queue, SinkStage, Stage, Turn};
 use super::stopwatch::{Hold, Stopwatch};
-use crate::data::time::{self, Millis};
+use crate::data::time::Millis;
 use crate::error::{Error, Result};
 use crate::operator::Event;
 
@@ -110,8 +110,7 @@ impl Chain {
             let named = |error: Error| error.at(&graph.nodes[node].identity.name);
             let stage: Box<dyn Stage> = match &graph.nodes[node].task {
                 Task::Source(source, event_time) => {
-                    let driver =
-                        SourceDriver::new(attempt, (node, subtask), &**source, event_time.clone(), waker.clone());
+                    let driver = SourceDriver::new(place.clone(), &**source, event_time.clone(), waker.clone());
                     head = Some(Head::Source { driver: Box::new(driver.map_err(named)?), place, targets });
                     continue;
                 }
@@ -190,7 +189,7 @@ impl Chain {
         if self.stopwatch.is_due() {
             self.measure();
         }
-        self.describe(&mut shared.round);
+        self.add_to(&mut shared.round, shared.now);
 
         let next = frontier.into_iter().chain(self.waiting()).min().unwrap_or(Time::new(self.epoch, step));
         Ok(if drained && next.epoch() == self.epoch { next.max(self.time) } else { self.time })
@@ -298,14 +297,14 @@ impl Chain {
         Ok(ready)
     }
 
-    fn describe(&self, round: &mut Round) {
+    fn add_to(&self, round: &mut Round, now: Millis) {
         let limit = CONGESTED_BATCHES * self.attempt.settings.batch_rows;
         if matches!(&self.head, Head::Exchange(inbox) if inbox.waiting_rows() > limit) {
             round.congested = round.congested.max(Some(self.index));
         }
         round.pending_bytes += self.links.iter().map(|link| link.stage.pending_bytes()).sum::<usize>();
-        // An alarm that is past belongs to a stage that is held up, and something else will wake it.
-        let alarms = self.links.iter().filter_map(|link| link.stage.next_alarm()).filter(|&alarm| alarm >= time::now());
+        // An alarm that was due in this round belongs to a stage that is held up, and something else will wake it.
+        let alarms = self.links.iter().filter_map(|link| link.stage.next_alarm()).filter(|&alarm| alarm > now);
         round.next_alarm = alarms.chain(round.next_alarm).min();
     }
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::control::{Assignment, Barrier, Part, Snapshot};
+use super::control::{Assignment, Barrier, Part, Report, Snapshot, StoreChunk};
 use super::graph::{JobGraph, NodeId};
-use super::job::Supervisor;
 use super::recovery::{Origin, Saved, StartingPoint};
+use super::supervisor::Supervisor;
 use crate::connector::{Committer, JobIdentity, Prepared, Start};
 use crate::data::time;
 use crate::error::{Error, ErrorKind, Result, bail, error};
@@ -229,8 +229,12 @@ impl<'a> Checkpointer<'a> {
         self.operators.values().flat_map(|operator| &operator.segments).map(|part| part.segment.length).sum()
     }
 
-    pub fn add(&mut self, node: NodeId, subtask: usize, part: Part) -> Result<()> {
-        match stored(part, self.state.as_deref_mut())? {
+    pub fn write(&mut self, chunk: StoreChunk) -> Result<Report> {
+        chunk.write(self.state.as_deref_mut())
+    }
+
+    pub fn add(&mut self, node: NodeId, subtask: usize, part: Part) {
+        match part {
             Part::Source { positions, watermarks } => {
                 let source = self.sources.entry(node).or_default();
                 source.positions.extend(positions);
@@ -241,7 +245,6 @@ impl<'a> Checkpointer<'a> {
                 let operator = self.operators.entry(node).or_insert_with(new);
                 operator.watermark = operator.watermark.max(watermark);
             }
-            Part::Store { .. } => unreachable!("it has been stored"),
             Part::Stored { store, segment } => {
                 let operator = self.operators.get_mut(&node).expect("an operator's snapshot begins before its stores'");
                 let parallelism = self.graph.nodes[node].parallelism;
@@ -250,7 +253,6 @@ impl<'a> Checkpointer<'a> {
             Part::CurrentBytes(bytes) => self.current_bytes += bytes,
             Part::Sink(prepared) => drop(self.prepared.insert((node, subtask), prepared)),
         }
-        Ok(())
     }
 
     /// Makes the running checkpoint real, and then its output visible.
@@ -327,13 +329,6 @@ impl<'a> Checkpointer<'a> {
         write_savepoint(&self.manifest(), folder, &target)?;
         Ok(target.to_string().into())
     }
-}
-
-/// Writes a chunk of a store's snapshot, and returns its place. Other parts come back as they are.
-pub fn stored(part: Part, state: Option<&mut JobState>) -> Result<Part> {
-    let Part::Store { store, chunk } = part else { return Ok(part) };
-    let state = state.expect("only a job with checkpoints takes snapshots");
-    Ok(Part::Stored { store, segment: state.append(chunk)? })
 }
 
 /// Sinks of one job that write to the same place each have a slot of their own.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
 
 use serde::{Deserialize, Serialize};
@@ -12,13 +12,15 @@ use tokio::sync::oneshot;
 use super::budget::Budget;
 use super::cluster::{Layout, Order};
 use super::graph::{JobGraph, NodeId};
-use super::job::{JobSettings, Stop, Supervisor};
+use super::job::Stop;
 use super::metrics::Metrics;
+use super::settings::JobSettings;
+use super::supervisor::Supervisor;
 use crate::connector::{JobIdentity, Positions, Prepared, RollCall};
 use crate::data::KeyGroups;
 use crate::data::time::Millis;
 use crate::error::{Error, Result};
-use crate::state::checkpoint::{Chunk, Folder, OperatorState, Segment, SourceState};
+use crate::state::checkpoint::{Chunk, Folder, JobState, OperatorState, Segment, SourceState};
 
 /// Where an attempt starts. It is the same on all processes.
 #[derive(Serialize, Deserialize)]
@@ -46,16 +48,19 @@ pub struct Attempt {
     pub roll_call: RollCall,
     pub reporter: Reporter,
     pub halted: AtomicBool,
+    /// How many of this process's workers have yet to restore their state.
+    starting_workers: AtomicUsize,
 }
 
 impl Attempt {
     pub(super) fn begin(job: &Supervisor, assignment: Arc<Assignment>, folder: Option<Folder>) -> Arc<Self> {
         let metrics = Arc::new(job.metrics.borrow().for_next_attempt());
         job.metrics.send_replace(Arc::clone(&metrics));
+        let layout = Layout::of(&job.graph, &job.settings);
         Arc::new(Self {
             graph: Arc::clone(&job.graph),
             settings: job.settings.clone(),
-            layout: Layout::of(&job.graph, &job.settings),
+            layout,
             reporter: Reporter { generation: assignment.identity.generation, messages: job.messages.clone() },
             assignment,
             folder,
@@ -63,11 +68,19 @@ impl Attempt {
             budget: Budget::default(),
             roll_call: RollCall::default(),
             halted: AtomicBool::new(false),
+            starting_workers: AtomicUsize::new(layout.workers_each),
         })
     }
 
     pub fn report(&self, report: Report) {
         self.reporter.report(report);
+    }
+
+    /// A worker has restored its state. The last one reports it for the process.
+    pub fn worker_is_ready(&self) {
+        if self.starting_workers.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.report(Report::Ready);
+        }
     }
 
     pub fn is_halted(&self) -> bool {
@@ -86,6 +99,10 @@ impl Reporter {
     /// If the supervisor has gone, the workers are about to be halted.
     pub fn report(&self, report: Report) {
         self.messages.send(Message::Report { generation: self.generation, report }).ok();
+    }
+
+    pub fn hand_over(&self, chunk: StoreChunk) {
+        self.messages.send(Message::Chunk { generation: self.generation, chunk }).ok();
     }
 }
 
@@ -124,6 +141,11 @@ pub enum Message {
         generation: u64,
         report: Report,
     },
+    /// From a worker of this process.
+    Chunk {
+        generation: u64,
+        chunk: StoreChunk,
+    },
     /// From process 0, over the link with this number.
     Order {
         link: u64,
@@ -134,6 +156,22 @@ pub enum Message {
     Cancel,
 }
 
+/// Some of a store's snapshot. The supervisor of its own process writes it, and only its place is reported.
+pub struct StoreChunk {
+    pub node: NodeId,
+    pub subtask: usize,
+    pub store: usize,
+    pub bytes: Chunk,
+}
+
+impl StoreChunk {
+    pub fn write(self, state: Option<&mut JobState>) -> Result<Report> {
+        let Self { node, subtask, store, bytes } = self;
+        let segment = state.expect("only a job with checkpoints takes snapshots").append(bytes)?;
+        Ok(Report::Part { node, subtask, part: Part::Stored { store, segment } })
+    }
+}
+
 /// Asks for a copy of the next checkpoint in a new folder below `parent`.
 pub struct SavepointRequest {
     pub parent: PathBuf,
@@ -142,7 +180,7 @@ pub struct SavepointRequest {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// A worker has restored its state.
+    /// All workers of a process have restored their state.
     Ready,
     /// One subtask's share of the running checkpoint.
     Part {
@@ -171,7 +209,7 @@ pub enum Part {
     Operator {
         watermark: Millis,
     },
-    /// Where a `Store` part has been written.
+    /// Where a [`StoreChunk`] has been written.
     Stored {
         store: usize,
         segment: Segment,
@@ -179,10 +217,4 @@ pub enum Part {
     /// How much of a store's snapshots, this one included, is not outdated.
     CurrentBytes(u64),
     Sink(#[serde(with = "crate::data::wire::slices")] Prepared),
-    /// It never leaves its process. serde numbers the variants wrongly unless a skipped one is the last.
-    #[serde(skip)]
-    Store {
-        store: usize,
-        chunk: Chunk,
-    },
 }

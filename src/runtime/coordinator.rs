@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use super::checkpointer::Checkpointer;
 use super::cluster::Crew;
 use super::control::{Attempt, Barrier, Command, Message, Report, SavepointRequest, Snapshot};
-use super::job::{JobStatus, Stop, Supervisor};
+use super::job::{JobStatus, Stop};
 use super::monitor::Monitor;
 use super::recovery::{self, Origin, StartingPoint};
+use super::supervisor::Supervisor;
 use super::worker::Workers;
 use crate::error::{Error, Result};
 use crate::state::checkpoint::{JobState, Status};
@@ -21,7 +22,7 @@ pub struct Coordinator<'a> {
     checkpointer: Checkpointer<'a>,
     workers: Workers,
     crew: &'a Crew,
-    starting_workers: usize,
+    starting_processes: usize,
     /// The sink subtasks whose input has not ended.
     open_sinks: usize,
     running: Option<Running>,
@@ -83,7 +84,7 @@ impl<'a> Coordinator<'a> {
             checkpointer,
             workers: Workers::start(&attempt)?,
             crew,
-            starting_workers: attempt.layout.workers(),
+            starting_processes: attempt.layout.processes,
             open_sinks: job.graph.sinks().map(|(node, _)| job.graph.nodes[node].parallelism).sum(),
             running: None,
             next_checkpoint: Instant::now() + job.settings.commit_interval,
@@ -114,6 +115,9 @@ impl<'a> Coordinator<'a> {
                 Ok(Message::Report { generation, report }) if generation == self.checkpointer.identity.generation => {
                     self.take(report)?;
                 }
+                Ok(Message::Chunk { generation, chunk }) if generation == self.checkpointer.identity.generation => {
+                    self.checkpointer.write(chunk).and_then(|place| self.take(place))?;
+                }
                 _ => {}
             }
             if let Some(end) = self.complete_checkpoint()? {
@@ -126,7 +130,7 @@ impl<'a> Coordinator<'a> {
 
     /// The time until the next regular checkpoint, if one can begin.
     fn until_checkpoint(&self) -> Option<Duration> {
-        let is_free = self.running.is_none() && self.starting_workers == 0 && self.stop.is_none();
+        let is_free = self.running.is_none() && self.starting_processes == 0 && self.stop.is_none();
         (is_free && self.checkpointer.is_periodic())
             .then(|| self.next_checkpoint.saturating_duration_since(Instant::now()))
     }
@@ -134,12 +138,12 @@ impl<'a> Coordinator<'a> {
     fn take(&mut self, report: Report) -> Result<()> {
         match report {
             Report::Ready => {
-                self.starting_workers -= 1;
-                if self.starting_workers == 0 {
+                self.starting_processes -= 1;
+                if self.starting_processes == 0 {
                     self.job.status.send_replace(JobStatus::Running);
                 }
             }
-            Report::Part { node, subtask, part } => self.checkpointer.add(node, subtask, part)?,
+            Report::Part { node, subtask, part } => self.checkpointer.add(node, subtask, part),
             Report::ChainSaved => self.running.iter_mut().for_each(|running| running.unsaved_chains -= 1),
             Report::WantsCheckpoint => self.next_checkpoint = Instant::now(),
             Report::SinkEnded => {
@@ -166,7 +170,7 @@ impl<'a> Coordinator<'a> {
     }
 
     fn begin_checkpoint(&mut self) {
-        if self.running.is_some() || self.starting_workers > 0 {
+        if self.running.is_some() || self.starting_processes > 0 {
             return;
         }
         let finished = self.open_sinks == 0;
@@ -182,13 +186,12 @@ impl<'a> Coordinator<'a> {
         let wants_savepoint =
             !self.savepoints.is_empty() || self.stop.as_ref().is_some_and(|stop| stop.savepoint.is_some());
         let barrier = self.checkpointer.begin(last, !finished || wants_savepoint);
-        let graph = &self.job.graph;
         self.running = Some(Running {
             barrier,
             status: if finished { Status::Finished } else { Status::Unfinished },
             began: Instant::now(),
             savepoints: std::mem::take(&mut self.savepoints),
-            unsaved_chains: graph.chains().iter().map(|chain| graph.nodes[chain[0]].parallelism).sum(),
+            unsaved_chains: self.job.graph.chain_subtasks(0..self.job.graph.workers()),
         });
         self.next_checkpoint = Instant::now() + self.job.settings.commit_interval;
         self.command(Command::Checkpoint(barrier));

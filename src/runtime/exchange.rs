@@ -107,7 +107,7 @@ pub struct Inbox {
 impl Inbox {
     /// `edges` has each edge's operator input, and the workers that send here along it.
     pub fn new(edges: &[(usize, Vec<usize>)], workers: usize) -> Self {
-        let mut watermarks = Watermarks::new(0);
+        let mut watermarks = Watermarks::default();
         for (edge, (_, senders)) in edges.iter().enumerate() {
             senders.iter().for_each(|sender| watermarks.add(edge * workers + sender, time::START));
         }
@@ -179,7 +179,7 @@ impl Inbox {
             self.queue.pop_front();
         }
         self.rows -= rows;
-        let idle = self.watermarks.slowest().is_none();
+        let idle = self.watermarks.are_all_idle();
         let was_idle = std::mem::replace(&mut self.idle, idle);
         let watermark = if self.watermarks.is_empty() { Some(time::END) } else { self.watermarks.advance() };
         let ends = self.open_channels == 0 && !std::mem::replace(&mut self.ended, true);

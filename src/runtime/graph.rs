@@ -184,6 +184,12 @@ impl JobGraph {
         chains
     }
 
+    /// How many subtasks of chains run on these workers.
+    pub fn chain_subtasks(&self, workers: Range<usize>) -> usize {
+        let subtasks = |head: NodeId| (workers.start..workers.end.min(self.nodes[head].parallelism)).len();
+        self.chains().iter().map(|chain| subtasks(chain[0])).sum()
+    }
+
     /// For each node, the sources whose rows reach it.
     pub fn upstream_sources(&self) -> Vec<BTreeSet<NodeId>> {
         let mut upstream: Vec<BTreeSet<NodeId>> = Vec::new();

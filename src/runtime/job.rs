@@ -1,66 +1,21 @@
-//! A running job, as its owner sees it, and the supervisor that restarts it.
+//! A running job, as its owner sees it.
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
-use super::cluster::{Leader, Membership, follow};
+use super::cluster::{Leader, Membership};
 use super::control::{Message, SavepointRequest};
-use super::coordinator::Coordinator;
 use super::graph::JobGraph;
 use super::metrics::{Metrics, OperatorMetrics};
-use super::recovery;
+use super::settings::JobSettings;
 use super::snapshot::JobSnapshot;
-use super::worker::without_panic;
-use crate::cluster::Cluster;
-use crate::data::{KeyGroups, time};
-use crate::error::{Error, ErrorKind, Result, error};
-use crate::state::checkpoint::{JobDescription, JobState, Rivals, StateDir};
-
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Debug)]
-pub struct JobSettings {
-    pub name: Option<String>,
-    pub batch_rows: usize,
-    pub idle_timeout: Option<Duration>,
-    /// How far ahead of the clock a TIMESTAMP, and a TIMESTAMP_LTZ, may be and still move the watermark.
-    pub max_time_ahead: (Duration, Duration),
-    /// `None` keeps the checkpoint's, or else the default.
-    pub key_groups: Option<KeyGroups>,
-    /// How often output is committed, with a checkpoint if the job takes them.
-    pub commit_interval: Duration,
-    pub min_pause: Duration,
-    /// The bytes that the process may hold. `None` is most of its memory.
-    pub memory_limit: Option<u64>,
-    pub checkpoints: Option<CheckpointSettings>,
-    pub cluster: Option<Cluster>,
-    /// What the processes of a cluster must agree on besides the graph, a line each. It holds no secret.
-    pub declarations: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct CheckpointSettings {
-    pub state_dir: PathBuf,
-    /// Where to start from, unless the job has already started from there.
-    pub savepoint: Option<PathBuf>,
-    /// Go on even if some saved state fits no operator.
-    pub ignore_unclaimed_state: bool,
-    /// Discard the job's state.
-    pub fresh: bool,
-    /// A job that has finished stays finished.
-    pub once: bool,
-    /// A finished job stays so until [`Job::close`]. Otherwise its next start runs it again.
-    pub closed_by_script: bool,
-    /// Fail on a passing fault instead of restarting.
-    pub no_restarts: bool,
-    /// The ids of other jobs in the same script, which this one cannot be.
-    pub siblings: Vec<String>,
-}
+use super::supervisor::Supervisor;
+use crate::data::time;
+use crate::error::{Error, Result, error};
+use crate::state::checkpoint::{JobDescription, Rivals, StateDir};
 
 /// How to stop a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -200,21 +155,7 @@ impl Job {
             messages: messages.clone(),
         };
         let leader = membership.as_ref().filter(|_| !follows).map(Leader::new);
-        let supervisor = Supervisor { graph, settings, description, messages, inbox, status, metrics, leader };
-        let spawned = std::thread::Builder::new().name("weir-supervisor".into()).spawn(move || {
-            let outcome = without_panic(|| match &membership {
-                Some(membership) if follows => follow(&supervisor, membership),
-                _ => supervisor.run(),
-            });
-            let outcome = outcome.unwrap_or_else(JobStatus::Failed);
-            if let (Some(membership), JobStatus::Finished(_)) = (membership, &outcome) {
-                membership.note_finished();
-            }
-            let failure = if let JobStatus::Failed(error) = &outcome { Some(error) } else { None };
-            supervisor.metrics.borrow().journal.end(failure);
-            supervisor.status.send_replace(outcome);
-        });
-        spawned.map_err(|cause| error!(External, "cannot start the job: {cause}"))?;
+        Supervisor { graph, settings, description, messages, inbox, status, metrics, leader }.spawn(membership)?;
         Ok(Self(Arc::new(handle)))
     }
 
@@ -299,79 +240,6 @@ impl Job {
             Ok(JobStatus::Failed(error)) => Err(error.clone()),
             Ok(status) => Ok(status.clone()),
             Err(_) => Err(error!(Internal, "the job's supervisor has gone")),
-        }
-    }
-}
-
-pub(super) struct Supervisor {
-    pub graph: Arc<JobGraph>,
-    pub settings: JobSettings,
-    pub description: JobDescription,
-    pub messages: mpsc::Sender<Message>,
-    pub inbox: mpsc::Receiver<Message>,
-    pub status: watch::Sender<JobStatus>,
-    /// Those of the latest attempt.
-    pub metrics: watch::Sender<Arc<Metrics>>,
-    /// On process 0 of a cluster.
-    pub leader: Option<Leader>,
-}
-
-impl Supervisor {
-    fn run(&self) -> Result<JobStatus> {
-        let Some(settings) = &self.settings.checkpoints else { return Coordinator::run(self, None, true) };
-        let folder = StateDir::at(&settings.state_dir)?.job_folder(&self.description.id);
-        // A start that will be refused must not take the job from a process that is running it.
-        recovery::starting_point(self, &folder, true)?;
-        let mut state = JobState::claim(folder)?;
-        let (mut outcome, mut began) = (Coordinator::run(self, Some(&mut state), true), Instant::now());
-        let mut backoff = FIRST_BACKOFF;
-        loop {
-            // A job that has never run more likely has a wrong address than a passing fault.
-            let has_run = !matches!(*self.status.borrow(), JobStatus::Starting);
-            let fault = match outcome {
-                Err(fault) if fault.kind() == ErrorKind::Transient && has_run && self.restarts() => fault,
-                Err(fault) if fault.kind() == ErrorKind::Disconnected && self.restarts() => fault,
-                Ok(finished @ JobStatus::Finished(_)) if !settings.closed_by_script => {
-                    return StateDir::at(&settings.state_dir)?.close_finished(&self.description.id).map(|()| finished);
-                }
-                // A successor takes files and transactions away, which may show before the takeover does.
-                Err(fault) if fault.kind() != ErrorKind::State => {
-                    return Err(state.check_ownership().err().filter(|lost| !lost.may_pass()).unwrap_or(fault));
-                }
-                outcome => return outcome,
-            };
-            // The next attempt waits for a lost peer in any case.
-            if began.elapsed() > 2 * LONGEST_BACKOFF || fault.kind() == ErrorKind::Disconnected {
-                backoff = FIRST_BACKOFF;
-            }
-            self.note_restart(&fault, backoff);
-            if let Some(end) = self.pause(backoff, &fault) {
-                return end;
-            }
-            (began, backoff) = (Instant::now(), (backoff * 2).min(LONGEST_BACKOFF));
-            outcome = state.renew().and_then(|()| Coordinator::run(self, Some(&mut state), false));
-        }
-    }
-
-    /// Whether the job goes on from its checkpoint after a passing fault.
-    pub fn restarts(&self) -> bool {
-        self.settings.checkpoints.as_ref().is_some_and(|settings| !settings.no_restarts)
-    }
-
-    pub fn note_restart(&self, fault: &Error, backoff: Duration) {
-        self.metrics.borrow().journal.restart(fault, backoff);
-        self.status.send_replace(JobStatus::Restarting);
-    }
-
-    /// Waits, unless the job is ended meanwhile.
-    pub fn pause(&self, length: Duration, fault: &Error) -> Option<Result<JobStatus>> {
-        let until = Instant::now() + length;
-        loop {
-            match self.inbox.recv_timeout(until.saturating_duration_since(Instant::now())).ok()? {
-                Message::Report { .. } | Message::Order { .. } | Message::Savepoint(_) => {}
-                Message::Cancel => return Some(Ok(JobStatus::Cancelled)),
-                Message::Stop(stop) => return Some(stop.without_workers(fault)),
-            }
         }
     }
 }

@@ -9,6 +9,7 @@ mod checkpointer;
 mod cluster;
 mod control;
 mod coordinator;
+mod dataflow;
 mod describe;
 mod exchange;
 mod graph;
@@ -18,12 +19,15 @@ mod journal;
 mod metrics;
 mod monitor;
 mod pace;
+mod panic;
 mod recovery;
+mod settings;
 mod snapshot;
 mod source;
 mod stage;
 mod stopwatch;
 mod summary;
+mod supervisor;
 mod suspects;
 mod watermark;
 mod worker;
@@ -34,11 +38,12 @@ pub use graph::{
     Codec, DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning,
     Task, TimeUse,
 };
-pub use job::{CheckpointSettings, Job, JobSettings, JobStatus, JobWatch, Stop};
+pub use job::{Job, JobStatus, JobWatch, Stop};
 pub use metrics::{Figure, OperatorMetrics};
+pub use panic::panic_message;
+pub use settings::{CheckpointSettings, JobSettings};
 pub use snapshot::{
     CheckpointSnapshot, History, Input, JobSnapshot, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot, StateBound,
     SubtaskSnapshot,
 };
 pub use summary::Holdback;
-pub use worker::panic_message;

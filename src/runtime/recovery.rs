@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::graph::{JobGraph, NodeId};
-use super::job::{CheckpointSettings, Supervisor};
+use super::settings::CheckpointSettings;
+use super::supervisor::Supervisor;
 use crate::data::time;
 use crate::error::{Result, bail};
 use crate::state::checkpoint::{

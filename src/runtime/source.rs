@@ -10,11 +10,12 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Schema};
 
-use super::control::{Attempt, Part};
+use super::control::Part;
 use super::graph::{EventTime, NodeId};
-use super::metrics::{Role, SubtaskMetrics};
+use super::metrics::Role;
 use super::pace::Pace;
 use super::snapshot::SplitSnapshot;
+use super::stage::Place;
 use super::suspects::{Progress, Suspect, Suspects};
 use super::watermark::Watermarks;
 use crate::connector::{DeadLetter, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
@@ -33,9 +34,7 @@ const LISTING_PAUSE: Duration = Duration::from_micros(50);
 
 /// One subtask of a source.
 pub struct SourceDriver {
-    attempt: Arc<Attempt>,
-    node: NodeId,
-    subtask: usize,
+    place: Place,
     reader: Box<dyn SourceReader>,
     event_time: Option<EventTime>,
     /// The sources whose splits this one's must not outrun.
@@ -74,16 +73,11 @@ pub enum Read {
 }
 
 impl SourceDriver {
-    pub fn new(
-        attempt: &Arc<Attempt>,
-        (node, subtask): (NodeId, usize),
-        source: &dyn Source,
-        event_time: Option<EventTime>,
-        waker: Waker,
-    ) -> Result<Self> {
+    pub fn new(place: Place, source: &dyn Source, event_time: Option<EventTime>, waker: Waker) -> Result<Self> {
+        let (attempt, node) = (&place.attempt, place.node);
         let reader = source.reader(ReaderContext {
-            subtask,
-            parallelism: attempt.graph.nodes[node].parallelism,
+            subtask: place.subtask,
+            parallelism: place.parallelism(),
             positions: &attempt.assignment.sources[&node].positions,
             batch_rows: attempt.settings.batch_rows,
             idle_timeout: attempt.settings.idle_timeout,
@@ -92,24 +86,18 @@ impl SourceDriver {
         })?;
         let aligned_with = event_time.iter().flat_map(|_| attempt.graph.aligned_with(node)).collect();
         Ok(Self {
-            attempt: Arc::clone(attempt),
-            node,
-            subtask,
+            place,
             reader,
             event_time,
             aligned_with,
             splits: HashMap::new(),
             next_listing: Instant::now(),
             leads: HashMap::new(),
-            watermarks: Watermarks::new(0),
+            watermarks: Watermarks::default(),
             suspects: Suspects::default(),
             idle: false,
             ended: false,
         })
-    }
-
-    fn metrics(&self) -> &SubtaskMetrics {
-        &self.attempt.metrics.of(self.node)[self.subtask]
     }
 
     /// Polls the reader until it has given one batch, or has nothing.
@@ -120,11 +108,11 @@ impl SourceDriver {
         self.align(pace.slowest_backlog(&self.aligned_with));
         let read = self.poll(events);
         let ignored = self.reader.ignored();
-        let mut figures = self.metrics().lock();
+        let mut figures = self.place.metrics().lock();
         (figures.skipped_records, figures.nulled_fields) = (ignored.records, ignored.fields);
         drop(figures);
         let backlog = self.leads.keys().map(|&split| self.watermarks.of(split)).min();
-        pace.own.backlog[self.node] = backlog.unwrap_or(time::END);
+        pace.own.backlog[self.place.node] = backlog.unwrap_or(time::END);
         read
     }
 
@@ -132,12 +120,12 @@ impl SourceDriver {
         loop {
             match self.reader.poll()? {
                 SourceEvent::Added(split, name) => {
-                    let restored = self.attempt.assignment.sources[&self.node].watermarks.get(&name);
+                    let restored = self.place.attempt.assignment.sources[&self.place.node].watermarks.get(&name);
                     self.watermarks.add(split, restored.copied().unwrap_or(time::START));
                     self.splits.insert(split, Split { name, rows: 0, heard_at: Instant::now() });
                 }
                 SourceEvent::Rows(split, batch) => {
-                    self.metrics().lock().rows_out += batch.num_rows() as u64;
+                    self.place.metrics().lock().rows_out += batch.num_rows() as u64;
                     if let Some(known) = self.splits.get_mut(&split) {
                         (known.rows, known.heard_at) = (known.rows + batch.num_rows() as u64, Instant::now());
                     }
@@ -173,7 +161,7 @@ impl SourceDriver {
     /// The unreadable records that the last read has passed.
     pub fn dead_letters(&mut self) -> Result<Option<Batch>> {
         let letters = self.reader.dead_letters();
-        self.metrics().lock().dead_letters += letters.len() as u64;
+        self.place.metrics().lock().dead_letters += letters.len() as u64;
         (!letters.is_empty()).then(|| DeadLetter::batch(&letters)).transpose()
     }
 
@@ -188,7 +176,7 @@ impl SourceDriver {
     /// Emits a batch, if any, with the changes of idleness and watermark around it.
     fn announce(&mut self, batch: Option<Batch>, events: &mut Vec<Event>) {
         // A table without event time must never look idle, or the watermark would pass it by.
-        let idle = self.event_time.is_some() && self.watermarks.slowest().is_none();
+        let idle = self.event_time.is_some() && self.watermarks.are_all_idle();
         let was_idle = std::mem::replace(&mut self.idle, idle);
         events.extend((was_idle && !idle).then_some(Event::Idle(false)));
         events.extend(batch.map(Event::Batch));
@@ -211,8 +199,8 @@ impl SourceDriver {
             batch.with_columns(&Arc::new(Schema::new(fields)), [batch.columns(), &[Arc::clone(&times)]].concat())?;
 
         let mut watermark = self.watermarks.of(split);
-        let proposed =
-            self.without_future_rows(time::millis(&self.evaluate(&event_time.watermark, &batch)?), &times)?;
+        let (millis, proposed) = (time::millis(&times), time::millis(&self.evaluate(&event_time.watermark, &batch)?));
+        let proposed = self.without_future_rows(proposed, &millis, times.data_type())?;
         let before_each: Vec<_> = proposed
             .iter()
             .map(|proposed| {
@@ -222,12 +210,11 @@ impl SourceDriver {
             .collect();
         // One millisecond ahead can still touch a session that has closed.
         let is_behind = |(&time, &watermark): (&Millis, &Millis)| time.saturating_sub(1) <= watermark;
-        let carries = event_time.per_row || time::millis(&times).values().iter().zip(&before_each).any(is_behind);
+        let carries = event_time.per_row || millis.values().iter().zip(&before_each).any(is_behind);
 
-        let progress =
-            Progress { times: &time::millis(&times).into_parts().1, before_each: &before_each, after: watermark };
+        let progress = Progress { times: millis.values(), before_each: &before_each, after: watermark };
         if let Some(suspect) = self.suspects.observe(split, &progress, |row| self.reader.bookmark(row)) {
-            self.metrics().suspect(Role::Overtaker, suspect);
+            self.place.metrics().suspect(Role::Overtaker, suspect);
         }
 
         self.watermarks.raise(split, watermark);
@@ -240,21 +227,19 @@ impl SourceDriver {
     }
 
     /// Takes away the watermarks of rows from the future, one of which would make all later rows late.
-    fn without_future_rows(&self, proposed: Int64Array, times: &ArrayRef) -> Result<Int64Array> {
-        let (local, instant) = self.attempt.settings.max_time_ahead;
-        let lead = if matches!(times.data_type(), DataType::Timestamp(_, None)) { local } else { instant };
+    fn without_future_rows(&self, proposed: Int64Array, times: &Int64Array, of_type: &DataType) -> Result<Int64Array> {
+        let (local, instant) = self.place.attempt.settings.max_time_ahead;
+        let lead = if matches!(of_type, DataType::Timestamp(_, None)) { local } else { instant };
         let limit = time::now().saturating_add_unsigned(u64::try_from(lead.as_millis()).unwrap_or(u64::MAX));
-        let times = time::millis(times);
-        let is_future = BooleanArray::from_unary(&times, |time| time > limit);
+        let is_future = BooleanArray::from_unary(times, |time| time > limit);
         if is_future.true_count() == 0 {
             return Ok(proposed);
         }
-        let first = is_future.iter().position(|is_future| is_future == Some(true));
-        if let Some(row) = first {
+        if let Some(row) = is_future.iter().position(|is_future| is_future == Some(true)) {
             let example = Suspect { place: self.reader.bookmark(row), time: times.value(row), overtaken: 0 };
-            self.metrics().suspect(Role::FutureRow, example);
+            self.place.metrics().suspect(Role::FutureRow, example);
         }
-        self.metrics().lock().future_rows += is_future.true_count() as u64;
+        self.place.metrics().lock().future_rows += is_future.true_count() as u64;
         Ok(nullif(&proposed, &is_future)?.as_primitive().clone())
     }
 
@@ -308,7 +293,7 @@ impl SourceDriver {
             lag: self.reader.lag(id),
         });
         let (splits, progress) = (splits.collect(), self.reader.progress());
-        let mut figures = self.metrics().lock();
+        let mut figures = self.place.metrics().lock();
         figures.set_watermark(if self.ended { time::END } else { self.watermarks.combined() });
         (figures.idle, figures.lag, figures.progress) = (self.idle, lag, progress);
         (figures.split_count, figures.splits) = (count, splits);

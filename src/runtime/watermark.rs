@@ -13,14 +13,13 @@ pub struct Watermarks {
     combined: Millis,
 }
 
-impl Watermarks {
-    pub fn new(inputs: usize) -> Self {
-        let mut watermarks =
-            Self { inputs: HashMap::new(), active: BTreeSet::new(), highest: time::START, combined: time::START };
-        (0..inputs).for_each(|input| watermarks.add(input, time::START));
-        watermarks
+impl Default for Watermarks {
+    fn default() -> Self {
+        Self { inputs: HashMap::new(), active: BTreeSet::new(), highest: time::START, combined: time::START }
     }
+}
 
+impl Watermarks {
     pub fn add(&mut self, input: usize, watermark: Millis) {
         self.inputs.insert(input, watermark);
         self.active.insert((watermark, input));
@@ -73,9 +72,9 @@ impl Watermarks {
         self.inputs.is_empty()
     }
 
-    /// The input that the watermark waits for. There is none if all are idle.
-    pub fn slowest(&self) -> Option<usize> {
-        self.active.first().map(|&(_, input)| input)
+    /// Whether the watermark waits for no input.
+    pub fn are_all_idle(&self) -> bool {
+        self.active.is_empty()
     }
 
     /// The combined watermark, if it has risen since the last call.
@@ -93,11 +92,17 @@ impl Watermarks {
 mod tests {
     use super::*;
 
+    fn of_two_inputs() -> Watermarks {
+        let mut watermarks = Watermarks::default();
+        (0..2).for_each(|input| watermarks.add(input, time::START));
+        watermarks
+    }
+
     #[test]
     fn an_idle_input_holds_nothing_back_until_it_wakes() {
-        let mut watermarks = Watermarks::new(2);
+        let mut watermarks = of_two_inputs();
         watermarks.raise(0, 10);
-        assert_eq!((watermarks.advance(), watermarks.slowest()), (None, Some(1)));
+        assert_eq!((watermarks.advance(), watermarks.are_all_idle()), (None, false));
         watermarks.set_idle(1, true);
         assert_eq!(watermarks.advance(), Some(10));
         watermarks.set_idle(1, false);
@@ -110,12 +115,12 @@ mod tests {
 
     #[test]
     fn when_all_are_idle_or_ended_the_highest_counts() {
-        let mut watermarks = Watermarks::new(2);
+        let mut watermarks = of_two_inputs();
         watermarks.raise(0, 30);
         watermarks.raise(0, time::END);
         watermarks.raise(1, 10);
         assert_eq!(watermarks.advance(), Some(10));
         watermarks.set_idle(1, true);
-        assert_eq!(watermarks.advance(), Some(30));
+        assert_eq!((watermarks.advance(), watermarks.are_all_idle()), (Some(30), true));
     }
 }

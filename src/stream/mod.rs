@@ -58,7 +58,8 @@ pub struct Step {
     pub keyed_by: Vec<Vec<usize>>,
 }
 
-/// The [`Step`] of an operator's specification, which has `schema` and `build`.
+/// The [`Step`] of an operator's specification, which has `schema` and `build`. Its `Debug` form must tell it from any
+/// that does other work.
 macro_rules! step {
     ($identity:expr, $spec:expr) => {{
         let spec = $spec;
@@ -77,7 +78,7 @@ macro_rules! step {
 pub(crate) use step;
 
 impl Stream {
-    /// All rows of nodes that a program has added.
+    /// All rows of some nodes.
     pub fn of(nodes: Vec<NodeId>, schema: SchemaRef) -> Self {
         Self { nodes, schema, keyed_by: Vec::new() }
     }
@@ -89,7 +90,7 @@ impl Stream {
     /// All rows of some streams with the same types.
     pub fn union(streams: &[Self]) -> Self {
         let nodes = streams.iter().flat_map(|stream| stream.nodes.iter().copied()).collect();
-        Self { nodes, schema: Arc::clone(&streams[0].schema), keyed_by: Vec::new() }
+        Self::of(nodes, Arc::clone(&streams[0].schema))
     }
 }
 
@@ -122,13 +123,8 @@ impl Environment {
         parallel: bool,
     ) -> Stream {
         let parallelism = if parallel { self.parallelism } else { 1 };
-        self.graph.nodes.push(Node {
-            identity,
-            task: Task::Source(source, event_time),
-            inputs: Vec::new(),
-            parallelism,
-        });
-        Stream { nodes: vec![self.graph.nodes.len() - 1], schema, keyed_by: Vec::new() }
+        let task = Task::Source(source, event_time);
+        Stream::of(vec![self.push(Node { identity, task, inputs: Vec::new(), parallelism })], schema)
     }
 
     pub fn calc(&mut self, name: String, input: &Stream, calc: Calc) -> Stream {

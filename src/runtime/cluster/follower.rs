@@ -7,10 +7,10 @@ use super::{Layout, Membership, Notice, Order, TICK, Waiting, shared_folders};
 use crate::cluster::{Link, Purpose, Stream};
 use crate::error::{Error, Result, bail, error};
 use crate::network;
-use crate::runtime::checkpointer::stored;
 use crate::runtime::control::{Assignment, Attempt, Command, Message, Report};
-use crate::runtime::job::{JobStatus, Stop, Supervisor};
+use crate::runtime::job::{JobStatus, Stop};
 use crate::runtime::recovery;
+use crate::runtime::supervisor::Supervisor;
 use crate::runtime::worker::Workers;
 use crate::state::checkpoint::{JobState, StateDir};
 
@@ -111,10 +111,11 @@ impl Follower<'_> {
                     });
                     self.stop = Some(stop);
                 }
-                (Ok(Message::Report { generation, report }), Some(shift))
-                    if generation == shift.attempt.reporter.generation =>
-                {
+                (Ok(Message::Report { generation, report }), Some(shift)) if generation == shift.generation() => {
                     shift.pass_on(report, self.job, &link).unwrap_or_else(fail);
+                }
+                (Ok(Message::Chunk { generation, chunk }), Some(shift)) if generation == shift.generation() => {
+                    chunk.write(shift.state.as_mut()).map_or_else(fail, |place| link.send(Notice::Report(place)));
                 }
                 (Ok(Message::Order { link: from, order }), shift) if from == this_link => match order {
                     Order::Look(file) => link.send(Notice::Looked(self.look_for(&file))),
@@ -156,7 +157,6 @@ struct Shift {
     attempt: Arc<Attempt>,
     workers: Workers,
     state: Option<JobState>,
-    starting_workers: usize,
     /// How many subtasks of chains run here, and how many of them have yet to finish the running checkpoint.
     chains: usize,
     unsaved_chains: usize,
@@ -165,21 +165,23 @@ struct Shift {
 
 impl Shift {
     fn start(job: &Supervisor, assignment: Arc<Assignment>) -> Result<Self> {
-        let (graph, identity, layout) = (&job.graph, &assignment.identity, Layout::of(&job.graph, &job.settings));
+        let (identity, layout) = (&assignment.identity, Layout::of(&job.graph, &job.settings));
         let state_dir = job.settings.checkpoints.as_ref().map(|settings| StateDir::at(&settings.state_dir));
         let folder = state_dir.transpose()?.map(|state_dir| state_dir.job_folder(&identity.job));
         let state = folder.clone().map(|folder| JobState::assisting(folder, identity.generation, layout.process));
-        let subtasks = |head: usize| layout.local().filter(|&worker| worker < graph.nodes[head].parallelism).count();
         let attempt = Attempt::begin(job, assignment, folder);
         Ok(Self {
             workers: Workers::start(&attempt)?,
             attempt,
             state,
-            starting_workers: layout.workers_each,
-            chains: graph.chains().iter().map(|chain| subtasks(chain[0])).sum(),
+            chains: job.graph.chain_subtasks(layout.local()),
             unsaved_chains: 0,
             shared_at: Instant::now(),
         })
+    }
+
+    fn generation(&self) -> u64 {
+        self.attempt.reporter.generation
     }
 
     fn command(&mut self, command: Command) {
@@ -189,13 +191,9 @@ impl Shift {
         self.workers.command(command);
     }
 
-    /// Snapshots go to the state folder, and only their places to the leader.
     fn pass_on(&mut self, report: Report, job: &Supervisor, link: &Link<Notice>) -> Result<()> {
         let tell = |report| link.send(Notice::Report(report));
         match report {
-            Report::Part { node, subtask, part } => {
-                tell(Report::Part { node, subtask, part: stored(part, self.state.as_mut())? });
-            }
             // The leader may publish the checkpoint as soon as it has heard of all chains.
             Report::ChainSaved => {
                 self.unsaved_chains -= 1;
@@ -206,10 +204,7 @@ impl Shift {
                 }
             }
             Report::Ready => {
-                self.starting_workers -= 1;
-                if self.starting_workers == 0 {
-                    job.status.send_replace(JobStatus::Running);
-                }
+                job.status.send_replace(JobStatus::Running);
                 tell(report);
             }
             report => tell(report),

@@ -10,7 +10,8 @@ use crate::cluster::{Desk, Incoming, Link, Purpose};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::network;
 use crate::runtime::control::{Attempt, Command, Message, Report};
-use crate::runtime::job::{JobStatus, Supervisor};
+use crate::runtime::job::JobStatus;
+use crate::runtime::supervisor::Supervisor;
 
 /// Takes the calls of followers for as long as the job lasts. One that calls during an attempt waits for the next.
 pub struct Leader {

@@ -25,8 +25,10 @@ use self::plan::Plan;
 pub use self::relay::Relay;
 use super::control::{Assignment, Command, Report};
 use super::graph::{JobGraph, Partitioning};
-use super::job::{JobSettings, JobStatus, Stop, Supervisor};
+use super::job::{JobStatus, Stop};
 use super::metrics::MetricsShare;
+use super::settings::JobSettings;
+use super::supervisor::Supervisor;
 use crate::cluster::{Cluster, JobKey, Switchboard};
 use crate::error::Result;
 use crate::state::checkpoint::Folder;
@@ -128,10 +130,6 @@ impl Layout {
         let (process, processes) =
             settings.cluster.as_ref().map_or((0, 1), |cluster| (cluster.process(), cluster.processes()));
         Self { process, processes, workers_each: graph.workers().div_ceil(processes) }
-    }
-
-    pub fn workers(self) -> usize {
-        self.processes * self.workers_each
     }
 
     /// This process's workers.

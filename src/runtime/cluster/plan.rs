@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::runtime::graph::{JobGraph, Task};
-use crate::runtime::job::JobSettings;
+use crate::runtime::settings::JobSettings;
 use crate::secret;
 
 /// A job as lines of text, so that a difference can be shown.

@@ -5,20 +5,14 @@
 //! size, a four-byte length and its bytes. Equal rows have equal bytes, and two rows put end to end
 //! are the row of all their columns.
 
-use std::borrow::Borrow;
-use std::fmt;
-use std::ops::Deref;
-use std::sync::Arc;
+mod decode;
 
-use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, ListArray, MapArray, NullArray, NullBufferBuilder,
-    StringArray, StructArray, make_array,
-};
-use arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryArray};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::error::{Result, bail, error};
+pub use self::decode::decode_rows;
+use super::Row;
 
 const NULL: u8 = 0;
 const PRESENT: u8 = 1;
@@ -223,187 +217,14 @@ fn encode_lists(elements: &dyn Array, offsets: &[i32]) -> Rows {
     lists
 }
 
-/// Turns encoded rows back into columns. `types` may name only the rows' first columns.
-pub fn decode_rows<'a, 't>(
-    types: impl IntoIterator<Item = &'t DataType>,
-    rows: impl IntoIterator<Item = &'a [u8]>,
-) -> Result<Vec<ArrayRef>> {
-    let mut unread: Vec<&[u8]> = rows.into_iter().collect();
-    types.into_iter().map(|data_type| decode_column(data_type, &mut unread)).collect()
-}
-
-/// Takes one value off the front of each row.
-fn decode_column(data_type: &DataType, rows: &mut [&[u8]]) -> Result<ArrayRef> {
-    Ok(match data_type {
-        DataType::Null => {
-            take_sized(rows);
-            Arc::new(NullArray::new(rows.len()))
-        }
-        DataType::Boolean => {
-            let (bytes, nulls) = take_fixed::<1>(rows);
-            Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), nulls))
-        }
-        DataType::Utf8 => Arc::new(StringArray::try_from_binary(decode_bytes(rows)?)?),
-        DataType::Binary => Arc::new(decode_bytes(rows)?),
-        DataType::Struct(fields) => {
-            let (values, nulls) = take_sized(rows);
-            let all_null = Rows::all_null(fields.len());
-            let values = values.into_iter().map(|value| if value.is_empty() { &all_null } else { value });
-            let columns = decode_rows(fields.iter().map(|field| field.data_type()), values)?;
-            Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, rows.len())?)
-        }
-        DataType::List(element) => {
-            let (offsets, elements, nulls) = decode_lists(element.data_type(), rows)?;
-            Arc::new(ListArray::try_new(Arc::clone(element), offsets, elements, nulls)?)
-        }
-        DataType::Map(entry, sorted) => {
-            let (offsets, entries, nulls) = decode_lists(entry.data_type(), rows)?;
-            Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries.as_struct().clone(), nulls, *sorted)?)
-        }
-        fixed => {
-            let (values, nulls) = match fixed.primitive_width() {
-                Some(1) => take_fixed::<1>(rows),
-                Some(2) => take_fixed::<2>(rows),
-                Some(4) => take_fixed::<4>(rows),
-                Some(8) => take_fixed::<8>(rows),
-                Some(16) => take_fixed::<16>(rows),
-                _ => bail!(Internal, "{fixed} is not a SQL type"),
-            };
-            make_array(
-                ArrayData::builder(fixed.clone()).len(rows.len()).add_buffer(values.into()).nulls(nulls).build()?,
-            )
-        }
-    })
-}
-
-fn take_fixed<const WIDTH: usize>(rows: &mut [&[u8]]) -> (MutableBuffer, Option<NullBuffer>) {
-    let mut values = MutableBuffer::from_len_zeroed(rows.len() * WIDTH);
-    let mut nulls = NullBufferBuilder::new(rows.len());
-    for (row, value) in rows.iter_mut().zip(values.as_slice_mut().as_chunks_mut::<WIDTH>().0) {
-        let present = row[0] == PRESENT;
-        nulls.append(present);
-        if present {
-            value.copy_from_slice(&row[1..=WIDTH]);
-        }
-        *row = &row[1 + usize::from(present) * WIDTH..];
-    }
-    (values, nulls.finish())
-}
-
-/// NULLs come out as empty values.
-fn take_sized<'a>(rows: &mut [&'a [u8]]) -> (Vec<&'a [u8]>, Option<NullBuffer>) {
-    let mut nulls = NullBufferBuilder::new(rows.len());
-    let values = rows.iter_mut().map(|row| {
-        let present = row[0] == PRESENT;
-        nulls.append(present);
-        *row = &row[1..];
-        if present { take_with_length(row) } else { &[] }
-    });
-    (values.collect(), nulls.finish())
-}
-
-#[inline]
-fn take_with_length<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
-    let (length, rest) = bytes.split_first_chunk().expect("an encoded value is whole");
-    let value;
-    (value, *bytes) = rest.split_at(u32::from_le_bytes(*length) as usize);
-    value
-}
-
-fn decode_bytes(rows: &mut [&[u8]]) -> Result<BinaryArray> {
-    let (values, nulls) = take_sized(rows);
-    if values.iter().map(|value| value.len()).sum::<usize>() > i32::MAX as usize {
-        return Err(error!(Data, "one column of a batch holds more than 2 GiB of text"));
-    }
-    let offsets = OffsetBuffer::from_lengths(values.iter().map(|value| value.len()));
-    Ok(BinaryArray::try_new(offsets, values.concat().into(), nulls)?)
-}
-
-fn decode_lists(element: &DataType, rows: &mut [&[u8]]) -> Result<(OffsetBuffer<i32>, ArrayRef, Option<NullBuffer>)> {
-    let (lists, nulls) = take_sized(rows);
-    let mut elements = Vec::new();
-    let offsets = OffsetBuffer::from_lengths(lists.into_iter().map(|mut list| {
-        let before = elements.len();
-        while !list.is_empty() {
-            elements.push(take_with_length(&mut list));
-        }
-        elements.len() - before
-    }));
-    Ok((offsets, decode_column(element, &mut elements)?, nulls))
-}
-
-/// One encoded row or key that owns its bytes. Short ones need no allocation.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Row(smallvec::SmallVec<[u8; 24]>);
-
-impl Row {
-    /// Whether it has these bytes. Most keys are one number, which is compared without a call.
-    #[inline(always)]
-    pub fn is(&self, bytes: &[u8]) -> bool {
-        fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
-            (bytes.first_chunk(), bytes.last_chunk())
-        }
-        match bytes.len() {
-            length if length != self.len() => false,
-            length @ 1..=3 => [0, length / 2, length - 1].iter().all(|&at| self[at] == bytes[at]),
-            4..=8 => ends::<4>(self) == ends(bytes),
-            9..=16 => ends::<8>(self) == ends(bytes),
-            17..=32 => ends::<16>(self) == ends(bytes),
-            _ => **self == *bytes,
-        }
-    }
-
-    /// Replaces the bytes, in the memory that the row has if they fit.
-    pub fn set(&mut self, bytes: &[u8]) {
-        self.0.clear();
-        self.0.reserve_exact(bytes.len());
-        self.0.extend_from_slice(bytes);
-    }
-}
-
-impl From<&[u8]> for Row {
-    #[inline]
-    fn from(bytes: &[u8]) -> Self {
-        Self(smallvec::SmallVec::from_slice(bytes))
-    }
-}
-
-impl Deref for Row {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Borrow<[u8]> for Row {
-    fn borrow(&self) -> &[u8] {
-        self
-    }
-}
-
-impl fmt::Debug for Row {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(&self.0))
-    }
-}
-
-impl Serialize for Row {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Row {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(Self::from)
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use arrow::array::{Decimal128Array, Int32Array, Int32Builder, MapBuilder, MapFieldNames, StringBuilder};
+    use std::sync::Arc;
+
+    use arrow::array::{
+        BooleanArray, Decimal128Array, Int32Array, Int32Builder, ListArray, MapBuilder, MapFieldNames, NullArray,
+        StringArray, StringBuilder, StructArray,
+    };
     use arrow::datatypes::Int32Type;
 
     use super::*;

@@ -1,18 +1,15 @@
-//! One subtask of an operator or sink, with the events that wait for it.
+//! One subtask of an operator: it restores, expires and saves its stores, and gives it one thing to do at a time.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::control::{Attempt, Barrier, Part, Report, Snapshot};
-use super::graph::{NodeId, OperatorNode};
-use super::handover::Handover;
-use super::metrics::SubtaskMetrics;
-use crate::connector::{Sink, SinkWriter, WriterContext};
+use super::{Emitted, Place, Queue, Stage, Turn};
 use crate::data::time::{self, Millis};
 use crate::error::{Result, bail};
 use crate::operator::{Context, Event, InFlight, Operator, Output, Subtask};
+use crate::runtime::control::{Barrier, Part, Snapshot};
+use crate::runtime::graph::OperatorNode;
+use crate::runtime::handover::Handover;
 use crate::state::{CHUNK_BYTES, Share};
 
 /// Measuring a state with a very large entry takes long, so then it is done less often.
@@ -20,74 +17,6 @@ const WORK_PER_MEASURING: u32 = 500;
 const LONGEST_UNMEASURED: Duration = Duration::from_secs(10);
 /// State outlives its time to live by up to two of this many parts of it.
 const EXPIRY_ROUNDS: Millis = 16;
-
-/// Where a subtask stands in its job.
-#[derive(Clone)]
-pub struct Place {
-    pub attempt: Arc<Attempt>,
-    pub node: NodeId,
-    pub subtask: usize,
-}
-
-impl Place {
-    fn metrics(&self) -> &SubtaskMetrics {
-        &self.attempt.metrics.of(self.node)[self.subtask]
-    }
-
-    pub fn name(&self) -> &str {
-        &self.attempt.graph.nodes[self.node].identity.name
-    }
-
-    fn parallelism(&self) -> usize {
-        self.attempt.graph.nodes[self.node].parallelism
-    }
-
-    pub fn report(&self, part: Part) {
-        self.attempt.report(Report::Part { node: self.node, subtask: self.subtask, part });
-    }
-}
-
-/// Events with their input.
-pub type Queue = VecDeque<(usize, Event)>;
-/// Events with their output port. Those that are not batches go to every port.
-pub type Emitted = Vec<(usize, Event)>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Turn {
-    Worked,
-    /// There was nothing to do.
-    Drained,
-    /// It can take more, but is not ready for a checkpoint until its requests are answered.
-    Waiting,
-    /// It cannot take more yet.
-    Blocked,
-}
-
-pub trait Stage {
-    /// Does one piece of work, on the next event if there is nothing more urgent.
-    fn work(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<Turn>;
-
-    /// Begins this subtask's part of a checkpoint, once it is drained. It is called again while it is pending.
-    fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>>;
-
-    /// Reports more of the checkpoint. It is drained once that is complete.
-    fn continue_checkpoint(&mut self) -> Turn {
-        Turn::Drained
-    }
-
-    /// Publishes the figures that are not counted batch by batch.
-    fn measure(&mut self);
-
-    /// When the stage has work even if no event comes.
-    fn next_alarm(&self) -> Option<Millis> {
-        None
-    }
-
-    /// The output that waits for a checkpoint.
-    fn pending_bytes(&self) -> usize {
-        0
-    }
-}
 
 pub struct OperatorStage {
     place: Place,
@@ -305,7 +234,7 @@ impl Stage for OperatorStage {
             self.unsaved.start += 1;
             self.place.report(Part::CurrentBytes(saving.current_bytes()));
         }
-        self.handover.wrap(chunks).for_each(|chunk| self.place.report(Part::Store { store, chunk }));
+        self.handover.wrap(chunks).for_each(|chunk| self.place.hand_over(store, chunk));
         Turn::Worked
     }
 
@@ -318,62 +247,5 @@ impl Stage for OperatorStage {
 
     fn next_alarm(&self) -> Option<Millis> {
         self.operator.next_alarm().filter(|_| !self.ended)
-    }
-}
-
-pub struct SinkStage {
-    place: Place,
-    writer: Box<dyn SinkWriter>,
-    watermark: Millis,
-    is_idle: bool,
-    /// The epoch that follows the last checkpoint prepared.
-    epoch: u64,
-}
-
-impl SinkStage {
-    pub fn new(place: Place, sink: &dyn Sink, waker: Waker) -> Result<Self> {
-        let (job, subtask, parallelism) = (&place.attempt.assignment.identity, place.subtask, place.parallelism());
-        let writer = sink.writer(WriterContext { job, subtask, parallelism, waker })?;
-        Ok(Self { place, writer, watermark: time::START, is_idle: false, epoch: 0 })
-    }
-}
-
-impl Stage for SinkStage {
-    fn work(&mut self, queue: &mut Queue, _now: Millis, _emitted: &mut Emitted) -> Result<Turn> {
-        if self.writer.poll_ready()?.is_pending() && matches!(queue.front(), Some((_, Event::Batch(_)))) {
-            return Ok(Turn::Blocked);
-        }
-        match queue.pop_front() {
-            Some((_, Event::Batch(batch))) => {
-                self.place.metrics().lock().rows_in += batch.num_rows() as u64;
-                self.writer.write(&batch)?;
-            }
-            Some((_, Event::End)) => self.place.attempt.report(Report::SinkEnded),
-            Some((_, Event::Watermark(watermark))) => self.watermark = self.watermark.max(watermark),
-            Some((_, Event::Idle(is_idle))) => self.is_idle = is_idle,
-            None => return Ok(Turn::Drained),
-        }
-        self.writer.on_progress(self.watermark, self.is_idle);
-        Ok(Turn::Worked)
-    }
-
-    fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>> {
-        if self.epoch == barrier.epoch {
-            return Ok(Poll::Ready(()));
-        }
-        Ok(self.writer.poll_prepare(barrier.last)?.map(|prepared| {
-            self.epoch = barrier.epoch;
-            self.place.report(Part::Sink(prepared));
-        }))
-    }
-
-    fn measure(&mut self) {
-        let mut figures = self.place.metrics().lock();
-        figures.set_watermark(self.watermark);
-        figures.idle = self.is_idle;
-    }
-
-    fn pending_bytes(&self) -> usize {
-        self.writer.pending_bytes()
     }
 }

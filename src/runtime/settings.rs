@@ -1,0 +1,46 @@
+//! How a job is to run.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::cluster::Cluster;
+use crate::data::KeyGroups;
+
+#[derive(Clone, Debug)]
+pub struct JobSettings {
+    pub name: Option<String>,
+    pub batch_rows: usize,
+    pub idle_timeout: Option<Duration>,
+    /// How far ahead of the clock a TIMESTAMP, and a TIMESTAMP_LTZ, may be and still move the watermark.
+    pub max_time_ahead: (Duration, Duration),
+    /// `None` keeps the checkpoint's, or else the default.
+    pub key_groups: Option<KeyGroups>,
+    /// How often output is committed, with a checkpoint if the job takes them.
+    pub commit_interval: Duration,
+    pub min_pause: Duration,
+    /// The bytes that the process may hold. `None` is most of its memory.
+    pub memory_limit: Option<u64>,
+    pub checkpoints: Option<CheckpointSettings>,
+    pub cluster: Option<Cluster>,
+    /// What the processes of a cluster must agree on besides the graph, a line each. It holds no secret.
+    pub declarations: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CheckpointSettings {
+    pub state_dir: PathBuf,
+    /// Where to start from, unless the job has already started from there.
+    pub savepoint: Option<PathBuf>,
+    /// Go on even if some saved state fits no operator.
+    pub ignore_unclaimed_state: bool,
+    /// Discard the job's state.
+    pub fresh: bool,
+    /// A job that has finished stays finished.
+    pub once: bool,
+    /// A finished job stays so until [`Job::close`](super::Job::close). Otherwise its next start runs it again.
+    pub closed_by_script: bool,
+    /// Fail on a passing fault instead of restarting.
+    pub no_restarts: bool,
+    /// The ids of other jobs in the same script, which this one cannot be.
+    pub siblings: Vec<String>,
+}

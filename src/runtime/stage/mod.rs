@@ -1,0 +1,90 @@
+//! One subtask of an operator or sink, with the events that wait for it.
+
+mod operator;
+mod sink;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Poll;
+
+pub use self::operator::OperatorStage;
+pub use self::sink::SinkStage;
+use super::control::{Attempt, Barrier, Part, Report, StoreChunk};
+use super::graph::NodeId;
+use super::metrics::SubtaskMetrics;
+use crate::data::time::Millis;
+use crate::error::Result;
+use crate::operator::Event;
+use crate::state::checkpoint::Chunk;
+
+/// Where a subtask stands in its job.
+#[derive(Clone)]
+pub struct Place {
+    pub attempt: Arc<Attempt>,
+    pub node: NodeId,
+    pub subtask: usize,
+}
+
+impl Place {
+    pub fn metrics(&self) -> &SubtaskMetrics {
+        &self.attempt.metrics.of(self.node)[self.subtask]
+    }
+
+    pub fn name(&self) -> &str {
+        &self.attempt.graph.nodes[self.node].identity.name
+    }
+
+    pub fn parallelism(&self) -> usize {
+        self.attempt.graph.nodes[self.node].parallelism
+    }
+
+    pub fn report(&self, part: Part) {
+        self.attempt.report(Report::Part { node: self.node, subtask: self.subtask, part });
+    }
+
+    fn hand_over(&self, store: usize, bytes: Chunk) {
+        self.attempt.reporter.hand_over(StoreChunk { node: self.node, subtask: self.subtask, store, bytes });
+    }
+}
+
+/// Events with their input.
+pub type Queue = VecDeque<(usize, Event)>;
+/// Events with their output port. Those that are not batches go to every port.
+pub type Emitted = Vec<(usize, Event)>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Worked,
+    /// There was nothing to do.
+    Drained,
+    /// It can take more, but is not ready for a checkpoint until its requests are answered.
+    Waiting,
+    /// It cannot take more yet.
+    Blocked,
+}
+
+pub trait Stage {
+    /// Does one piece of work, on the next event if there is nothing more urgent.
+    fn work(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<Turn>;
+
+    /// Begins this subtask's part of a checkpoint, once it is drained. It is called again while it is pending.
+    fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>>;
+
+    /// Reports more of the checkpoint. It is drained once that is complete.
+    fn continue_checkpoint(&mut self) -> Turn {
+        Turn::Drained
+    }
+
+    /// Publishes the figures that are not counted batch by batch.
+    fn measure(&mut self);
+
+    /// When the stage has work even if no event comes.
+    fn next_alarm(&self) -> Option<Millis> {
+        None
+    }
+
+    /// The output that waits for a checkpoint.
+    fn pending_bytes(&self) -> usize {
+        0
+    }
+}

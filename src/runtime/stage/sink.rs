@@ -1,0 +1,67 @@
+//! One subtask of a sink.
+
+use std::task::{Poll, Waker};
+
+use super::{Emitted, Place, Queue, Stage, Turn};
+use crate::connector::{Sink, SinkWriter, WriterContext};
+use crate::data::time::{self, Millis};
+use crate::error::Result;
+use crate::operator::Event;
+use crate::runtime::control::{Barrier, Part, Report};
+
+pub struct SinkStage {
+    place: Place,
+    writer: Box<dyn SinkWriter>,
+    watermark: Millis,
+    is_idle: bool,
+    /// The epoch that follows the last checkpoint prepared.
+    epoch: u64,
+}
+
+impl SinkStage {
+    pub fn new(place: Place, sink: &dyn Sink, waker: Waker) -> Result<Self> {
+        let (job, subtask, parallelism) = (&place.attempt.assignment.identity, place.subtask, place.parallelism());
+        let writer = sink.writer(WriterContext { job, subtask, parallelism, waker })?;
+        Ok(Self { place, writer, watermark: time::START, is_idle: false, epoch: 0 })
+    }
+}
+
+impl Stage for SinkStage {
+    fn work(&mut self, queue: &mut Queue, _now: Millis, _emitted: &mut Emitted) -> Result<Turn> {
+        if self.writer.poll_ready()?.is_pending() && matches!(queue.front(), Some((_, Event::Batch(_)))) {
+            return Ok(Turn::Blocked);
+        }
+        match queue.pop_front() {
+            Some((_, Event::Batch(batch))) => {
+                self.place.metrics().lock().rows_in += batch.num_rows() as u64;
+                self.writer.write(&batch)?;
+            }
+            Some((_, Event::End)) => self.place.attempt.report(Report::SinkEnded),
+            Some((_, Event::Watermark(watermark))) => self.watermark = self.watermark.max(watermark),
+            Some((_, Event::Idle(is_idle))) => self.is_idle = is_idle,
+            None => return Ok(Turn::Drained),
+        }
+        self.writer.on_progress(self.watermark, self.is_idle);
+        Ok(Turn::Worked)
+    }
+
+    fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>> {
+        if self.epoch == barrier.epoch {
+            return Ok(Poll::Ready(()));
+        }
+        Ok(self.writer.poll_prepare(barrier.last)?.map(|prepared| {
+            self.epoch = barrier.epoch;
+            self.place.report(Part::Sink(prepared));
+        }))
+    }
+
+    fn measure(&mut self) {
+        let mut figures = self.place.metrics().lock();
+        figures.set_watermark(self.watermark);
+        figures.idle = self.is_idle;
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.writer.pending_bytes()
+    }
+}

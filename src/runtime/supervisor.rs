@@ -1,0 +1,113 @@
+//! A job's own thread, which starts it again after a passing fault.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::cluster::{Leader, Membership, follow};
+use super::control::Message;
+use super::coordinator::Coordinator;
+use super::graph::JobGraph;
+use super::job::JobStatus;
+use super::metrics::Metrics;
+use super::panic::without_panic;
+use super::recovery;
+use super::settings::JobSettings;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::state::checkpoint::{JobDescription, JobState, StateDir};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+pub struct Supervisor {
+    pub graph: Arc<JobGraph>,
+    pub settings: JobSettings,
+    pub description: JobDescription,
+    pub messages: mpsc::Sender<Message>,
+    pub inbox: mpsc::Receiver<Message>,
+    pub status: watch::Sender<JobStatus>,
+    /// Those of the latest attempt.
+    pub metrics: watch::Sender<Arc<Metrics>>,
+    /// On process 0 of a cluster.
+    pub leader: Option<Leader>,
+}
+
+impl Supervisor {
+    /// Sees the job through on a thread of its own, and then publishes how it has ended.
+    pub fn spawn(self, membership: Option<Membership>) -> Result<()> {
+        let spawned = thread::Builder::new().name("weir-supervisor".into()).spawn(move || {
+            let outcome = without_panic(|| match &membership {
+                Some(membership) if !membership.leads() => follow(&self, membership),
+                _ => self.lead(),
+            });
+            let outcome = outcome.unwrap_or_else(JobStatus::Failed);
+            if let (Some(membership), JobStatus::Finished(_)) = (membership, &outcome) {
+                membership.note_finished();
+            }
+            let failure = if let JobStatus::Failed(error) = &outcome { Some(error) } else { None };
+            self.metrics.borrow().journal.end(failure);
+            self.status.send_replace(outcome);
+        });
+        spawned.map(drop).map_err(|cause| error!(External, "cannot start the job: {cause}"))
+    }
+
+    fn lead(&self) -> Result<JobStatus> {
+        let Some(settings) = &self.settings.checkpoints else { return Coordinator::run(self, None, true) };
+        let folder = StateDir::at(&settings.state_dir)?.job_folder(&self.description.id);
+        // A start that will be refused must not take the job from a process that is running it.
+        recovery::starting_point(self, &folder, true)?;
+        let mut state = JobState::claim(folder)?;
+        let (mut outcome, mut began) = (Coordinator::run(self, Some(&mut state), true), Instant::now());
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            // A job that has never run more likely has a wrong address than a passing fault.
+            let has_run = !matches!(*self.status.borrow(), JobStatus::Starting);
+            let fault = match outcome {
+                Err(fault) if fault.kind() == ErrorKind::Transient && has_run && self.restarts() => fault,
+                Err(fault) if fault.kind() == ErrorKind::Disconnected && self.restarts() => fault,
+                Ok(finished @ JobStatus::Finished(_)) if !settings.closed_by_script => {
+                    return StateDir::at(&settings.state_dir)?.close_finished(&self.description.id).map(|()| finished);
+                }
+                // A successor takes files and transactions away, which may show before the takeover does.
+                Err(fault) if fault.kind() != ErrorKind::State => {
+                    return Err(state.check_ownership().err().filter(|lost| !lost.may_pass()).unwrap_or(fault));
+                }
+                outcome => return outcome,
+            };
+            // The next attempt waits for a lost peer in any case.
+            if began.elapsed() > 2 * LONGEST_BACKOFF || fault.kind() == ErrorKind::Disconnected {
+                backoff = FIRST_BACKOFF;
+            }
+            self.note_restart(&fault, backoff);
+            if let Some(end) = self.pause(backoff, &fault) {
+                return end;
+            }
+            (began, backoff) = (Instant::now(), (backoff * 2).min(LONGEST_BACKOFF));
+            outcome = state.renew().and_then(|()| Coordinator::run(self, Some(&mut state), false));
+        }
+    }
+
+    /// Whether the job goes on from its checkpoint after a passing fault.
+    pub fn restarts(&self) -> bool {
+        self.settings.checkpoints.as_ref().is_some_and(|settings| !settings.no_restarts)
+    }
+
+    pub fn note_restart(&self, fault: &Error, backoff: Duration) {
+        self.metrics.borrow().journal.restart(fault, backoff);
+        self.status.send_replace(JobStatus::Restarting);
+    }
+
+    /// Waits, unless the job is ended meanwhile.
+    pub fn pause(&self, length: Duration, fault: &Error) -> Option<Result<JobStatus>> {
+        let until = Instant::now() + length;
+        loop {
+            match self.inbox.recv_timeout(until.saturating_duration_since(Instant::now())).ok()? {
+                Message::Report { .. } | Message::Chunk { .. } | Message::Order { .. } | Message::Savepoint(_) => {}
+                Message::Cancel => return Some(Ok(JobStatus::Cancelled)),
+                Message::Stop(stop) => return Some(stop.without_workers(fault)),
+            }
+        }
+    }
+}
