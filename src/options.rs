@@ -130,8 +130,8 @@ impl Options {
     }
 
     /// All options without their secrets, as one text.
-    pub fn shown(&self) -> String {
-        format!("{:?}", Vec::from_iter(self.values.iter().map(|(key, value)| (key, secret::shown(key, value)))))
+    pub fn shown(&self) -> Vec<(String, String)> {
+        self.values.iter().map(|(key, value)| (key.clone(), secret::shown(key, value))).collect()
     }
 
     /// Whether a required option was found to be missing.

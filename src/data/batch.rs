@@ -13,6 +13,7 @@ use super::time::{self, Millis};
 use crate::error::Result;
 
 /// What a row does to the table that its stream describes.
+// Checkpoints hold a kind as its position here.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum RowKind {
     /// `+I`: adds the row.

@@ -7,6 +7,7 @@ pub mod ordered;
 mod row;
 mod rows;
 mod sort_key;
+mod spelling;
 #[cfg(test)]
 pub mod testing;
 pub mod text;
@@ -19,3 +20,4 @@ pub use key::{Key, KeyGroups, Keys};
 pub use row::Row;
 pub use rows::{Rows, decode_rows};
 pub use sort_key::{SortOrder, sort_keys};
+pub use spelling::Spell;

@@ -12,6 +12,7 @@ use super::codec::Codecs;
 use super::partition::Ends;
 use super::process::SidePort;
 use super::sink;
+use crate::data::Spell;
 use crate::error::{Error, Result, bail};
 use crate::operator::Operator;
 use crate::runtime::{Edge, Facts, Node, NodeId, OperatorNode, Partitioning, Task, TimeUse};
@@ -189,7 +190,7 @@ impl Builder<'_> {
         let meaning = match (&step.uid, task) {
             (Some(uid), _) => format!("uid {uid}"),
             (None, Task::Source(source, _)) => format!("source {}", source.location()),
-            (None, Task::Sink(sink)) => format!("sink {:?}", sink.location()),
+            (None, Task::Sink(sink)) => format!("sink {}", sink.location().spelt()),
             (None, Task::Operator(_)) => format!("{} {}", step.kind, String::from_iter(above)),
         };
         let count = self.meanings.entry(meaning.clone()).and_modify(|count| *count += 1).or_insert(1);

@@ -1,6 +1,7 @@
 //! The expression tree.
 
 use std::fmt;
+use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::data::{Batch, text, types};
 use crate::error::{Result, bail, suggestion};
 
 /// A typed expression over the columns of a batch.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Expr {
     Column {
         index: usize,
@@ -141,7 +142,7 @@ impl Expr {
         Ok(Scope::of(batch).truth(self, &all)?.is_true.into())
     }
 
-    /// The expression in SQL, more or less.
+    /// The expression in SQL, more or less. Saved state is found by this text, so it never changes.
     pub fn display(&self, column_names: &[String]) -> String {
         match self {
             Self::Column { index, .. } => column_names.get(*index).cloned().unwrap_or_else(|| format!("${index}")),
@@ -204,7 +205,21 @@ impl Call {
 pub(super) fn display_value(column: &dyn Array, row: usize) -> String {
     let value = text::cast_to_text(&column.slice(row, 1), Tz::UTC).ok().filter(|text| text.is_valid(0));
     let Some(value) = value.as_ref().map(|text| text.value(0)) else { return "NULL".into() };
+    let list = |columns: &[ArrayRef], rows: Range<usize>| {
+        let values = rows.flat_map(|row| columns.iter().map(move |column| display_value(column, row)));
+        Vec::from_iter(values).join(", ")
+    };
     match column.data_type() {
+        DataType::Binary => format!("x'{}'", hex::encode_upper(column.as_binary::<i32>().value(row))),
+        DataType::List(_) => {
+            let lists = column.as_list::<i32>();
+            format!("ARRAY[{}]", list(slice::from_ref(lists.values()), text::entries(lists.offsets(), row)))
+        }
+        DataType::Map(..) => {
+            let maps = column.as_map();
+            format!("MAP[{}]", list(maps.entries().columns(), text::entries(maps.offsets(), row)))
+        }
+        DataType::Struct(_) => format!("ROW({})", list(column.as_struct().columns(), row..row + 1)),
         DataType::Utf8 => format!("'{}'", value.replace('\'', "''")),
         DataType::Duration(_) | DataType::Interval(_) => format!("INTERVAL '{value}'"),
         temporal if temporal.is_temporal() => format!("'{value}'"),
@@ -218,8 +233,14 @@ impl PartialEq for Call {
     }
 }
 
-impl fmt::Debug for Call {
+/// Expressions that differ, if only in a type, look different: operators that look the same are run once.
+impl fmt::Debug for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.display(&[]))
+        match self {
+            Self::Column { .. } | Self::Literal(_) => f.write_str(&self.display(&[])),
+            Self::Field { row, name } => write!(f, "({row:?}).{name:?}"),
+            Self::Call(call) => write!(f, "{}{:?}", call.name, call.args),
+        }?;
+        write!(f, " {}", types::name(self.type_ref()))
     }
 }

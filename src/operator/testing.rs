@@ -9,6 +9,7 @@ use crate::data::time::{self, Millis};
 use crate::data::{Batch, KeyGroups, Keys, RowKind, types};
 use crate::error::Result;
 use crate::state::Share;
+use crate::state::testing::stored;
 
 /// The columns of [`schema`].
 pub const KEY: usize = 0;
@@ -78,6 +79,7 @@ impl Harness {
             Context { watermark: self.watermark, now: self.now, batch_rows: self.batch_rows, output: &mut self.output };
         for Subtask { operator, share, .. } in &mut self.subtasks {
             call(&mut **operator, share, &mut context)?;
+            operator.poll(&mut context)?;
             while operator.is_busy() {
                 operator.resume(&mut context)?;
             }
@@ -130,8 +132,22 @@ impl Harness {
         self.restart_as(self.subtasks.len());
     }
 
+    /// Restarts from the snapshot of this name, which a release has taken at the same point of the same test.
+    pub fn restart_from_stored(&mut self, name: &str) {
+        self.checkpoint();
+        let saved = &mut self.subtasks[0].saved;
+        let stores =
+            stored(name, || (0..).zip(&*saved).map(|(store, all)| (format!("store {store}"), all.concat())).collect());
+        *saved = stores.into_values().map(|chunk| vec![chunk]).collect();
+        self.restore_as(1);
+    }
+
     fn restart_as(&mut self, parallelism: usize) {
         self.checkpoint();
+        self.restore_as(parallelism);
+    }
+
+    fn restore_as(&mut self, parallelism: usize) {
         let restore = |subtask| {
             let (mut operator, share) = ((self.build)(), Share::new(KeyGroups::default(), subtask, parallelism));
             for earlier in &self.subtasks {

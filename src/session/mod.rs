@@ -6,6 +6,8 @@ mod cluster;
 mod conformance;
 mod define;
 mod explain;
+#[cfg(all(test, feature = "jdbc", feature = "kafka"))]
+mod identities;
 mod jobs;
 mod program;
 mod rows;

@@ -8,6 +8,8 @@ pub mod checkpoint;
 mod keyed;
 mod log;
 mod record;
+#[cfg(test)]
+pub mod testing;
 mod windowed;
 
 use std::ops::Range;
@@ -15,7 +17,7 @@ use std::ops::Range;
 pub use cell::Cell;
 pub use keyed::{KeyedStore, Slot, Slots};
 pub use log::CHUNK_BYTES;
-pub use record::{load, load_sized, save, save_key, save_sized, size};
+pub use record::{encode, load, load_sized, save, save_key, save_sized, size};
 pub use windowed::WindowedStore;
 
 use crate::data::KeyGroups;

@@ -37,6 +37,13 @@ pub fn save<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
     postcard::serialize_with_flavor(value, Append(out)).expect("state serializes, and a vector takes any bytes");
 }
 
+/// What [`save`] would append.
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    save(value, &mut bytes);
+    bytes
+}
+
 /// [`save`] for a key, which is done for each record. The commonest kinds take a third of the time.
 #[inline(always)]
 pub fn save_key<T: Serialize + Any>(key: &T, out: &mut Vec<u8>) {

@@ -23,5 +23,6 @@ mod session;
 mod shell;
 mod socket;
 mod statements;
+mod stored;
 mod support;
 mod web;

@@ -240,33 +240,3 @@ fn a_checkpoint_that_cannot_be_written_restarts_the_job_and_harms_no_earlier_one
     job.add("a,1\n");
     job.run_until(&sums, &["a|2", "b|2"]);
 }
-
-/// `silent` are the operators whose rows all came before the savepoint.
-fn assert_restores(job: &str, savepoint: &str, silent: &[&str]) {
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/savepoint");
-    let job = std::fs::read_to_string(folder.join(job)).unwrap();
-    // Each operator's last row, and whatever went to standard error.
-    let run = |setting: &str| {
-        let Ended { stdout, stderr, .. } =
-            Sandbox::new().run(&format!("SET 'parallelism.default' = '2'; {setting}\n{job}")).ok();
-        let rows = stdout.lines().filter_map(|line| line.split_once('[')?.1.split_once(','));
-        (
-            rows.map(|(operator, row)| (operator.to_owned(), row.to_owned()))
-                .collect::<std::collections::BTreeMap<_, _>>(),
-            stderr,
-        )
-    };
-    let (mut uninterrupted, _) = run("");
-    let (restored, notices) = run(&format!(
-        "SET 'parallelism.default' = '3'; SET 'execution.state-recovery.path' = '{}';",
-        folder.join(savepoint).display()
-    ));
-    silent.iter().for_each(|operator| drop(uninterrupted.remove(*operator).unwrap()));
-    assert_eq!((restored, notices.lines().count()), (uninterrupted, 1), "{notices}");
-}
-
-#[test]
-fn the_savepoints_of_every_format_version_restore_whole() {
-    assert_restores("job.sql", "1", &["first"]);
-    assert_restores("more.sql", "1-more", &[]);
-}

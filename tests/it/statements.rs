@@ -227,3 +227,24 @@ fn grouping_sets_are_told_apart() {
     );
     assert_eq!(run("SELECT 7 FROM t GROUP BY ()"), ["7"]);
 }
+
+#[test]
+fn steps_that_differ_only_in_a_constant_are_not_taken_for_one() {
+    let (sandbox, table) = (
+        Sandbox::new(),
+        "CREATE TABLE t (s STRING) WITH ('connector' = 'filesystem', 'path' = 't.csv', 'format' = 'csv')",
+    );
+    sandbox.write("t.csv", "F\n");
+    let long = |middle| format!("ARRAY[{0} '{middle}', {0} ''], a || b", "'', ".repeat(12));
+    for (never, once) in [
+        ("ARRAY['F, F', 'FF, 2'], a || b".to_owned(), "ARRAY['F', 'F', 'FF', '2'], a || b".to_owned()),
+        ("ARRAY[x'FE'], UNHEX(a || b)".into(), "ARRAY[x'FF'], UNHEX(a || b)".into()),
+        (long("FE"), long("FF")),
+    ] {
+        let matches = |arguments: &str| {
+            format!("SELECT b FROM t AS l (a) LEFT JOIN t AS r (b) ON a = b AND ARRAY_CONTAINS({arguments})")
+        };
+        let sql = format!("{table}; {} UNION ALL {}", matches(&never), matches(&once));
+        assert_eq!(sandbox.run(&sql).table(), ["F", r"\N"], "{once}");
+    }
+}

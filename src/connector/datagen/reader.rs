@@ -15,6 +15,7 @@ use super::values::{Generator, RowNumbers, generate_fields};
 use crate::connector::{Positions, Progress, ReaderContext, SourceEvent, SourceReader, SplitId};
 use crate::data::Batch;
 use crate::error::{Result, error};
+use crate::state;
 
 /// Rows fall due in steps of this length, so that batches have a useful size.
 const TICK: Duration = Duration::from_millis(100);
@@ -152,7 +153,6 @@ impl SourceReader for GeneratingReader {
     }
 
     fn positions(&self) -> Positions {
-        let save = |lane| postcard::to_stdvec(&lane).expect("a lane serializes");
-        self.splits.iter().map(|split| (split.lane.name(), save(split.lane))).collect()
+        self.splits.iter().map(|split| (split.lane.name(), state::encode(&split.lane))).collect()
     }
 }

@@ -260,12 +260,7 @@ impl Source for JdbcSource {
 }
 
 fn positions_of(splits: &[Split]) -> Positions {
-    let saved = |split: &Split| {
-        let mut bytes = Vec::new();
-        state::save(&split.position, &mut bytes);
-        (split.name.clone(), bytes)
-    };
-    splits.iter().map(saved).collect()
+    splits.iter().map(|split| (split.name.clone(), state::encode(&split.position))).collect()
 }
 
 /// A split's next rows, or none at its end, and the position after them.
@@ -318,11 +313,31 @@ impl SourceReader for Reader {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::testing::{from_json, show};
+    use crate::state::testing::stored;
 
     #[test]
     fn partitions_cover_their_range_once() {
         assert_eq!(divide(1..=10, 3), [1..=3, 4..=6, 7..=10]);
         assert_eq!(divide(5..=6, 4), [5..=5, 6..=6]);
         assert_eq!(divide(i64::MIN..=i64::MAX, 2), [i64::MIN..=-1, 0..=i64::MAX]);
+    }
+
+    #[test]
+    fn the_stored_positions_are_read() {
+        let columns = types::schema([("id", DataType::Utf8), ("at", types::timestamp_ltz(6))]);
+        let (row, mut tally) =
+            (from_json(&columns, r#"{"id": "é", "at": "2026-03-01 10:00:00.25Z"}"#), Tally::default());
+        tally.add(&row);
+        let positions = stored("jdbc-positions", || {
+            let all = [Position::Start, Position::After(row.clone()), Position::Counted(tally), Position::End];
+            let split = |(number, position): (u8, _)| Split { name: number.to_string(), range: None, position };
+            positions_of(&Vec::from_iter((0..).zip(all).map(split)))
+        });
+        let read: Vec<Position> = positions.values().map(|bytes| state::load(&mut &bytes[..]).unwrap()).collect();
+        let [Position::Start, Position::After(key), Position::Counted(counted), Position::End] = &read[..] else {
+            panic!("the kinds of position have changed places")
+        };
+        assert!(key.records().schema() == columns && show(key) == show(&row) && *counted == tally);
     }
 }

@@ -11,10 +11,9 @@ use crate::data::Batch;
 use crate::datastream::guard::guard;
 use crate::datastream::plan::Blueprint;
 use crate::datastream::records::Records;
-use crate::datastream::state::encode;
 use crate::datastream::{Data, Fallible, Function, Persist, RuntimeContext};
 use crate::error::Result;
-use crate::state::load;
+use crate::state::{encode, load};
 
 /// Writes records somewhere. Each subtask has its own clone. Its calls may block, which slows the job down.
 ///

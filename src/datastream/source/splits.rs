@@ -11,10 +11,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::connector::{Positions, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start};
 use crate::datastream::guard::guard;
 use crate::datastream::records::Records;
-use crate::datastream::state::encode;
 use crate::datastream::{Data, Fallible, Persist};
 use crate::error::Result;
-use crate::state::load;
+use crate::state::{encode, load};
 
 /// The clock is read after each of a batch's first records, and then after each so many.
 const RECORDS_PER_LOOK: usize = 64;

@@ -9,7 +9,7 @@ use super::{OperatorState, decode, wrong_type};
 use crate::datastream::Persist;
 use crate::error::Result;
 use crate::operator::Subtask;
-use crate::state::{Share, Store, load, save, size};
+use crate::state::{Share, Store, encode, load, size};
 
 #[derive(Default)]
 pub struct Lists {
@@ -61,12 +61,6 @@ impl<T: Persist> Items for Vec<T> {
     fn size(&self) -> usize {
         size(self)
     }
-}
-
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    save(value, &mut bytes);
-    bytes
 }
 
 impl Lists {

@@ -10,7 +10,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 pub use columns::Columns;
-pub use lists::{Lists, encode};
+pub use lists::Lists;
 
 use super::{AggregateFunction, Millis, Persist, millis};
 

@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use super::Window;
-use crate::datastream::state::encode;
 use crate::datastream::{Context, Data, Fallible, Function, KeyedContext, Persist, State, StateValue};
+use crate::state::encode;
 
 pub trait WindowFunction<K, In, Out>: Function {
     fn fire(&mut self, window: Window, contents: In, context: &mut KeyedContext<K, Out>) -> Fallible;

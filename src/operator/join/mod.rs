@@ -29,16 +29,17 @@ use crate::function::Expr;
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
+/// Saved state is found by these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum JoinKind {
-    Inner,
-    Left,
-    Right,
-    Full,
+    Inner = 0,
+    Left = 1,
+    Right = 2,
+    Full = 3,
     /// The left rows that have a match.
-    Semi,
+    Semi = 4,
     /// The left rows that have none.
-    Anti,
+    Anti = 5,
 }
 
 impl JoinKind {

@@ -20,11 +20,12 @@ pub use window::WindowTopN;
 use super::Operator;
 use crate::data::{SortOrder, types};
 
+/// Saved state is found by these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RankFunction {
-    RowNumber,
-    Rank,
-    DenseRank,
+    RowNumber = 0,
+    Rank = 1,
+    DenseRank = 2,
 }
 
 /// The rows of each key whose rank is in `from..=to`, as a changelog.

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use arrow::datatypes::DataType;
 use chrono::NaiveDateTime;
 use chrono_tz::Tz;
 use rand::prelude::*;
@@ -9,6 +10,7 @@ use crate::data::RowKind::Insert;
 use crate::data::testing::{Change, Values, batch, fold};
 use crate::data::time::{self, Millis};
 use crate::data::types;
+use crate::function::Expr;
 use crate::function::aggregate::AggregateCall;
 use crate::operator::aggregate::tests::{calls, naive, random_row, schema};
 use crate::operator::testing::{
@@ -270,4 +272,16 @@ fn bad_windows_and_times_are_named() {
         let error = Harness::new(|| counting(WINDOWS[0]).build()).push(0, rows).unwrap_err();
         assert!(error.to_string().ends_with(cause), "{error}");
     }
+}
+
+#[test]
+fn a_stored_row_that_is_late_for_one_window_joins_the_next() {
+    let window = Window::Hop { slide: 10, size: 20, offset: 0 };
+    let sum = AggregateCall::new("SUM", vec![Expr::column(testing::VALUE, DataType::Int64)], false, None).unwrap();
+    let spec = WindowAggregate { input: testing::schema(), ..aggregate(window, vec![sum], false) };
+    let mut harness = Harness::new(move || spec.build());
+    let rows = [[1, 5, 100], [1, 6, 20]].map(testing::insert);
+    harness.push(0, batch(&testing::schema(), &rows).with_watermarks(vec![0, 12])).unwrap();
+    harness.restart_from_stored("window-stragglers");
+    assert_eq!(harness.finish(), [[1, 100, -10, 10, 9], [1, 120, 0, 20, 19]].map(testing::insert));
 }

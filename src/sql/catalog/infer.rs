@@ -15,11 +15,11 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::{Catalog, Definition, Entry};
 use crate::connector::{self, Sampling};
-use crate::data::types;
-use crate::error::{Result, error};
+use crate::data::{Spell, types};
+use crate::error::Result;
 use crate::options::Options;
 use crate::sql::parse::{ColumnDefinition, CreateTable, Located, Name, Statement, parse_type};
-use crate::state::checkpoint::{Folder, StateDir, Status};
+use crate::state::checkpoint::{Folder, StateDir, Status, version};
 
 #[derive(Clone, Debug)]
 pub struct Inference {
@@ -83,7 +83,7 @@ impl Inference {
         let details = statements().filter_map(|statement| match statement {
             Statement::Set(Some((key, name))) if key == "pipeline.name" => Some(name.clone()),
             Statement::CreateTable(table) if targets.contains(&table.name.object) => {
-                Some(Options::from_iter(table.options.clone()).shown())
+                Some(Options::from_iter(table.options.clone()).shown().spelt())
             }
             _ => None,
         });
@@ -106,9 +106,8 @@ impl Inference {
             .collect();
         read.sort_by_key(|(_, (statement, _))| *statement);
         for ((_, names), (_, inferred)) in read {
-            let json = serde_json::to_vec_pretty(inferred).expect("it has only text");
             let folder = Folder::at(state_dir)?;
-            names.iter().try_for_each(|name| folder.write(name, vec![json.clone().into()]))?;
+            names.iter().try_for_each(|name| version::write(&folder, name, inferred))?;
         }
         Ok(())
     }
@@ -118,8 +117,7 @@ impl Inference {
         let folder = Folder::at(state_dir)?;
         let found = names.iter().find_map(|name| folder.exists(name).map(|exists| exists.then_some(name)).transpose());
         let Some(name) = found.transpose()? else { return Ok(None) };
-        let inferred: Inferred = serde_json::from_slice(&folder.read(name)?)
-            .map_err(|cause| error!(State, "{folder}/{name} is damaged: {cause}"))?;
+        let inferred: Inferred = version::read(&folder, name)?;
         let reader = StateDir::at(state_dir)?.jobs()?.into_iter().find(|(_, manifest)| {
             manifest
                 .as_ref()
@@ -156,7 +154,7 @@ impl Catalog {
         let (inference, options) = (&self.inference, self.options(&table.options)?);
         let CreateTable { primary_key, partition_keys, .. } = table;
         let Inference { rows, is_offline, statement, .. } = *inference;
-        let question = format!("{} {rows} {primary_key:?} {partition_keys:?}", options.shown());
+        let question = format!("{} {rows} {} {}", options.shown().spelt(), primary_key.spelt(), partition_keys.spelt());
         let key = (inference.is_query, inference.file_names(&question));
         let known = inference.made().get(&key).filter(|(when, _)| *when == statement).map(|(_, known)| known.clone());
         let inferred = match known.map_or_else(|| inference.recall(&key.1), |known| Ok(Some(known)))? {

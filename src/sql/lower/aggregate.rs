@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::flow::{Flow, Origin, digest, identity, origin};
 use super::{Lowering, by_keys, keeps};
+use crate::data::Spell;
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::function::aggregate::AggregateCall;
@@ -68,7 +69,7 @@ fn describe(window: Window) -> (&'static str, String) {
         Window::Cumulate { step, size, offset } => ("CUMULATE", vec![step, size, offset]),
         Window::Session { gap } => ("SESSION", vec![gap]),
     };
-    (name, format!("{name} {lengths:?}"))
+    (name, format!("{name} {}", lengths.spelt()))
 }
 
 fn is_window_column(column: &Column) -> bool {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::flow::{Flow, by_position, identity, render};
 use super::{Lowering, keeps};
+use crate::data::Spell;
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::join::{IntervalJoin, Join, JoinKind, RegularJoin, TemporalJoin, WindowJoin};
@@ -47,10 +48,10 @@ impl Lowering {
         let condition =
             condition.map_or_else(String::new, |condition| render(&condition, slots(), |slot| &slot.lineage));
         let shape = format!(
-            "{} {:?} {:?} {condition} {} {}",
+            "{} {} {} {condition} {} {}",
             kind as u8,
-            join.keys,
-            join.nulls_equal,
+            join.keys.spelt(),
+            join.nulls_equal.spelt(),
             left.layout(),
             right.layout()
         );
@@ -69,12 +70,12 @@ impl Lowering {
                 let time_to_live = joining.time_to_live.map(|hinted| self.time_to_live(hinted)).to_vec();
                 Step {
                     time_to_live,
-                    ..step!(identity("join", format!("join {updating:?}")), RegularJoin { join, updating })
+                    ..step!(identity("join", format!("join {}", updating.spelt())), RegularJoin { join, updating })
                 }
             }
             JoinStrategy::Interval { times, clock, lower, upper } => {
                 let times = (clock == Clock::Event).then(|| positions(times));
-                let identity = identity("interval join", format!("interval {times:?} {lower} {upper}"));
+                let identity = identity("interval join", format!("interval {} {lower} {upper}", times.spelt()));
                 let time_use = if times.is_some() { TimeUse::DropsState } else { TimeUse::None };
                 Step { time_use, ..step!(identity, IntervalJoin { join, times, lower, upper }) }
             }
@@ -93,7 +94,10 @@ impl Lowering {
                 );
                 Step {
                     time_use: TimeUse::Emits,
-                    ..step!(identity("temporal join", format!("temporal {times:?}")), TemporalJoin { join, times })
+                    ..step!(
+                        identity("temporal join", format!("temporal {}", times.spelt())),
+                        TemporalJoin { join, times }
+                    )
                 }
             }
         };

@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 
 use super::flow::{Flow, Slot, by_position, digest, identity, render};
 use super::{Lowering, keeps};
-use crate::data::types;
+use crate::data::{Spell, types};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::join::{Join, JoinKind, LookupJoin};
@@ -128,7 +128,13 @@ impl Lowering {
             right.iter().map(|slot| format!("{} {};", slot.lineage, types::name(&slot.value.data_type()))).collect();
         let identity = identity(
             format!("{} lookup join with table '{name}' on {label}", format!("{:?}", join.kind).to_lowercase()),
-            &format!("lookup {} {:?} {condition:?} {} {layout}", join.kind as u8, join.keys, left.layout()),
+            &format!(
+                "lookup {} {} {} {} {layout}",
+                join.kind as u8,
+                join.keys.spelt(),
+                condition.spelt(),
+                left.layout()
+            ),
             &[&left],
         );
         let origins: Vec<_> = slots().map(|slot| (slot.id, slot.name.clone(), slot.lineage.clone())).collect();

@@ -7,7 +7,7 @@ use arrow::array::Int64Array;
 use super::aggregate::{Calls, lower_calls, refuse_updates, time_source, time_use};
 use super::flow::{Flow, identity, origin};
 use super::{Lowering, by_keys, keeps};
-use crate::data::SortOrder;
+use crate::data::{SortOrder, Spell};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::limit::Limit;
@@ -57,8 +57,8 @@ impl Lowering {
         let input = self.input(source, needs)?;
         let (keys, (time, lineage)) = (input.in_order(keys), time_source(time, &input));
         let reach = match frame {
-            Frame::Rows(rows) => format!("rows {rows:?}"),
-            Frame::Range(millis) => format!("range {millis:?}"),
+            Frame::Rows(rows) => format!("rows {}", rows.spelt()),
+            Frame::Range(millis) => format!("range {}", millis.spelt()),
         };
         let grouping = format!("over {} {lineage} {reach}", input.lineages(&keys));
         let Calls { calls, origins, meaning } = lower_calls(calls, &input, &grouping, OverCall::new)?;
@@ -81,7 +81,7 @@ impl Lowering {
         let identity = |name: &str, meaning: String| {
             identity(
                 name.to_owned() + &by_keys(source, &ranking.keys),
-                &format!("{meaning} {keys:?} {}", input.layout()),
+                &format!("{meaning} {} {}", keys.spelt(), input.layout()),
                 &[&input],
             )
         };
@@ -123,12 +123,12 @@ impl Lowering {
                 let time = time.map(|time| input.position(time));
                 let spec = KeepFirst { input: Arc::clone(&schema), keys: keys.clone(), time };
                 let time_use = if time.is_some() { TimeUse::Emits } else { TimeUse::None };
-                Step { time_use, time_to_live, ..step!(identity("first row", format!("first {time:?}")), spec) }
+                Step { time_use, time_to_live, ..step!(identity("first row", format!("first {}", time.spelt())), spec) }
             }
             RankStrategy::Last(time) => {
                 let time = time.map(|time| input.position(time));
                 let spec = KeepLast { input: Arc::clone(&schema), keys: keys.clone(), time, every_version };
-                Step { time_to_live, ..step!(identity("last row", format!("last {time:?}")), spec) }
+                Step { time_to_live, ..step!(identity("last row", format!("last {}", time.spelt())), spec) }
             }
             RankStrategy::TopN => {
                 let (spec, meaning) = top();
@@ -164,7 +164,7 @@ impl Lowering {
             ),
         };
         let order = sort_order(order, &input);
-        let meaning = format!("sort {time:?} {} {}", order_meaning(&order), input.layout());
+        let meaning = format!("sort {} {} {}", time.spelt(), order_meaning(&order), input.layout());
         let identity = identity(format!("ORDER BY {}", first.name), &meaning, &[&input]);
         let time_use = if time.is_some() { TimeUse::Emits } else { TimeUse::None };
         let spec = Sort { input: Arc::clone(&input.stream.schema), time, order };
@@ -174,7 +174,7 @@ impl Lowering {
 
     pub(super) fn limit(&mut self, plan: &Plan, offset: u64, count: Option<u64>, needs: &Needs) -> Result<Flow> {
         let input = self.input(&plan.inputs[0], needs)?;
-        let identity = identity("LIMIT".into(), &format!("limit {offset} {count:?}"), &[&input]);
+        let identity = identity("LIMIT".into(), &format!("limit {offset} {}", count.spelt()), &[&input]);
         let spec = Limit { input: Arc::clone(&input.stream.schema), offset, count };
         let step = Step { keeps: Some(keeps::LIMIT), ..step!(identity, spec) };
         Ok(self.keyed(step, &input, Vec::new(), input.origins()))

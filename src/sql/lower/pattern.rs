@@ -6,6 +6,7 @@ use super::aggregate::{refuse_updates, time_source, time_use};
 use super::flow::{Flow, identity, origin};
 use super::order::{order_meaning, sort_order};
 use super::{Lowering, by_keys, keeps};
+use crate::data::Spell;
 use crate::error::Result;
 use crate::function::Expr;
 use crate::operator::pattern::{MatchRecognize, Navigation, Pattern, Skip, Term};
@@ -69,12 +70,12 @@ fn lower_term(term: &Term, input: &Flow) -> (Term, String) {
                 Navigation::First(distance) => format!("first {distance}"),
                 Navigation::Last(distance) => format!("last {distance}"),
             };
-            let lineage = format!("{row} {variable:?} {}", input.slot(column).lineage);
+            let lineage = format!("{row} {} {}", variable.spelt(), input.slot(column).lineage);
             (Term::Value { variable, navigation, column: input.position(column) }, lineage)
         }
         Term::Aggregate { variable, ref call, ref operands } => {
             let lineages: Vec<_> = operands.iter().map(|operand| input.lineage(operand)).collect();
-            let lineage = format!("{} {} {variable:?} ({})", call.name, call.distinct, lineages.join(","));
+            let lineage = format!("{} {} {} ({})", call.name, call.distinct, variable.spelt(), lineages.join(","));
             let operands = operands.iter().map(|operand| input.resolve(operand)).collect();
             (Term::Aggregate { variable, call: call.clone(), operands }, lineage)
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::flow::{digest, identity};
 use super::{Lowering, keeps};
 use crate::connector::Sink;
+use crate::data::Spell;
 use crate::error::{Result, bail};
 use crate::function;
 use crate::operator::calc::RequireValues;
@@ -56,7 +57,7 @@ impl Lowering {
         {
             let identity = identity(
                 format!("the latest row of each key of {name}"),
-                &format!("sink {primary_key:?} {}", flow.layout()),
+                &format!("sink {} {}", primary_key.spelt(), flow.layout()),
                 &[&flow],
             );
             let mut step = step!(identity, TopN::materialize(Arc::clone(&flow.stream.schema), primary_key.clone()));

@@ -7,7 +7,7 @@ use arrow::compute::concat;
 use super::flow::{Flow, Slot, by_position, digest, identity, origin};
 use super::{Lowering, keeps};
 use crate::connector::{Constant, Scan};
-use crate::data::{Batch, types};
+use crate::data::{Batch, Spell, types};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::rank::KeepLast;
@@ -130,7 +130,7 @@ impl Lowering {
             KeepLast { input: Arc::clone(&flow.stream.schema), keys: keys.clone(), time: None, every_version: false };
         let identity = identity(
             format!("the current rows of '{}'", scan.name),
-            &format!("upserts {keys:?} {}", flow.layout()),
+            &format!("upserts {} {}", keys.spelt(), flow.layout()),
             &[flow],
         );
         let step = Step {

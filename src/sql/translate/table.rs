@@ -10,7 +10,7 @@ use sqlparser::ast;
 
 use super::{Relation, Translator};
 use crate::connector::{self, Connector, Metadata, Scan, TableSpec};
-use crate::data::types;
+use crate::data::{Spell, types};
 use crate::error::{Result, bail, error, suggestion, unknown};
 use crate::function::Expr;
 use crate::secret;
@@ -109,9 +109,9 @@ impl Translator {
         let whole = connector.source(&Scan { columns: Arc::clone(&spec.columns), metadata: metadata.clone() })?;
         let scan = TableScan {
             identity: format!(
-                "{:?} {:?}",
-                entry.path,
-                BTreeMap::from_iter(hint.iter().map(|(key, value)| (key, secret::shown(key, value))))
+                "{} {}",
+                entry.path.spelt(),
+                BTreeMap::from_iter(hint.iter().map(|(key, value)| (key.clone(), secret::shown(key, value)))).spelt()
             ),
             primary_key: spec.primary_key.iter().map(|&position| source[position].id).collect(),
             updating: whole.is_updating() || connector.is_upsert(),

@@ -2,17 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Folder;
+use super::{Folder, version};
 use crate::data::KeyGroups;
 use crate::data::time::Millis;
-use crate::error::{Result, bail, error};
-
-const FORMAT_VERSION: u32 = 1;
+use crate::error::{Result, error};
 
 /// All that a job needs to go on from one moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,12 +113,10 @@ pub struct Segment {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Envelope<'a> {
-    version: u32,
+struct Envelope {
     /// XXH3 of the manifest's text.
     checksum: u64,
-    #[serde(borrow)]
-    manifest: &'a RawValue,
+    manifest: Box<RawValue>,
 }
 
 impl Manifest {
@@ -140,20 +135,13 @@ impl Manifest {
     }
 
     pub(super) fn write(&self, folder: &Folder, name: &str) -> Result<()> {
-        let unwritable = |cause| error!(Internal, "cannot write a manifest: {cause}");
-        let manifest = &serde_json::value::to_raw_value(self).map_err(unwritable)?;
-        let envelope = Envelope { version: FORMAT_VERSION, checksum: xxh3_64(manifest.get().as_bytes()), manifest };
-        folder.write(name, vec![Bytes::from(serde_json::to_vec(&envelope).map_err(unwritable)?)])
+        let manifest = serde_json::value::to_raw_value(self).expect("its keys are all text");
+        version::write(folder, name, &Envelope { checksum: xxh3_64(manifest.get().as_bytes()), manifest })
     }
 
     pub(super) fn read(folder: &Folder, name: &str) -> Result<Self> {
-        let bytes = folder.read(name)?;
+        let Envelope { checksum, manifest } = version::read(folder, name)?;
         let damaged = |cause: &dyn std::fmt::Display| error!(State, "{folder}/{name} is damaged: {cause}");
-        let Envelope { version, checksum, manifest } =
-            serde_json::from_slice(&bytes).map_err(|cause| damaged(&cause))?;
-        if version > FORMAT_VERSION {
-            bail!(State, "{folder}/{name} has format version {version}, and this weir reads up to {FORMAT_VERSION}");
-        }
         if xxh3_64(manifest.get().as_bytes()) != checksum {
             return Err(damaged(&"its checksum is wrong"));
         }

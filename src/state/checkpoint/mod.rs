@@ -5,6 +5,7 @@
 //! STATE-DIR/JOB/checkpoints/GENERATION-N.data   snapshots and prepared output
 //! STATE-DIR/JOB/checkpoints/GENERATION-0-PROCESS-N.data   snapshots of a cluster's other processes
 //! STATE-DIR/JOB/checkpoints/GENERATION-N.json   a manifest; the last by name is the job's checkpoint
+//! STATE-DIR/columns-DIGEST.json                 the columns that were inferred for a table
 //! SAVEPOINT/savepoint.json, SAVEPOINT/checkpoints/*.data
 //! ```
 
@@ -14,6 +15,7 @@ mod job_state;
 mod manifest;
 mod savepoint;
 mod state_dir;
+pub mod version;
 
 pub use data_file::Chunk;
 pub use folder::Folder;

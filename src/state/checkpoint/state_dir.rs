@@ -7,6 +7,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Folder, JobDescription, JobState, Manifest, Status};
 use crate::error::{Result, bail};
 
+const HASH_DIGITS: usize = 12;
+
 pub struct StateDir(Folder);
 
 /// What becomes of the unfinished jobs that stand in a new job's way.
@@ -37,12 +39,21 @@ impl StateDir {
     ///
     /// `taken` are the ids of the other jobs of its script.
     pub fn identify(&self, job: &JobDescription, taken: &[String], rivals: Rivals) -> Result<JobDescription> {
-        // A damaged job stops only itself, when it reads its own folder.
-        let readable = self.jobs()?.into_iter().filter_map(|(_, manifest)| manifest.ok());
-        let others: Vec<_> = readable.filter(|other| !taken.contains(&other.job.id)).collect();
+        let (mut others, mut unreadable) = (Vec::new(), Vec::new());
+        for (id, manifest) in self.jobs()?.into_iter().filter(|(id, _)| !taken.contains(id)) {
+            match manifest {
+                Ok(manifest) => others.push(manifest),
+                Err(why) => unreadable.push((id, why)),
+            }
+        }
         let continued = others.iter().filter_map(|other| Some((likeness(job, &other.job)?, &other.job)));
         if let Some((_, known)) = continued.min_by_key(|(likeness, _)| *likeness) {
             return Ok(JobDescription { id: known.id.clone(), name: job.name.clone(), ..job.clone() });
+        }
+        // An unreadable job stops only those that may be it. One without a name gets its id, and then reads its folder.
+        let may_be = |id: &str| job.name.as_deref().is_some_and(|name| could_be_named(id, name));
+        if let Some((_, why)) = unreadable.into_iter().find(|(id, _)| rivals == Rivals::Refuse && may_be(id)) {
+            return Err(why);
         }
         for other in others.iter().filter(|other| other.status == Status::Unfinished && rivals != Rivals::Ignore) {
             let id = &other.job.id;
@@ -101,7 +112,17 @@ fn likeness(job: &JobDescription, known: &JobDescription) -> Option<u8> {
 fn new_id(job: &JobDescription) -> String {
     let sources = job.sources.iter().filter(|_| job.name.is_none());
     let known_by: Vec<_> = job.name.iter().chain(sources).chain(&job.sinks).map(String::as_str).collect();
+    let prefix = id_prefix(job.name.as_deref().unwrap_or("job"));
+    format!("{prefix}{:0HASH_DIGITS$x}", xxh3_64(known_by.join("\n").as_bytes()) >> 16)
+}
+
+fn id_prefix(name: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    let prefix: String = job.name.as_deref().unwrap_or("job").chars().map(safe).take(40).collect();
-    format!("{prefix}-{:012x}", xxh3_64(known_by.join("\n").as_bytes()) >> 16)
+    name.chars().map(safe).take(40).chain(['-']).collect()
+}
+
+/// Whether a job of this name could have this id, whatever it reads and writes.
+fn could_be_named(id: &str, name: &str) -> bool {
+    let hash = id.strip_prefix(&id_prefix(name)).and_then(|rest| rest.get(..HASH_DIGITS));
+    id == name || hash.is_some_and(|hash| hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }

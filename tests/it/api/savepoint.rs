@@ -1,13 +1,16 @@
-//! The stored savepoint of a program with every kind of state. `WEIR_WRITE_SAVEPOINT=DIR` writes one for a new format.
+//! The stored savepoints of programs with every kind of state. `WEIR_WRITE_SAVEPOINT=DIR` writes them for a new format.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::executor::block_on;
+use weir::Session;
 use weir::datastream::*;
 
 use super::recovery::{Numbers, durable, wait_for_records};
+use super::transform::Mean;
 use super::{ms, sorted};
-use crate::support::Sandbox;
+use crate::support::{PATIENCE, Sandbox};
 
 const FIRST: ValueState<i64> = ValueState::new("first").with_ttl(Duration::from_secs(1_000 * 365 * 86_400));
 const SEEN: ListState<i64> = ListState::new("seen");
@@ -81,15 +84,19 @@ fn describe(env: &Environment, limit: i64) -> [Collected<i64>; 7] {
     .map(|results| results.collect())
 }
 
-#[test]
-fn the_stored_savepoint_of_a_program_restores_whole() {
+fn write_if_asked<T>(env: Environment, describe: impl Fn(&Environment) -> T) {
     if let Some(folder) = std::env::var_os("WEIR_WRITE_SAVEPOINT") {
         let sandbox = Sandbox::new();
-        let env = durable(&sandbox, 2);
-        let (_results, job) = (describe(&env, 100), env.start("stored").unwrap());
+        let env = env.state_dir(sandbox.path("state")).checkpoint_interval(ms(30));
+        let (_results, job) = (describe(&env), env.start("stored").unwrap());
         wait_for_records(&job, 100);
         block_on(job.savepoint(folder)).unwrap();
     }
+}
+
+#[test]
+fn the_stored_savepoint_of_a_program_restores_whole() {
+    write_if_asked(super::env(2), |env| describe(env, 100));
     let greatest = |env: Environment| {
         let results = describe(&env, 200);
         env.execute("stored").unwrap();
@@ -97,4 +104,58 @@ fn the_stored_savepoint_of_a_program_restores_whole() {
     };
     let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/savepoint/1-program");
     assert_eq!(greatest(durable(&Sandbox::new(), 1).restore(stored)), greatest(super::env(1)));
+}
+
+/// Each transaction is its label, and all clones list those that they commit.
+#[derive(Clone)]
+struct Labels(&'static str, Arc<Mutex<Vec<String>>>);
+
+impl SinkFunction<i64> for Labels {
+    fn write(&mut self, _: &i64) -> Fallible {
+        Ok(())
+    }
+}
+
+impl TwoPhaseSink<i64> for Labels {
+    type Transaction = String;
+
+    fn prepare(&mut self) -> Fallible<Option<String>> {
+        Ok(Some(self.0.to_owned()))
+    }
+
+    fn commit(&mut self, label: String) -> Fallible {
+        self.1.lock().unwrap().push(label);
+        Ok(())
+    }
+
+    fn abort_uncommitted(&mut self) -> Fallible {
+        Ok(())
+    }
+}
+
+/// Nothing here has a uid. Requests leave no state, as a checkpoint waits for them, but what follows is known by them.
+fn describe_without_uids(env: &Environment, limit: i64, sink: Labels) -> [Collected<i64>; 2] {
+    let numbers = Numbers::stream(env, limit..200);
+    let answers = numbers.map_async(AsyncOptions::ordered(PATIENCE), async |number| Fallible::Ok(2 * number));
+    numbers.two_phase_sink(sink);
+    numbers.create_view(View::named("numbers").rowtime("ts")).unwrap();
+    let means = env.query::<i64>("SELECT mean(f0) FROM numbers GROUP BY TUMBLE(ts, INTERVAL '1' SECOND)").unwrap();
+    [answers.key_by(|_| ()).reduce(|a, b| a + b).collect(), means.collect()]
+}
+
+#[test]
+fn the_stored_savepoint_of_requests_transactions_and_sql_restores_without_uids() {
+    let with_mean = |parallelism| {
+        let mut session = Session::new();
+        session.register_aggregate("mean", Mean).unwrap();
+        Environment::from(session).parallelism(parallelism)
+    };
+    write_if_asked(with_mean(2), |env| describe_without_uids(env, 100, Labels("stored", Arc::default())));
+    let (sandbox, committed) = (Sandbox::new(), Arc::<Mutex<Vec<_>>>::default());
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/savepoint/1-program-more");
+    let env = with_mean(1).state_dir(sandbox.path("state")).restore(stored);
+    let results = describe_without_uids(&env, 200, Labels("new", Arc::clone(&committed)));
+    env.execute("stored").unwrap();
+    assert_eq!(results.map(|results| results.take().pop()), [Some(199 * 200), Some(99)]);
+    assert_eq!(committed.lock().unwrap()[..3], ["stored", "stored", "new"]);
 }

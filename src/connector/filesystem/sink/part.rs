@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::success::Progress;
 use crate::connector::JobIdentity;
 use crate::error::{Result, error};
+use crate::state;
 
 /// What the names of all finished files start with.
 pub const VISIBLE: &str = "part-";
@@ -19,7 +20,7 @@ pub enum Entry {
 
 impl Entry {
     pub fn save(&self) -> Bytes {
-        postcard::to_stdvec(self).expect("an entry serializes").into()
+        state::encode(self).into()
     }
 
     pub fn load_all(saved: &[Bytes]) -> Result<(Vec<Part>, Vec<Progress>)> {

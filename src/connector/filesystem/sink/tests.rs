@@ -14,6 +14,7 @@ use crate::connector::{Committer, Connector, Insert, JobIdentity, Prepared, Sink
 use crate::data::types;
 use crate::error::{ErrorKind, Result};
 use crate::format::testing::{from_json, show};
+use crate::state::testing::stored;
 
 /// A table in a folder of its own, in CSV unless the options say otherwise.
 struct Output {
@@ -232,4 +233,36 @@ fn crash_often(output: &Output) {
     output.start(26, 1, (checkpoint, &parts)).unwrap().checkpoint(checkpoint + 1, true);
     assert!(saved > 100);
     assert_eq!((output.rows(), output.files(true).len()), (numbers(saved), 0));
+}
+
+#[test]
+fn the_stored_output_of_a_dead_process_is_committed() {
+    const OPTIONS: &[(&str, &str)] =
+        &[("sink.rolling-policy.file-size", "8"), ("sink.partition-commit.policy.kind", "success-file")];
+    // The checkpoint's entries, and the files that were there: finished ones, open ones, and one that it does not cover.
+    let left = stored("file-output", || {
+        let output = Output::numbers(OPTIONS);
+        let mut process = output.first_start();
+        process.write(0..13).unwrap();
+        let entries = (0..).zip(process.prepare(false).unwrap());
+        process.write(13..30).unwrap();
+        process.prepare(false).unwrap();
+        let folder = format!("{}/", output.folder.path().display());
+        let files = output.files(true).into_iter().map(|path| (path.replace(&folder, ""), fs::read(path).unwrap()));
+        entries.map(|(number, entry)| (format!("entry {number}"), entry.to_vec())).chain(files).collect()
+    });
+    let (output, mut entries) = (Output::numbers(OPTIONS), Prepared::new());
+    for (name, bytes) in left {
+        if name.starts_with("entry") {
+            entries.push(bytes.into());
+        } else {
+            let path = output.folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, bytes)).unwrap();
+        }
+    }
+    output.start(2, 1, (1, &entries)).unwrap().checkpoint(2, false);
+    assert_eq!((output.rows(), output.files(true)), (numbers(13), vec![]));
+    assert!(
+        output.files(false).iter().all(|file| file.contains("/part-01234567-00000001-") || file.ends_with("_SUCCESS"))
+    );
 }

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::data::time::Millis;
 use crate::error::{Result, error};
 use crate::format::FileState;
+use crate::state;
 
 /// How many of the bytes before a position are hashed.
 const FINGERPRINT_BYTES: u64 = 256;
@@ -41,7 +42,7 @@ impl Position {
     }
 
     pub fn save(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).expect("a position serializes")
+        state::encode(self)
     }
 
     /// Roughly how much there is still to read.

@@ -9,10 +9,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::connector::filesystem::compression::Compression;
 use crate::connector::testing::{Reading, connector, read_all, read_with_restarts, sorted, source};
-use crate::connector::{Progress, Scan, Source, SourceEvent};
+use crate::connector::{Positions, Progress, Scan, Source, SourceEvent};
 use crate::data::types;
 use crate::format::Ignored;
 use crate::format::testing::{format, from_json};
+use crate::state::testing::{fixture, stored};
 
 const MONITORED: &[(&str, &str)] = &[("source.monitor-interval", "1 ns")];
 
@@ -226,5 +227,31 @@ fn folders_and_files_give_columns() {
         append(&folder.path().join(name), "c\n");
         let error = read_all(&*source, 1).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn each_kind_of_file_is_read_on_from_its_stored_position() {
+    let formats = [
+        ("header.csv", "csv"),
+        ("plain.csv.gz", "csv"),
+        ("lines.json", "json"),
+        ("array.json", "json"),
+        ("lines.json.zst", "json"),
+        ("changes.json", "debezium-json"),
+        ("rows.parquet", "parquet"),
+        ("rows.avro", "avro"),
+    ];
+    let source = |(name, format): (&str, &str)| files(&fixture("files").join(name), format, &[]);
+    let after_one_row = |file| {
+        let mut reading = Reading::start(&*source(file), None, 1, 1).unwrap();
+        assert_eq!(reading.read(1).unwrap(), ["1|a"]);
+        reading.positions()
+    };
+    let positions = stored("file-positions", || formats.into_iter().flat_map(after_one_row).collect());
+    for file @ (name, _) in formats {
+        let restored = Positions::from_iter(positions.clone().into_iter().filter(|(split, _)| split[1..] == *name));
+        let mut reading = Reading::start(&*source(file), Some(&restored), 2, 10).unwrap();
+        assert_eq!(reading.read(usize::MAX).unwrap(), ["2|b", "3|c"], "{name}");
     }
 }

@@ -102,6 +102,8 @@ mod tests {
     use super::*;
     use crate::data::RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
     use crate::data::{testing, types};
+    use crate::format::testing::from_json;
+    use crate::state::{self, testing::stored};
 
     #[test]
     fn each_key_keeps_its_last_change_and_half_an_update_waits_once() {
@@ -119,5 +121,23 @@ mod tests {
         let mut take = || buffer.take_whole_updates().unwrap().map(|taken| testing::changes(&taken.rows));
         assert_eq!(take().unwrap(), [row(Delete, 2, 1), row(UpdateAfter, 1, 2)]);
         assert_eq!([take(), take()], [Some(vec![row(Delete, 3, 1)]), None]);
+    }
+
+    #[test]
+    fn the_stored_output_is_read() {
+        let columns = types::schema([
+            ("id", DataType::Int64),
+            ("name", DataType::Utf8),
+            ("price", DataType::Decimal128(20, 2)),
+            ("paid", types::timestamp_ltz(3)),
+            ("tags", types::array(DataType::Utf8)),
+        ]);
+        let json = r#"{"id": 1, "name": "é", "price": 2.5, "paid": "2026-03-01 10:00:00Z", "tags": ["a", null]}
+            {"id": 2} {"id": 3} {"id": 4}"#;
+        let rows = from_json(&columns, json).with_kinds(vec![Insert, UpdateBefore, UpdateAfter, Delete]);
+        let changes = Changes { rows, key: vec![0] };
+        let parts = stored("jdbc-output", || [("changes".into(), state::encode(&changes))].into());
+        let Changes { rows, key } = state::load(&mut &parts["changes"][..]).unwrap();
+        assert_eq!((rows.records(), rows.kinds(), key), (changes.rows.records(), changes.rows.kinds(), changes.key));
     }
 }

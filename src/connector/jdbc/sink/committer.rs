@@ -23,14 +23,15 @@ use crate::error::{ErrorKind, Result, bail, error};
 use crate::fault::crash_point;
 use crate::state;
 
-const DEFINITION: &str =
-    "(sink VARCHAR(255) PRIMARY KEY, run VARCHAR(64) NOT NULL, generation BIGINT NOT NULL, checkpoint BIGINT NOT NULL)";
+const DEFINITION: &str = "(sink VARCHAR(255) PRIMARY KEY, run VARCHAR(64) NOT NULL, generation BIGINT NOT NULL, \
+    checkpoint BIGINT NOT NULL, version BIGINT NOT NULL)";
 static COLUMNS: LazyLock<SchemaRef> = LazyLock::new(|| {
     types::schema([
         ("sink", DataType::Utf8),
         ("run", DataType::Utf8),
         ("generation", DataType::Int64),
         ("checkpoint", DataType::Int64),
+        ("version", DataType::Int64),
     ])
 });
 
@@ -51,9 +52,10 @@ impl ProgressRow {
     fn at(&self, checkpoint: u64) -> Result<Batch> {
         let text = |value: &str| Arc::new(StringArray::from(vec![value])) as ArrayRef;
         let number = |value: u64| Arc::new(Int64Array::from(vec![value as i64])) as ArrayRef;
+        let Progress { version, run, checkpoint } = Progress::of(&self.job, checkpoint);
         Batch::new(
             &COLUMNS,
-            vec![text(&self.key), text(&self.job.run), number(self.job.generation), number(checkpoint)],
+            vec![text(&self.key), text(&run), number(self.job.generation), number(checkpoint), number(version)],
             1,
         )
     }
@@ -63,8 +65,11 @@ impl ProgressRow {
         let name = &self.table.sink.progress_table;
         let rows = connection.find(name, &self.at(checkpoint)?.records().project(&[0])?.into(), &COLUMNS)?;
         let number = |column: usize| rows.column(column).as_primitive::<Int64Type>().value(0) as u64;
-        let found = (!rows.is_empty())
-            .then(|| Progress { run: rows.column(1).as_string::<i32>().value(0).to_owned(), checkpoint: number(3) });
+        let found = (!rows.is_empty()).then(|| Progress {
+            version: number(4),
+            run: rows.column(1).as_string::<i32>().value(0).to_owned(),
+            checkpoint: number(3),
+        });
         if found.as_ref().is_some_and(|found| found.run == self.job.run && number(2) > self.job.generation) {
             bail!(State, "a newer process has taken the job over");
         }
@@ -89,7 +94,7 @@ impl ProgressRow {
 
 impl JdbcCommitter {
     pub fn start(table: &Arc<Table>, mut link: Link, job: &JobIdentity) -> Result<Self> {
-        let key = format!("{}-{:08x}-{}", job.job, xxh3_64(table.name.to_string().as_bytes()) as u32, job.slot);
+        let key = Progress::key(job, &table.name.to_string());
         let lock = xxh3_64(format!("{} {key}", table.address.database).as_bytes()) as u32;
         let row = ProgressRow { table: Arc::clone(table), job: job.clone(), key, lock };
         link.run(|attempt| row.prepare_table(attempt.connection)).map_err(|error| match error.kind() {

@@ -31,12 +31,7 @@ impl SinkWriter for HoldingWriter {
     }
 
     fn poll_prepare(&mut self, _last: bool) -> Result<Poll<Prepared>> {
-        let saved = |changes: Changes| {
-            let mut bytes = Vec::new();
-            state::save(&changes, &mut bytes);
-            bytes.into()
-        };
-        Ok(Poll::Ready(self.0.take()?.map(saved).into_iter().collect()))
+        Ok(Poll::Ready(self.0.take()?.iter().map(|changes| state::encode(changes).into()).collect()))
     }
 
     fn pending_bytes(&self) -> usize {

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::message::{Blob, Message};
 use super::producer::Producer;
@@ -30,7 +29,7 @@ pub struct KafkaCommitter {
 impl KafkaCommitter {
     /// Shuts out earlier processes. All of a job's sinks do so before any recovers, so none waits for another's transaction.
     pub fn start(table: &Arc<Table>, rules: &Rules, job: &JobIdentity) -> Result<Self> {
-        let key = format!("{}-{:08x}-{}", job.job, xxh3_64(table.topics.to_string().as_bytes()) as u32, job.slot);
+        let key = Progress::key(job, &table.topics.to_string());
         let transactional_id = format!("{}-{key}", table.sink.transactional_prefix);
         let producer = Producer::new(table, rules, Some(&transactional_id))?;
         let this = Self { table: Arc::clone(table), job: job.clone(), key, transactional_id, producer };
@@ -68,7 +67,7 @@ impl KafkaCommitter {
         // While the record is uncommitted, other jobs that start must wait. So it goes last.
         self.producer.flush()?;
         reach("kafka_after_output");
-        let progress = serde_json::to_vec(&Progress { run: self.job.run.clone(), checkpoint }).expect("it has no maps");
+        let progress = serde_json::to_vec(&Progress::of(&self.job, checkpoint)).expect("it has no maps");
         self.producer.send(&Message {
             topic: Some(&self.table.sink.progress_topic),
             lane: Some(0),

@@ -25,10 +25,10 @@ use super::properties::Reset;
 use super::topics::Partition;
 use crate::connector::{JobIdentity, Positions, ReaderContext, Scan, Source, SourceReader, Start};
 use crate::error::{Result, bail, error};
-use crate::state::{load, save};
+use crate::state::{encode, load};
 
 /// How far a partition has been read. Checkpoints hold it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Position {
     partition: Partition,
     next: i64,
@@ -42,9 +42,7 @@ impl Position {
     }
 
     fn entry(&self) -> (String, Vec<u8>) {
-        let mut bytes = Vec::new();
-        save(self, &mut bytes);
-        (self.partition.to_string(), bytes)
+        (self.partition.to_string(), encode(self))
     }
 }
 
@@ -191,5 +189,20 @@ impl Lookup<'_> {
                 None => Ok(self.find(&Bound::Group)?.into_iter().chain(given.clone()).collect()),
             },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::testing::stored;
+
+    #[test]
+    fn the_stored_positions_are_read_under_their_names() {
+        let at = |index, next, stop| Position { partition: Partition { topic: "orders".into(), index }, next, stop };
+        let expected = [at(0, 5_000_000_000, None), at(1, 0, Some(7))];
+        let positions = stored("kafka-positions", || expected.iter().map(Position::entry).collect());
+        assert_eq!(Position::load_all(&positions).unwrap(), expected);
+        assert!(positions.into_keys().eq(expected.map(|at| at.partition.to_string())));
     }
 }

@@ -4,6 +4,8 @@
 //! nothing, so rows and watermarks keep their order, no checkpoint holds a request, and the worker does other work.
 
 mod cache;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -52,6 +54,9 @@ impl LookupJoin {
     }
 }
 
+/// For each copy of a row, its partners.
+type Copies = Vec<Vec<Row>>;
+
 struct Joiner {
     spec: LookupJoin,
     pairing: Pairing,
@@ -59,7 +64,7 @@ struct Joiner {
     waker: Waker,
     cache: Option<Cache>,
     /// With an updating input, what each copy of a row was joined with. The table may change before it is taken back.
-    joined: KeyedStore<Vec<Vec<Vec<Row>>>>,
+    joined: KeyedStore<Vec<Copies>>,
     work: Option<Work>,
 }
 
@@ -128,7 +133,7 @@ impl Joiner {
 
 /// Saves the partners of the rows that are added, and gives those that are taken back the partners that they had.
 fn remember(
-    joined: &mut KeyedStore<Vec<Vec<Vec<Row>>>>,
+    joined: &mut KeyedStore<Vec<Copies>>,
     batch: &Batch,
     rows: std::ops::Range<usize>,
     pairs: &Pairs<'_>,

@@ -1,0 +1,53 @@
+use std::sync::Mutex;
+
+use super::*;
+use crate::connector::Caching;
+use crate::data::RowKind;
+use crate::data::testing::{Change, batch};
+use crate::operator::testing::{Harness, KEY, insert, schema};
+
+/// It answers every request at once, with all its rows.
+#[derive(Clone, Debug)]
+struct Table(Arc<Mutex<Vec<Change>>>);
+
+impl LookupTable for Table {
+    fn location(&self) -> String {
+        "memory".into()
+    }
+
+    fn caching(&self) -> Option<Caching> {
+        None
+    }
+
+    fn client(&self) -> Box<dyn LookupClient> {
+        Box::new(self.clone())
+    }
+}
+
+impl LookupClient for Table {
+    fn request(&mut self, _keys: Batch) {}
+
+    fn poll(&mut self, _waker: &Waker) -> Poll<Result<Batch>> {
+        Poll::Ready(Ok(batch(&schema(), &self.0.lock().unwrap())))
+    }
+}
+
+#[test]
+fn a_row_is_taken_back_with_its_stored_partners_though_the_table_has_changed() {
+    let table = Table(Arc::new(Mutex::new(vec![insert([1, 0, 10]), insert([1, 0, 11])])));
+    let (inputs, keys) = ([schema(), schema()], [vec![KEY], vec![KEY]]);
+    let spec = LookupJoin {
+        join: Join { kind: JoinKind::Left, inputs, keys, nulls_equal: vec![false], condition: None },
+        table: Arc::new(table.clone()),
+        right: (0..).zip(schema().fields()).map(|(at, field)| Expr::column(at, field.data_type().clone())).collect(),
+        updating: true,
+    };
+    let (mut harness, rows) = (Harness::new(move || spec.build()), [insert([1, 5, 5]), insert([2, 6, 6])]);
+    let deleted = |changes: &[Change]| Vec::from_iter(changes.iter().map(|(_, row)| (RowKind::Delete, row.clone())));
+    harness.push(0, batch(&schema(), &rows)).unwrap();
+    let joined = harness.changes();
+    harness.restart_from_stored("lookup-join");
+    *table.0.lock().unwrap() = vec![insert([2, 0, 20])];
+    harness.push(0, batch(&schema(), &deleted(&rows))).unwrap();
+    assert_eq!((&harness.changes()[3..], harness.state_entries()), (&deleted(&joined)[..], 0));
+}

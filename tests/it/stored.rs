@@ -1,0 +1,107 @@
+//! What a release has stored opens in every later one, and what a later one has stored is refused.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use crate::support::{Ended, Sandbox};
+
+/// A manifest whose version is all that it has in common with today's.
+const NEWER: &str = r#"{"version": 2, "digest": "none"}"#;
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/savepoint").join(name)
+}
+
+fn run(sandbox: &Sandbox, settings: &str, job: &str) -> Ended {
+    sandbox.run(&format!("{settings}\n{}", fs::read_to_string(fixture(job)).unwrap()))
+}
+
+/// Each operator's last row.
+fn totals(ended: &Ended) -> BTreeMap<&str, &str> {
+    ended.stdout.lines().filter_map(|line| line.split_once('[')?.1.split_once(',')).collect()
+}
+
+/// `silent` are the operators whose rows all came before the state was stored.
+#[track_caller]
+fn assert_goes_on(sandbox: &Sandbox, settings: &str, job: &str, silent: &[&str]) {
+    let uninterrupted = run(&Sandbox::new(), "SET 'parallelism.default' = '2';", job).ok();
+    let restored = run(sandbox, &format!("SET 'parallelism.default' = '3'; {settings}"), job).ok();
+    let mut expected = totals(&uninterrupted);
+    silent.iter().for_each(|operator| assert!(expected.remove(operator).is_some()));
+    assert_eq!(totals(&restored), expected);
+    assert!(restored.stderr.contains("resumes from") && restored.stderr.lines().count() == 1, "{}", restored.stderr);
+}
+
+#[test]
+fn the_savepoints_of_every_format_version_restore_whole() {
+    for (job, savepoint, silent) in [("job.sql", "1", &["first"][..]), ("more.sql", "1-more", &[])] {
+        let from = format!("SET 'execution.state-recovery.path' = '{}';", fixture(savepoint).display());
+        assert_goes_on(&Sandbox::new(), &from, job, silent);
+    }
+}
+
+const CHECKPOINTED: &str = "SET 'execution.checkpointing.interval' = '1 min';";
+
+fn with_state_folder() -> Sandbox {
+    let (sandbox, stored) = (Sandbox::new(), fixture("1-folder"));
+    for file in WalkDir::new(&stored).into_iter().map(Result::unwrap).filter(|entry| entry.path().is_file()) {
+        let name = file.path().strip_prefix(&stored).unwrap();
+        sandbox.write(&format!(".weir/{}", name.display()), fs::read(file.path()).unwrap());
+    }
+    sandbox
+}
+
+fn names_in(folder: PathBuf) -> Vec<String> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn a_stored_state_folder_resumes_and_a_new_one_gives_the_job_the_same_id() {
+    assert_goes_on(&with_state_folder(), CHECKPOINTED, "rest.sql", &[]);
+    // Kafka and the databases know a job by its id, even once its state is lost.
+    let empty = Sandbox::new();
+    run(&empty, CHECKPOINTED, "rest.sql").ok();
+    assert_eq!(names_in(empty.path(".weir")), names_in(fixture("1-folder")));
+}
+
+#[test]
+fn a_newer_checkpoint_or_savepoint_is_refused_by_name() {
+    let (sandbox, id) = (with_state_folder(), names_in(fixture("1-folder")).remove(0));
+    let manifest = "checkpoints/0000000002-0000000000.json";
+    sandbox.write(&format!(".weir/{id}/{manifest}"), NEWER);
+    sandbox.write(&format!(".weir/named-0123456789ab/{manifest}"), NEWER);
+    sandbox.write("kept/savepoint.json", NEWER);
+    for (setting, file) in [
+        (CHECKPOINTED.to_owned(), format!("{id}/{manifest}")),
+        (format!("{CHECKPOINTED} SET 'pipeline.name' = '{id}';"), format!("{id}/{manifest}")),
+        (format!("{CHECKPOINTED} SET 'pipeline.name' = 'named';"), format!("named-0123456789ab/{manifest}")),
+        (
+            "SET 'pipeline.name' = 'name'; SET 'execution.state-recovery.path' = 'kept';".into(),
+            "kept/savepoint.json".into(),
+        ),
+    ] {
+        run(&sandbox, &setting, "rest.sql").fails_with(&[&format!("{file}: it has format version 2"), "a newer weir"]);
+    }
+}
+
+#[test]
+fn inferred_columns_are_stored_as_before_and_newer_ones_are_refused() {
+    const NAME: &str = "columns-30f279b759116cd846000d2b90b90b3a.json";
+    let sandbox = Sandbox::new();
+    let job = "SET 'execution.checkpointing.interval' = '1 min';
+        CREATE TABLE t WITH ('connector' = 'filesystem', 'path' = 'in');
+        CREATE TABLE copy WITH ('connector' = 'blackhole') AS TABLE t";
+    sandbox.write("in/day=1/a.csv", "n;name\n1;a\n");
+    sandbox.run(job).ok();
+    let written = fs::read_to_string(sandbox.path(".weir").join(NAME)).unwrap();
+    let written = written.replace(sandbox.path("in").canonicalize().unwrap().to_str().unwrap(), "/in");
+    assert_eq!(written, fs::read_to_string(fixture("1-parts").join(NAME)).unwrap().trim_end());
+    // The script has a copy of its own.
+    let stem = NAME.trim_end_matches(".json");
+    let copies = names_in(sandbox.path(".weir")).into_iter().filter(|name| name.starts_with(stem));
+    copies.for_each(|name| sandbox.write(&format!(".weir/{name}"), NEWER));
+    sandbox.run(job).fails_with(&[stem, "it has format version 2"]);
+}
