@@ -141,7 +141,7 @@ impl CatalogFile {
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
         fs::rename(&draft, &self.path)?;
-        File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
+        crate::disk::sync(self.path.parent().unwrap_or(&self.path))
     }
 }
 

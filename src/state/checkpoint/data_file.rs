@@ -11,6 +11,8 @@ use std::path::Path;
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::disk;
+
 const BLOCK: usize = 4 << 10;
 const LARGE: usize = 64 * BLOCK;
 static PADDING: [u8; BLOCK] = [0; BLOCK];
@@ -53,8 +55,7 @@ impl DataFile {
     /// It takes over the blocks of `spare`, a file that no checkpoint needs, unless a backup has linked to that.
     pub(super) fn write_to(&self, path: &Path, spare: Option<&Path>) -> io::Result<()> {
         let folder = path.parent().expect("a data file is in a folder");
-        let new_folders = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-        fs::create_dir_all(folder)?;
+        disk::create_folder(folder)?;
         if let Some(spare) = spare.filter(|spare| spare.metadata().is_ok_and(|file| file.nlink() == 1)) {
             fs::rename(spare, path)?;
         }
@@ -74,7 +75,7 @@ impl DataFile {
         }
         file.set_len(offset)?;
         file.sync_all()?;
-        folder.ancestors().take(new_folders + 1).try_for_each(|folder| File::open(folder)?.sync_all())
+        disk::sync(folder)
     }
 }
 

@@ -66,7 +66,7 @@ def check() -> None:
 
 
 def write_rare() -> None:
-    """UUIDs, and Spark's timestamps within other types."""
+    """UUIDs, Spark's timestamps within other types, and a page that does not match its checksum."""
     uuid = logical("string", "uuid")
     fields = [{"name": "id", "type": uuid}, {"name": "ids", "type": {"type": "array", "items": ["null", uuid]}}]
     with open("uuid.avro", "wb") as file:
@@ -76,6 +76,9 @@ def write_rare() -> None:
     spans = pa.table({"span": [{"until": datetime(9999, 12, 31), "since": [datetime(1, 1, 1)]}, None]})
     pq.write_table(spans, "spark.parquet", use_deprecated_int96_timestamps=True)
     pq.write_table(spans, "brotli.parquet", compression="brotli")
+    damaged = Path("damaged.parquet")
+    pq.write_table(pa.table({"name": ["Lima"]}), damaged, compression="none", write_page_checksum=True)
+    damaged.write_bytes(damaged.read_bytes().replace(b"Lima", b"Riga"))
 
 
 def check_given() -> None:
