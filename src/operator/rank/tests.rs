@@ -1,5 +1,7 @@
 //! Each operator against sorting its final input.
 
+use std::cell::Cell;
+
 use rand::prelude::*;
 
 use super::*;
@@ -100,6 +102,17 @@ fn top_n_emits_one_net_change_for_a_batch() {
     }
     let expected = [(RowKind::Insert, 7), (RowKind::UpdateBefore, 7), (RowKind::UpdateAfter, 4)];
     assert_eq!(harness.finish(), expected.map(|(kind, time)| (kind, insert([1, time, 0]).1)));
+}
+
+#[test]
+fn a_top_n_that_is_edited_to_show_its_rank_takes_rows_back_at_their_true_ranks() {
+    let (spec, with_rank) = (TopN { updating: false, to: 2, ..top_one(Some(TIME), false) }, Cell::new(false));
+    let mut harness = Harness::new(move || TopN { with_rank: with_rank.replace(true), ..spec.clone() }.build());
+    harness.push(0, batch(&schema(), &[insert([1, 5, 0]), insert([1, 7, 0])])).unwrap();
+    harness.restart();
+    harness.push(0, batch(&schema(), &[insert([1, 6, 0])])).unwrap();
+    let expected = [(RowKind::UpdateBefore, 7), (RowKind::UpdateAfter, 6)];
+    assert_eq!(harness.finish()[2..], expected.map(|(kind, time)| (kind, insert([1, time, 0, 2]).1)));
 }
 
 #[test]

@@ -122,6 +122,14 @@ impl Ranker {
 }
 
 impl Operator for Ranker {
+    /// An edit may have added the rank column, or dropped it. Later changes are as if it had always been so.
+    fn open(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        for slot in Vec::from_iter(self.store.slots()) {
+            self.store.get_mut(slot).settle(&self.spec, &mut Vec::new(), |_, _, _| ());
+        }
+        Ok(())
+    }
+
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let rows = batch.num_rows();
         let encoded = self.spec.updating.then(|| Rows::encode(batch.columns(), rows));
