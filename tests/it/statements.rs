@@ -40,7 +40,7 @@ fn a_refusal_names_its_cause() {
             "ROWS takes a whole number",
         ),
         ("SELECT SUM(id) OVER (ORDER BY ts RANGE 5 PRECEDING) FROM orders", "RANGE takes a constant interval"),
-        ("SELECT id FROM orders ORDER BY -1", "ORDER BY counts columns from 1"),
+        ("SELECT id FROM orders ORDER BY 0", "ORDER BY counts columns from 1"),
         ("SELECT COUNT(DISTINCT *) FROM orders", "takes columns, not *"),
         ("SELECT GROUPING(item) FROM orders GROUP BY id", "GROUPING takes one or more items of GROUP BY"),
         ("SELECT GROUP_ID(id) FROM orders GROUP BY id", "GROUP_ID takes no argument"),
@@ -226,6 +226,9 @@ fn grouping_sets_are_told_apart() {
         ["2|0", "2|1", "3|0", "3|1"]
     );
     assert_eq!(run("SELECT 7 FROM t GROUP BY ()"), ["7"]);
+    assert_eq!(run("SELECT (SELECT MAX(b) FROM t) FROM t GROUP BY ()"), ["3"]);
+    assert_eq!(run("SELECT COUNT(*) FROM t WHERE a > 1 GROUP BY ()"), ["0"]);
+    assert_eq!(run("SELECT b FROM t ORDER BY -1, b DESC LIMIT 1"), ["3"]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{
     Distinct, Expr, GroupByExpr, Ident, Join, JoinConstraint, LimitClause, NamedWindowExpr, OrderByKind, Query, Select,
     SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, TableFactor, TableWithJoins, UnaryOperator,
-    Value, Visit, VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions,
+    Value, Visit, VisitMut, VisitorMut, WildcardAdditionalOptions,
 };
 
 use super::from::{TYPED_ALIAS, before_join, before_table, default_alias, has_types, tables_of};
@@ -16,7 +16,7 @@ use super::syntax::{self, alias_of, call, text};
 use super::{expression, hint, place_of, refuse_any, unsupported};
 use crate::data::types::unique_names;
 use crate::error::{Error, Result, bail, error, suggestion};
-use crate::sql::bind::{hidden_sort_keys, is_aggregate};
+use crate::sql::bind::hidden_sort_keys;
 
 pub fn normalize<T: Visit + VisitMut>(mut syntax: T) -> Result<T> {
     limits::check(&syntax)?;
@@ -49,10 +49,12 @@ impl VisitorMut for Normalizer {
         if let Some(OrderByKind::Expressions(items)) = query.order_by.as_mut().map(|order| &mut order.kind) {
             for item in items {
                 if let Some(position) = expression::as_plain_integer(&item.expr) {
-                    if position.to_string().parse::<i64>().is_ok_and(|position| position < 1) {
-                        return ControlFlow::Break(error!(Invalid, "ORDER BY counts columns from 1").about("ORDER"));
+                    match position.to_string().parse::<i64>() {
+                        Ok(0) => return flow(Err(error!(Invalid, "ORDER BY counts columns from 1").about("ORDER"))),
+                        // As in Flink, it is a constant.
+                        Ok(..0) => {}
+                        _ => item.expr = position,
                     }
-                    item.expr = position;
                 }
             }
         }
@@ -237,7 +239,7 @@ fn after_select(select: &mut Select) -> Result<()> {
         };
         let keys: Vec<_> = items.iter().flat_map(spread).collect();
         // With neither a key nor an aggregate, DataFusion would not group at all.
-        let is_lost = keys.is_empty() && !items.is_empty() && !aggregates(&select.projection);
+        let is_lost = keys.is_empty() && !items.is_empty();
         *items = if is_lost { vec![Expr::GroupingSets(vec![keys])] } else { keys };
     }
     let hinted = hint::state_time_to_live(&std::mem::take(&mut select.optimizer_hints))?;
@@ -253,15 +255,6 @@ fn after_select(select: &mut Select) -> Result<()> {
         aliases[position].at = Some(Ident::new(duration));
     }
     Ok(())
-}
-
-fn aggregates(syntax: &impl Visit) -> bool {
-    let is_aggregate_call = |expr: &Expr| syntax::as_call(expr).is_some_and(|(name, _)| is_aggregate(name));
-    visit_expressions(
-        syntax,
-        |expr| if is_aggregate_call(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
-    )
-    .is_break()
 }
 
 /// Whether the binder must write the query's `*` or USING out.
