@@ -11,9 +11,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Fields, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parquet::DecodeResult;
-use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
 use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
@@ -115,7 +115,7 @@ impl Container for Parquet {
         check_fields(metadata.schema().fields(), self.columns.fields(), self.strict)?;
         let mask = projection(&metadata, reading.columns.fields());
         let (mut passed_rows, all_rows) = (reading.skipped_rows, metadata.metadata().file_metadata().num_rows());
-        let chunks = chunks_by_start(metadata.metadata())?;
+        let chunks = chunks_by_start(metadata.metadata(), &mask)?;
         let builder = ParquetPushDecoderBuilder::new_with_metadata(metadata).with_projection(mask);
         let builder = builder.with_offset(reading.skipped_rows).with_batch_size(reading.batch_rows);
         let (mut decoder, columns) = (builder.build().map_err(damaged)?, reading.columns.clone());
@@ -154,9 +154,10 @@ fn footer(file: &mut dyn Seekable) -> Result<(u64, ParquetMetaData)> {
     Ok((size, metadata.ok_or_else(|| damaged("it has no footer"))?))
 }
 
-/// The column chunks, by where they start.
-fn chunks_by_start(metadata: &ParquetMetaData) -> Result<HashMap<u64, ColumnChunkMetaData>> {
-    let chunks = metadata.row_groups().iter().flat_map(|group| group.columns()).map(|chunk| {
+/// The column chunks that are read, by where they start.
+fn chunks_by_start(metadata: &ParquetMetaData, mask: &ProjectionMask) -> Result<HashMap<u64, ColumnChunkMetaData>> {
+    let leaves = metadata.row_groups().iter().flat_map(|group| group.columns().iter().enumerate());
+    let chunks = leaves.filter(|&(leaf, _)| mask.leaf_included(leaf)).map(|(_, chunk)| {
         if matches!(chunk.compression(), Compression::BROTLI(_) | Compression::LZO) {
             bail!(Unsupported, "Parquet's codecs BROTLI and LZO are not supported")
         }

@@ -69,6 +69,7 @@ fn uuids_and_nested_int96_timestamps_keep_their_values() {
     let evolved = over("spark.parquet", "span ROW<added INT>") + "SELECT * FROM t";
     assert_eq!(sandbox.run(&evolved).table(), ["(NULL)", r"\N"]);
     sandbox.run("SELECT * FROM 'brotli.parquet'").fails_with(&["BROTLI and LZO are not supported"]);
+    assert_eq!(sandbox.run("SELECT COUNT(*) FROM 'brotli.parquet'").table(), ["2"]);
     sandbox.run("SELECT * FROM 'damaged.parquet'").fails_with(&["damaged.parquet", "checksum"]);
 }
 
