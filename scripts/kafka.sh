@@ -9,7 +9,7 @@
 # A SETTING is the broker's NAME=VALUE, or the storage tool's --NAME=VALUE.
 set -euo pipefail
 
-# Kafka 4.3 and 4.4 can drop the markers of a transaction while the broker restarts (KAFKA-20734).
+# Kafka 4.3 and 4.4 can drop the markers of a transaction while the broker restarts.
 version=4.2.2
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/weir
 libs=$cache/kafka-$version

@@ -129,7 +129,7 @@ impl Options {
         }
     }
 
-    /// All options without their secrets, as one text.
+    /// All options without their secrets.
     pub fn shown(&self) -> Vec<(String, String)> {
         self.values.iter().map(|(key, value)| (key.clone(), secret::shown(key, value))).collect()
     }

@@ -75,7 +75,7 @@ macro_rules! reductions {
         reductions!(where);
     };
     (where $($bound:tt)*) => {
-        /// Adds up one field, as in `sum(|order| &mut order.amount)`. The other fields are the first record's.
+        /// Adds up one field, as in `sum(|order| &mut order.amount)`. The other fields equal the first record's.
         #[track_caller]
         pub fn sum<N: std::ops::AddAssign + Clone>(&self, field: impl Fn(&mut T) -> &mut N + Function) -> DataStream<T>
         where $($bound)*
@@ -83,7 +83,7 @@ macro_rules! reductions {
             self.reduce_field(field, |total: &mut N, next: &N| *total += next.clone())
         }
 
-        /// Keeps the lowest value of one field. The other fields are the first record's.
+        /// Keeps the lowest value of one field. The other fields equal the first record's.
         #[track_caller]
         pub fn min<N: PartialOrd + Clone>(&self, field: impl Fn(&mut T) -> &mut N + Function) -> DataStream<T>
         where $($bound)*
@@ -91,7 +91,7 @@ macro_rules! reductions {
             self.reduce_field(field, |kept: &mut N, next: &N| if *next < *kept { kept.clone_from(next) })
         }
 
-        /// Keeps the highest value of one field. The other fields are the first record's.
+        /// Keeps the highest value of one field. The other fields equal the first record's.
         #[track_caller]
         pub fn max<N: PartialOrd + Clone>(&self, field: impl Fn(&mut T) -> &mut N + Function) -> DataStream<T>
         where $($bound)*

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::data::time;
-use crate::error::{Result, bail, suggestion};
+use crate::error::{ErrorKind, Result, bail, suggestion};
 use crate::session::Rows;
-use crate::state::checkpoint::{Folder, Manifest, StateDir, Status, write_savepoint};
+use crate::state::checkpoint::{Folder, JobState, Manifest, StateDir, Status, write_savepoint};
 
 pub fn list(folder: &Path) -> Result<Rows> {
     let places = |places: &BTreeSet<String>| Some(Vec::from_iter(places.iter().cloned()).join(", "));
@@ -42,7 +42,14 @@ pub fn copy_out(folder: &Path, id: &str, savepoint: &Path) -> Result<()> {
     if manifest.status != Status::Unfinished {
         bail!(Invalid, "job '{id}' has finished, and keeps no state");
     }
-    write_savepoint(&manifest, &state_dir.job_folder(id), &target)?;
+    let source = state_dir.job_folder(id);
+    if let Err(error) = write_savepoint(&manifest, &source, &target) {
+        let latest = JobState::latest(&source)?;
+        if error.kind() == ErrorKind::State && latest.is_some_and(|latest| latest.label() != manifest.label()) {
+            bail!(Transient, "job '{id}' replaced its checkpoint during the copy. Try again, or stop the job first");
+        }
+        return Err(error);
+    }
     tracing::info!("checkpoint {} is now the savepoint {target}", manifest.checkpoint);
     Ok(())
 }

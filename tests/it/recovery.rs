@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
-use crate::support::{Ended, Process, Sandbox};
+use crate::support::{Ended, Process, Sandbox, eventually};
 
 /// `words` grows as files are added. `counts` gets a changelog, of which each checkpoint shows more.
 const TABLES: &str = "SET 'execution.checkpointing.interval' = '100 ms';
@@ -217,6 +217,28 @@ fn a_job_that_a_bad_record_stopped_resumes_once_the_options_let_it_pass() {
     job.add("a,5\nb,many\n");
     job.start(SUMS).wait().fails_with(&["2.csv", "line 2", "many"]);
     job.run_until(&SUMS.replace("words", "words /*+ OPTIONS('csv.ignore-parse-errors' = 'true') */"), &["a|6", "b|2"]);
+}
+
+#[test]
+fn a_crash_among_overwritten_files_harms_no_checkpoint() {
+    // Each word takes 20 kB, so that a checkpoint fills a data file.
+    let sums = "INSERT INTO counts SELECT 'all', SUM(n) FROM
+        (SELECT SUM(n) AS n, MAX(REPEAT(word, 2000)) AS text FROM words GROUP BY word) WHERE text <> ''";
+    let words: String = (0..2_000).map(|number| format!("word{number:06},1\n")).collect();
+    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
+    let total = |job: &Counting| format!("all|{}", 2_000 * job.files);
+    for step in ["after_taking_spare:1", "after_taking_spare:2"] {
+        job.add(&words);
+        let mut process =
+            job.sandbox.spawn(job.sandbox.script(&format!("{TABLES}; {sums}")).env("WEIR_CRASH_AT", step));
+        while process.child.try_wait().unwrap().is_none() {
+            assert!(job.files < 40, "no file is overwritten");
+            job.add(&words);
+            assert!(eventually(|| job.counts() == [total(&job)] || process.child.try_wait().unwrap().is_some()));
+        }
+        assert_eq!(process.wait().code, None);
+    }
+    job.run_until(sums, &[&total(&job)]);
 }
 
 #[test]

@@ -87,9 +87,9 @@ fn old_jobs_are_forgotten_but_for_the_first_failure() {
     session.execute_blocking(tables, &[]).unwrap();
     for text in ["first", "second"].into_iter().chain(["1"; 110]) {
         let insert = "INSERT INTO t SELECT CAST(text AS INT) FROM (VALUES (?), ('1')) AS v (text)";
-        if let Ok(Outcome::Job(job)) = session.execute_blocking(insert, &[text.into()]) {
-            assert_eq!(job.join().is_ok(), text == "1");
-        }
+        // A job that fails at once may do so before it is returned.
+        let started = session.execute_blocking(insert, &[text.into()]);
+        assert_eq!(matches!(started, Ok(Outcome::Job(job)) if job.join().is_ok()), text == "1");
     }
     let listed: Vec<_> = block_on(session.query_blocking("SHOW JOBS", &[]).unwrap().try_collect()).unwrap();
     assert_eq!(listed[0].num_rows(), 101);

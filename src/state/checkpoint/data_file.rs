@@ -12,6 +12,7 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::disk;
+use crate::fault::crash_point;
 
 const BLOCK: usize = 4 << 10;
 const LARGE: usize = 64 * BLOCK;
@@ -58,6 +59,7 @@ impl DataFile {
         disk::create_folder(folder)?;
         if let Some(spare) = spare.filter(|spare| spare.metadata().is_ok_and(|file| file.nlink() == 1)) {
             fs::rename(spare, path)?;
+            crash_point("after_taking_spare");
         }
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
         let (direct, mut offset) = (open_direct(path), 0);

@@ -20,7 +20,8 @@ pub struct JobState {
     /// The number of the next file.
     next_file: u64,
     unwritten: Option<DataFile>,
-    /// The full local files that it has written. No other process can have one open for writing.
+    reuses_files: bool,
+    /// The full files that it has written. No other process can have one open for writing.
     reusable: BTreeSet<String>,
     /// Those that no checkpoint needs. Overwriting one costs half as much as deleting it and filling another.
     spares: Vec<String>,
@@ -54,7 +55,10 @@ impl JobState {
 
     fn new(folder: Folder, generation: u64, writer: &str) -> Self {
         let prefix = format!("{CHECKPOINTS}/{generation:010}-{writer}");
+        // Only the owner cleans up, and so learns which files are outdated.
+        let reuses_files = writer.is_empty() && folder.is_local();
         Self {
+            reuses_files,
             folder,
             generation,
             prefix,
@@ -112,7 +116,8 @@ impl JobState {
             let (name, is_full) = (self.file_name("data"), data.length() >= DATA_FILE_BYTES);
             let spare = self.spares.pop_if(|_| is_full);
             self.folder.write_data(&name, data, spare.as_deref())?;
-            self.reusable.extend((is_full && self.folder.is_local()).then_some(name));
+            self.reusable.retain(|file| Some(file) != spare.as_ref());
+            self.reusable.extend((is_full && self.reuses_files).then_some(name));
             self.next_file += 1;
         }
         Ok(())
