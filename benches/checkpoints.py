@@ -11,7 +11,7 @@ from support import EVENTS, in_rounds, job, on_weir, start
 
 def checkpoint_cost(weir: str, work: Path) -> None:
     print("| query | million events | seconds without | with | cost |")
-    for name, rounds in [("q5", 80), ("q9", 60), ("q18", 80)]:
+    for name, rounds in [("q5", 80), ("q9", 36), ("q18", 50)]:
         setup, queries = in_rounds(work, rounds)
         # Without expiry, a minute of q9 or q18 would not fit in memory.
         script = [*setup, "SET 'table.exec.state.ttl' = '10 s'", *job(name, queries[name], work / "out")]

@@ -110,7 +110,8 @@ impl OperatorStage {
             if let Some(store) = self.operator.stores().get_mut(expiry.store) {
                 store.expire(now, now.saturating_sub(expiry.time_to_live).saturating_sub(round));
             }
-            expiry.next = now.saturating_add(round);
+            // All workers do it at once. In turn, each would wait for all the others too.
+            expiry.next = (now - now % round).saturating_add(round);
         }
     }
 
