@@ -36,7 +36,7 @@ pub const FUNCTIONS: &[Function] = &[
         call.require(given.is_numeric() || matches!(given, Utf8 | DataType::Boolean | DataType::Date32))?;
         call.returns(Int32, hash_code)
     }),
-    function("UUID(): A random UUID.", &[], |call| {
+    function("UUID(): A random UUID. As in Flink, equal subqueries of one job get the same ones.", &[], |call| {
         call.returns_anew(Utf8, |args| args.write(|_, out| write!(out, "{}", uuid::Uuid::new_v4()).is_ok()))
     }),
     function("BIN(integer): In binary.", &[Int], |call| {
