@@ -43,12 +43,12 @@ pub fn copy_out(folder: &Path, id: &str, savepoint: &Path) -> Result<()> {
         bail!(Invalid, "job '{id}' has finished, and keeps no state");
     }
     let source = state_dir.job_folder(id);
-    if let Err(error) = write_savepoint(&manifest, &source, &target) {
-        let latest = JobState::latest(&source)?;
-        if error.kind() == ErrorKind::State && latest.is_some_and(|latest| latest.label() != manifest.label()) {
-            bail!(Transient, "job '{id}' replaced its checkpoint during the copy. Try again, or stop the job first");
+    let is_replaced = || matches!(JobState::latest(&source), Ok(Some(latest)) if latest.label() != manifest.label());
+    match write_savepoint(&manifest, &source, &target) {
+        Err(error) if error.kind() == ErrorKind::State && is_replaced() => {
+            bail!(Transient, "job '{id}' replaced its checkpoint during the copy. Try again, or stop the job first")
         }
-        return Err(error);
+        written => written?,
     }
     tracing::info!("checkpoint {} is now the savepoint {target}", manifest.checkpoint);
     Ok(())

@@ -150,7 +150,9 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
                     let (columns, timers) = context.store.values();
                     columns.prefetch(coming);
                     // A window sets its timers only when it opens.
-                    timers.prefetch(if self.role == Role::Window { &[] } else { coming });
+                    if self.role != Role::Window {
+                        timers.prefetch(coming);
+                    }
                 }
                 context.slot = self.slots.get(row).copied().unwrap_or_else(|| context.store.entry(self.keys.get(row)));
                 (context.stamp, self.next_row) = (stamp, row + 1);

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::operator::{self, Operator, Subtask};
 use crate::state::{KeyedStore, Store};
 
-/// It has the stores of a keyed process function, so that either can take the other's state over.
+/// Checkpoints hold its state in the stores of a keyed process function, though it uses no lists or timers.
 pub struct Rolling<T, F> {
     /// Folds a record into its key's result, and returns that.
     step: F,

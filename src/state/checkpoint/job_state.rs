@@ -116,7 +116,9 @@ impl JobState {
             let (name, is_full) = (self.file_name("data"), data.length() >= DATA_FILE_BYTES);
             let spare = self.spares.pop_if(|_| is_full);
             self.folder.write_data(&name, data, spare.as_deref())?;
-            self.reusable.retain(|file| Some(file) != spare.as_ref());
+            if let Some(spare) = &spare {
+                self.reusable.remove(spare);
+            }
             self.reusable.extend((is_full && self.reuses_files).then_some(name));
             self.next_file += 1;
         }
