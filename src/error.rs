@@ -69,6 +69,12 @@ impl Error {
         self.0.kind
     }
 
+    /// Fails the job from a call that returns no `Result`. It unwinds to whatever runs the operator, and prints nothing.
+    #[cold]
+    pub(crate) fn raise(self) -> ! {
+        std::panic::resume_unwind(Box::new(self))
+    }
+
     /// Whether another try may succeed.
     pub(crate) fn may_pass(&self) -> bool {
         matches!(self.kind(), ErrorKind::Transient | ErrorKind::Disconnected)

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use serde::de::DeserializeOwned;
 
 use super::convert::{Layout, column, sql_type, traced};
-use super::guard::{abort, guard};
+use super::guard::guard;
 use super::{AggregateFunction, Fallible, Persist};
 use crate::data::Batch;
 use crate::error::{Result, bail};
@@ -119,7 +119,7 @@ struct UserFold<Args, A> {
 
 impl<Args, A> UserFold<Args, A> {
     fn guarded<T>(&self, work: impl FnOnce() -> Fallible<T>) -> T {
-        guard(work).unwrap_or_else(|error| abort(error.at(&self.name)))
+        guard(work).unwrap_or_else(|error| error.at(&self.name).raise())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The border with users' code, whose errors and panics become the job's failure.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::runtime::panic_message;
@@ -25,10 +25,4 @@ pub fn guard<T>(work: impl FnOnce() -> Fallible<T>) -> Result<T> {
 
 pub fn from_user(error: BoxError) -> Error {
     error.downcast().map_or_else(|error| Error::new(ErrorKind::User, error.to_string()), |error| *error)
-}
-
-/// Fails the job from a call that returns no `Result`. It unwinds to the nearest [`guard`], and prints nothing.
-#[cold]
-pub fn abort(error: Error) -> ! {
-    resume_unwind(Box::new(error))
 }

@@ -8,6 +8,7 @@ pub mod checkpoint;
 mod keyed;
 mod log;
 mod memo;
+mod page;
 mod record;
 #[cfg(test)]
 pub mod testing;
@@ -19,6 +20,7 @@ pub use cell::Cell;
 pub use keyed::{Dated, KeyedStore, Slot, Slots};
 pub use log::CHUNK_BYTES;
 pub use memo::Memo;
+pub use page::{PAGE_BYTES, Page};
 pub use record::{encode, load, load_sized, save, save_key, save_sized, size};
 pub use windowed::WindowedStore;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::data::Batch;
 use crate::data::time::{self, Millis};
-use crate::datastream::guard::{abort, guard};
+use crate::datastream::guard::guard;
 use crate::datastream::plan::Blueprint;
 use crate::datastream::records::{Records, Stamp};
 use crate::datastream::state::{Lists, OperatorState};
@@ -150,7 +150,7 @@ impl<Out: Data> Context<Out> {
     #[inline]
     pub(in crate::datastream) fn event_time(&self) -> Millis {
         let advice = "give the stream a WatermarkStrategy";
-        self.timestamp().unwrap_or_else(|| abort(error!(Invalid, "a record has no timestamp; {advice}")))
+        self.timestamp().unwrap_or_else(|| error!(Invalid, "a record has no timestamp; {advice}").raise())
     }
 
     pub(super) fn new(blueprint: &Blueprint) -> Self {

@@ -4,7 +4,6 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use super::{Context, OutputTag, Timer, Timers};
-use crate::datastream::guard::abort;
 use crate::datastream::state::{AggregatingState, Columns, ReducingState, State, StateValue, fold_into};
 use crate::datastream::{AggregateFunction, Data, Persist};
 use crate::state::{KeyedStore, Slot, load};
@@ -29,7 +28,7 @@ pub struct KeyParts<'a, S, Out> {
 impl<K: Persist, Out: Data> KeyedContext<K, Out> {
     /// The key in hand, which is decoded for each call.
     pub fn key(&self) -> K {
-        load(&mut self.store.key(self.slot)).unwrap_or_else(|error| abort(error.at("the key")))
+        load(&mut self.store.key(self.slot)).unwrap_or_else(|error| error.at("the key").raise())
     }
 
     // Through `DerefMut` these two could not take an argument that reads the context, such as the key.

@@ -143,7 +143,7 @@ fn decode<T: Persist>(name: &str, mut bytes: &[u8]) -> T {
 #[cold]
 fn wrong_type<T>(name: &str) -> ! {
     let wanted = std::any::type_name::<T>();
-    super::guard::abort(crate::error::error!(State, "the state '{name}' holds another type than {wanted}"))
+    crate::error::error!(State, "the state '{name}' holds another type than {wanted}").raise()
 }
 
 /// Folds a value into the result so far, if there is one.
