@@ -4,7 +4,6 @@ mod batch;
 mod canonical;
 pub mod json;
 mod key;
-pub mod ordered;
 mod row;
 mod rows;
 mod sort_key;

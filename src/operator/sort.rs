@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::input::event_times;
 use super::{Context, Operator};
-use crate::data::ordered::Multiset;
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Key, Row, Rows, SortOrder, sort_keys};
 use crate::error::Result;
+use crate::state::ordered::Multiset;
 use crate::state::{Cell, KeyedStore, Store};
 
 /// Emits rows in order, as inserts.

@@ -6,8 +6,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Dated, KeyedStore};
 use crate::data::Key;
-use crate::data::ordered::Ordered;
 use crate::data::time::{self, Millis};
+use crate::state::ordered::Ordered;
 
 /// Each key's notes. Make it with [`KeyedStore::with_dated_parts`], so that each note has its own time to live.
 pub type Memo<V> = KeyedStore<Vec<Notes<V>>>;

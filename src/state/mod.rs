@@ -8,6 +8,7 @@ pub mod checkpoint;
 mod keyed;
 mod log;
 mod memo;
+pub mod ordered;
 mod page;
 mod record;
 #[cfg(test)]

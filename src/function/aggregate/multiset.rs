@@ -10,8 +10,8 @@ use super::fold::Fold;
 use super::numeric::out_of_range;
 use super::value::{self, Value};
 use crate::data::Row;
-use crate::data::ordered::Multiset;
 use crate::error::Result;
+use crate::state::ordered::Multiset;
 
 /// COLLECT, with its result type.
 pub struct Collect(pub DataType);

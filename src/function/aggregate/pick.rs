@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fold::{Accumulator, Fold, accumulator};
 use super::value::Value;
-use crate::data::ordered::{Multiset, Ordered};
 use crate::error::Result;
+use crate::state::ordered::{Multiset, Ordered};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pick {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
-use crate::data::ordered::Multiset;
 use crate::data::{Batch, Keys, Row, Rows, decode_rows};
 use crate::error::Result;
 use crate::operator::{Context, Operator};
+use crate::state::ordered::Multiset;
 use crate::state::{Memo, Store};
 
 /// Passes each row on. A retraction gets the remembered columns of an earlier row that equals it in all others.

@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use super::pairing::{Pairing, Pairs};
 use super::{Join, LEFT, RIGHT};
-use crate::data::ordered::{Moment, Timeline};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row};
 use crate::error::Result;
 use crate::operator::input::event_times;
 use crate::operator::{Context, Operator};
+use crate::state::ordered::{Moment, Timeline};
 use crate::state::{KeyedStore, Slot, Store};
 
 /// An inner or outer join of the pairs with `lower <= right time - left time <= upper`.

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use super::pairing::{Pairing, Pairs};
 use super::verdicts::Verdicts;
 use super::{Join, LEFT, RIGHT};
-use crate::data::ordered::{Ordered, Timeline};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row, RowKind, Rows};
 use crate::error::Result;
 use crate::operator::input::event_times;
 use crate::operator::{Context, Operator};
+use crate::state::ordered::{Ordered, Timeline};
 use crate::state::{Cell, KeyedStore, Slot, Store};
 
 /// An inner or left join `FOR SYSTEM_TIME AS OF` event time. Output rows have the kind of their left row.

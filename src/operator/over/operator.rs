@@ -9,7 +9,6 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::OverCall;
-use crate::data::ordered::Timeline;
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row, Rows, decode_rows, types};
 use crate::error::Result;
@@ -18,6 +17,7 @@ use crate::function::aggregate::{Accumulators, Aggregates, Step};
 use crate::operator::input::{check_kinds, named_columns};
 use crate::operator::timed::{TimeSource, Timed};
 use crate::operator::{Context, Operator};
+use crate::state::ordered::Timeline;
 use crate::state::{KeyedStore, Slot, Store};
 
 /// How far back from the current row the aggregates reach. `None` is UNBOUNDED PRECEDING.

@@ -8,9 +8,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Pattern, Skip};
 use crate::data::Row;
-use crate::data::ordered::Timeline;
 use crate::data::time::{self, Millis};
 use crate::error::{Result, bail};
+use crate::state::ordered::Timeline;
 
 /// How many rows each variable has taken, up to the one that is taking rows now.
 pub type Counts = SmallVec<[u32; 6]>;

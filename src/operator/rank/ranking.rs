@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{RankFunction, TopN};
-use crate::data::ordered::Ordered;
 use crate::data::{Row, RowKind};
+use crate::state::ordered::Ordered;
 
 /// The rank of a row that is not in the output.
 const HIDDEN: u64 = 0;

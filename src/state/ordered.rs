@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 
 use serde::{Deserialize, Serialize};
 
-use super::time::Millis;
+use crate::data::time::Millis;
 
 /// Up to this size, moving entries in a vector is cheaper than keeping a tree.
 const FEW: usize = if cfg!(test) { 4 } else { 32 };
