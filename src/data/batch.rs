@@ -2,15 +2,65 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{concat_batches, filter_record_batch, take_arrays};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use super::time::{self, Millis};
 use crate::error::Result;
+
+/// Whoever makes a batch ends it at about this size, however few rows it has. One row may be larger.
+pub const BATCH_BYTES: usize = 4 << 20;
+
+/// How many rows of these sizes make one batch: up to the first that reaches [`BATCH_BYTES`].
+pub fn rows_that_fit(sizes: impl IntoIterator<Item = usize>) -> usize {
+    let mut total = 0;
+    let has_room = |size: &usize| {
+        let before = total;
+        total += size;
+        before < BATCH_BYTES
+    };
+    sizes.into_iter().take_while(has_room).count()
+}
+
+/// The size of a copy of some of a column's values. It reads only the offsets at both ends of the range.
+pub fn value_bytes(column: &dyn Array, rows: Range<usize>) -> usize {
+    let offset_bytes = rows.len() * size_of::<i32>();
+    let within = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
+    match column.data_type() {
+        DataType::Utf8 => offset_bytes + within(column.as_string::<i32>().value_offsets()).len(),
+        DataType::Binary => offset_bytes + within(column.as_binary::<i32>().value_offsets()).len(),
+        DataType::List(_) => {
+            let list = column.as_list::<i32>();
+            offset_bytes + value_bytes(list.values(), within(list.value_offsets()))
+        }
+        DataType::Map(..) => {
+            let map = column.as_map();
+            offset_bytes + value_bytes(map.entries(), within(map.value_offsets()))
+        }
+        DataType::Struct(_) => column.as_struct().columns().iter().map(|field| value_bytes(field, rows.clone())).sum(),
+        fixed => rows.len() * fixed.primitive_width().unwrap_or(1),
+    }
+}
+
+/// Adds the size of each of a column's values to that of its row.
+fn add_value_bytes(column: &dyn Array, sizes: &mut [usize]) {
+    match column.data_type() {
+        DataType::Utf8 => {
+            let lengths = column.as_string::<i32>().offsets().lengths();
+            sizes.iter_mut().zip(lengths).for_each(|(size, length)| *size += size_of::<i32>() + length);
+        }
+        DataType::Struct(_) => column.as_struct().columns().iter().for_each(|field| add_value_bytes(field, sizes)),
+        other => match other.primitive_width() {
+            Some(width) => sizes.iter_mut().for_each(|size| *size += width),
+            None => sizes.iter_mut().enumerate().for_each(|(row, size)| *size += value_bytes(column, row..row + 1)),
+        },
+    }
+}
 
 /// What a row does to the table that its stream describes.
 // Checkpoints hold a kind as its position here.
@@ -138,6 +188,18 @@ impl Batch {
         self.num_rows() == 0
     }
 
+    /// The size of the columns' values, at a cost that does not grow with the rows. Rust values are not counted.
+    pub(crate) fn bytes(&self) -> usize {
+        self.columns().iter().map(|column| value_bytes(column, 0..column.len())).sum()
+    }
+
+    /// The size of each row, for those who copy a row many times.
+    pub(crate) fn row_bytes(&self) -> Vec<usize> {
+        let mut sizes = vec![0; self.num_rows()];
+        self.columns().iter().for_each(|column| add_value_bytes(column, &mut sizes));
+        sizes
+    }
+
     /// All columns.
     pub fn columns(&self) -> &[ArrayRef] {
         self.records.columns()
@@ -223,5 +285,33 @@ impl Batch {
             kinds: self.kinds.as_ref().map(|kinds| rows().map(|row| kinds[row]).collect()),
             watermarks: self.watermarks.as_ref().map(|watermarks| rows().map(|row| watermarks[row]).collect()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Int64Array, ListArray, StringArray};
+    use arrow::datatypes::Int32Type;
+
+    use super::*;
+
+    #[test]
+    fn a_slice_counts_only_its_own_values() {
+        let lists = [Some(vec![Some(1); 100]), Some(vec![Some(2); 3]), None];
+        let columns: [(_, ArrayRef); 3] = [
+            ("number", Arc::new(Int64Array::from(vec![1, 2, 3]))),
+            ("text", Arc::new(StringArray::from(vec!["a long text", "ab", ""]))),
+            ("list", Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists))),
+        ];
+        let batch = Batch::from(RecordBatch::try_from_iter(columns).unwrap()).slice(1, 2);
+        assert_eq!(batch.row_bytes(), [8 + (4 + 2) + (4 + 3 * 4), 8 + 4 + 4]);
+        assert_eq!(batch.bytes(), 46);
+    }
+
+    #[test]
+    fn a_batch_ends_with_the_row_that_fills_it() {
+        assert_eq!(rows_that_fit([1, 2, 3]), 3);
+        assert_eq!(rows_that_fit([BATCH_BYTES / 2; 3]), 2);
+        assert_eq!(rows_that_fit([2 * BATCH_BYTES, 1]), 1);
     }
 }

@@ -15,7 +15,7 @@ pub mod time;
 pub mod types;
 pub mod wire;
 
-pub use batch::{Batch, Payload, RowKind};
+pub use batch::{BATCH_BYTES, Batch, Payload, RowKind, rows_that_fit, value_bytes};
 pub use canonical::{canonical, canonical_rows, has_floats, unequal_to_all};
 pub use key::{Key, KeyGroups, Keys};
 pub use row::Row;

@@ -7,7 +7,7 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, FieldRef, Int32Type, Schema, SchemaRef};
 
 use super::{Context, Operator};
-use crate::data::{Batch, types};
+use crate::data::{BATCH_BYTES, Batch, types, value_bytes};
 use crate::error::Result;
 
 /// Repeats each row for the elements of an array or map, which follow the input's other columns.
@@ -59,6 +59,8 @@ struct Unnester {
 
 struct Work {
     batch: Batch,
+    /// The size of each row of `batch`, which is copied for each of its elements.
+    row_bytes: Vec<usize>,
     elements: ArrayRef,
     /// The output rows to come.
     places: std::iter::Peekable<Box<dyn Iterator<Item = Place>>>,
@@ -91,7 +93,7 @@ impl Operator for Unnester {
         let places: Box<dyn Iterator<Item = Place>> = Box::new(places);
         let batch =
             batch.with_columns(&Arc::new(Schema::new(&self.output.fields()[..others.len()])), others.to_vec())?;
-        self.work = Some(Work { batch, elements, places: places.peekable() });
+        self.work = Some(Work { row_bytes: batch.row_bytes(), batch, elements, places: places.peekable() });
         self.resume(context)
     }
 
@@ -100,8 +102,21 @@ impl Operator for Unnester {
     }
 
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let Some(Work { batch, elements, places }) = &mut self.work else { return Ok(()) };
-        let (rows, picks): (Vec<_>, Vec<_>) = places.take(context.batch_rows).unzip();
+        let Some(Work { batch, row_bytes, elements, places }) = &mut self.work else { return Ok(()) };
+        let (mut rows, mut picks) = (Vec::new(), Vec::new());
+        let mut bytes = 0;
+        for (row, pick) in places.take(context.batch_rows) {
+            rows.push(row);
+            picks.push(pick);
+            bytes += row_bytes[row as usize];
+            // Only a multiset repeats its elements. Others add up to no more than the input.
+            if let Some((at, _)) = pick.filter(|_| self.spec.multiset) {
+                bytes += value_bytes(elements, at as usize..at as usize + 1);
+            }
+            if bytes >= BATCH_BYTES {
+                break;
+            }
+        }
         let repeated = batch.take(&rows.into())?;
         // The fields of a NULL row may hold anything, so it is taken as no element at all.
         let present = picks.iter().map(|pick| pick.map(|(at, _)| at).filter(|&at| elements.is_valid(at as usize)));
@@ -119,7 +134,7 @@ impl Operator for Unnester {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{Int32Builder, ListArray, MapBuilder};
+    use arrow::array::{Int32Builder, ListArray, MapBuilder, StringArray};
 
     use super::*;
     use crate::data::RowKind;
@@ -161,5 +176,20 @@ mod tests {
         let maps: ArrayRef = Arc::new(maps.finish());
         assert_eq!(unnest(Arc::clone(&maps), false, false), [(RowKind::Delete, vec![Some(8), Some(2), Some(1)])]);
         assert_eq!(unnest(maps, false, true), [1, 2].map(|number| (RowKind::Delete, vec![Some(8), Some(number)])));
+    }
+
+    #[test]
+    fn copies_of_a_wide_row_come_in_batches_of_bounded_size() {
+        let wide: ArrayRef = Arc::new(StringArray::from(vec!["x".repeat(BATCH_BYTES / 4)]));
+        let list: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>([Some((0..10).map(Some))]));
+        let input = types::schema([("wide", DataType::Utf8), ("list", list.data_type().clone())]);
+        let batch = Batch::new(&input, vec![wide, list], 1).unwrap();
+        let spec = Unnest { input, outer: false, with_ordinality: false, multiset: false };
+        let mut harness = Harness::new(move || spec.build());
+        harness.batch_rows = 100;
+        harness.push(0, batch).unwrap();
+        let elements = |(_, out): &(_, Batch)| out.column(1).as_primitive::<Int32Type>().values().to_vec();
+        let batches: Vec<_> = harness.output.batches.iter().map(elements).collect();
+        assert_eq!(batches, [vec![0, 1, 2, 3], vec![4, 5, 6, 7], vec![8, 9]]);
     }
 }
