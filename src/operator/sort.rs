@@ -80,7 +80,7 @@ impl Operator for Sorter {
             let place = (time, keys.get(row).into(), buffer.arrivals, bytes.into());
             if buffer.is_late(time, watermark) {
                 context.count_late(1);
-            } else if batch.kind(row).is_retraction() && buffer.rows.get_mut(&place).is_none() {
+            } else if batch.kind(row).is_retraction() && buffer.rows.get(&place).is_none() {
                 context.count_unmatched(1);
             } else {
                 buffer.rows.add(place, batch.kind(row).weight());

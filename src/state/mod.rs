@@ -10,7 +10,9 @@ mod log;
 mod memo;
 pub mod ordered;
 mod page;
+mod queue;
 mod record;
+mod sorted_pages;
 #[cfg(test)]
 pub mod testing;
 mod windowed;
@@ -21,7 +23,10 @@ pub use cell::Cell;
 pub use keyed::{Dated, KeyedStore, Slot, Slots};
 pub use log::CHUNK_BYTES;
 pub use memo::Memo;
+#[cfg(test)]
+pub use page::testing::Shelf;
 pub use page::{PAGE_BYTES, Page};
+pub use queue::Queue;
 pub use record::{encode, load, load_sized, save, save_key, save_sized, size};
 pub use windowed::WindowedStore;
 

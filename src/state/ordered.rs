@@ -1,31 +1,37 @@
 //! Sorted collections for the state of one key, which is usually tiny and sometimes huge.
+//!
+//! A map is saved as two sequences of entries. The first has those of a small map, or gives way to the
+//! [pages](super::sorted_pages) of a large one. The second is empty, except that format versions 1 and 2 have a large
+//! map's entries there.
 
-use std::collections::BTreeMap;
+#[cfg(test)]
+mod tests;
+
 use std::ops::{Bound, RangeBounds};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::sorted_pages::{Either, PAGED, SequenceOr, SortedPages, Stored};
 use crate::data::time::Millis;
 
-/// Up to this size, moving entries in a vector is cheaper than keeping a tree.
+/// Up to this size, a map is one vector.
 const FEW: usize = if cfg!(test) { 4 } else { 32 };
 
-/// A sorted map. One of its two fields is always empty.
-#[derive(PartialEq, Serialize, Deserialize)]
-pub struct Ordered<K: Ord, V> {
+/// A sorted map. Its entries are all in one of its two fields.
+pub struct Ordered<K, V> {
     few: Vec<(K, V)>,
-    many: BTreeMap<K, V>,
+    many: Option<Box<SortedPages<K, V>>>,
 }
 
-impl<K: Ord, V> Default for Ordered<K, V> {
+impl<K, V> Default for Ordered<K, V> {
     fn default() -> Self {
-        Self { few: Vec::new(), many: BTreeMap::new() }
+        Self { few: Vec::new(), many: None }
     }
 }
 
-impl<K: Ord, V> Ordered<K, V> {
+impl<K: Ord + Clone + Stored, V: Stored> Ordered<K, V> {
     pub fn len(&self) -> usize {
-        self.few.len() + self.many.len()
+        self.many.as_ref().map_or(self.few.len(), |many| many.len())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -39,11 +45,10 @@ impl<K: Ord, V> Ordered<K, V> {
     /// Adds an entry, or replaces the one with its key.
     pub fn insert(&mut self, key: K, value: V) {
         if self.few.len() >= FEW {
-            self.many = std::mem::take(&mut self.few).into_iter().collect();
+            self.many = Some(Box::new(std::mem::take(&mut self.few).into_iter().collect()));
         }
-        if !self.many.is_empty() {
-            self.many.insert(key, value);
-            return;
+        if let Some(many) = &mut self.many {
+            return many.insert(key, value);
         }
         if self.few.is_empty() {
             self.few.reserve_exact(1);
@@ -54,42 +59,66 @@ impl<K: Ord, V> Ordered<K, V> {
         }
     }
 
+    pub fn get(&self, key: &K) -> Option<&V> {
+        match self.position(key) {
+            Ok(index) => Some(&self.few[index].1),
+            Err(_) => self.many.as_ref()?.get(key),
+        }
+    }
+
+    /// The next checkpoint writes the value's page again, so [`get`](Self::get) is better for reading.
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         match self.position(key) {
             Ok(index) => Some(&mut self.few[index].1),
-            Err(_) => self.many.get_mut(key),
+            Err(_) => self.many.as_mut()?.get_mut(key),
         }
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
         match self.position(key) {
             Ok(index) => Some(self.few.remove(index).1),
-            Err(_) => self.many.remove(key),
+            Err(_) => self.shrink_many(|many| many.remove(key))?,
         }
     }
 
+    /// Takes entries out of a large map, which is small again once it is empty.
+    fn shrink_many<T>(&mut self, take: impl FnOnce(&mut SortedPages<K, V>) -> T) -> Option<T> {
+        let taken = take(self.many.as_mut()?);
+        self.many.take_if(|many| many.len() == 0);
+        Some(taken)
+    }
+
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&K, &V)> {
-        self.few.iter().map(|(key, value)| (key, value)).chain(&self.many)
+        self.range(..)
     }
 
     pub fn first_key(&self) -> Option<&K> {
-        self.few.first().map(|(key, _)| key).or_else(|| self.many.keys().next())
+        self.few.first().or_else(|| self.many.as_ref()?.first()).map(|(key, _)| key)
     }
 
     pub fn last_key(&self) -> Option<&K> {
-        self.few.last().map(|(key, _)| key).or_else(|| self.many.keys().next_back())
+        self.few.last().or_else(|| self.many.as_ref()?.last()).map(|(key, _)| key)
     }
 
     pub fn pop_first(&mut self) -> Option<(K, V)> {
-        if self.few.is_empty() { self.many.pop_first() } else { Some(self.few.remove(0)) }
+        if self.few.is_empty() { self.shrink_many(SortedPages::pop_first)? } else { Some(self.few.remove(0)) }
     }
 
     pub fn pop_last(&mut self) -> Option<(K, V)> {
-        self.few.pop().or_else(|| self.many.pop_last())
+        self.few.pop().or_else(|| self.shrink_many(SortedPages::pop_last)?)
     }
 
     /// The entries in a range, which must not end before it starts.
+    #[inline]
     pub fn range(&self, range: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        let entries = match &self.many {
+            None => Either::Small(self.few_in(range).iter()),
+            Some(many) => Either::Large(many.range(range)),
+        };
+        entries.map(|(key, value)| (key, value))
+    }
+
+    fn few_in(&self, range: impl RangeBounds<K>) -> &[(K, V)] {
         let before = |key| self.position(key).unwrap_or_else(|index| index);
         let after = |key| self.position(key).map_or_else(|index| index, |index| index + 1);
         let start = match range.start_bound() {
@@ -102,16 +131,50 @@ impl<K: Ord, V> Ordered<K, V> {
             Bound::Excluded(key) => before(key),
             Bound::Unbounded => self.few.len(),
         };
-        self.few[start..end].iter().map(|(key, value)| (key, value)).chain(self.many.range(range))
+        &self.few[start..end]
     }
 
+    /// Loads and changes every page. The values come in no particular order.
     pub fn retain(&mut self, mut keep: impl FnMut(&mut V) -> bool) {
         self.few.retain_mut(|(_, value)| keep(value));
-        self.many.retain(|_, value| keep(value));
+        self.shrink_many(|many| many.retain(keep));
     }
 
+    /// The next checkpoint writes the pages that this has reached again.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
-        self.few.iter_mut().map(|(key, value)| (&*key, value)).chain(&mut self.many)
+        let entries = match &mut self.many {
+            None => Either::Small(self.few.iter_mut()),
+            Some(many) => Either::Large(many.iter_mut()),
+        };
+        entries.map(|(key, value)| (&*key, value))
+    }
+}
+
+impl<K: Ord + Clone + Stored, V: PartialEq + Stored> PartialEq for Ordered<K, V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.iter().eq(other.iter())
+    }
+}
+
+impl<K: Stored, V: Stored> Serialize for Ordered<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let unpaged: &[(K, V)] = &[];
+        match &self.many {
+            None => (&self.few, unpaged).serialize(serializer),
+            Some(many) => (PAGED, many, unpaged).serialize(serializer),
+        }
+    }
+}
+
+impl<'de, K: Ord + Clone + Stored, V: Stored> Deserialize<'de> for Ordered<K, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (entries, unpaged): (_, Vec<(K, V)>) = Deserialize::deserialize(deserializer)?;
+        let mut map = match entries {
+            SequenceOr::Sequence(few) => Self { few, many: None },
+            SequenceOr::Pages(many) => Self { few: Vec::new(), many: Some(many) },
+        };
+        unpaged.into_iter().for_each(|(key, value)| map.insert(key, value));
+        Ok(map)
     }
 }
 
@@ -121,7 +184,7 @@ pub type Moment = (Millis, u32);
 /// Values in order of time.
 pub type Timeline<V> = Ordered<Moment, V>;
 
-impl<V> Timeline<V> {
+impl<V: Stored> Timeline<V> {
     /// Adds a value after all others of its time.
     pub fn push(&mut self, time: Millis, value: V) -> Moment {
         let previous = match self.last_key() {
@@ -146,7 +209,7 @@ impl<V> Timeline<V> {
 /// Values in ascending order, each with its number of copies.
 pub type Multiset<V> = Ordered<V, i64>;
 
-impl<V: Ord> Multiset<V> {
+impl<V: Ord + Clone + Stored> Multiset<V> {
     /// Adds copies, or takes back those that are there.
     pub fn add(&mut self, value: V, copies: i64) {
         match self.get_mut(&value) {
@@ -157,10 +220,7 @@ impl<V: Ord> Multiset<V> {
         }
     }
 
-    pub fn add_all(&mut self, other: &Self)
-    where
-        V: Clone,
-    {
+    pub fn add_all(&mut self, other: &Self) {
         other.iter().for_each(|(value, &copies)| self.add(value.clone(), copies));
     }
 }

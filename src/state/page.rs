@@ -10,6 +10,9 @@
 //! A page that is not loaded must stay in its value: a record that the value no longer lists may be dropped at any
 //! time. [`Page::into_inner`] takes one out.
 
+#[cfg(test)]
+pub mod testing;
+
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
@@ -96,6 +99,12 @@ impl<T: DeserializeOwned> Page<T> {
 
 impl<T: Serialize + DeserializeOwned> Serialize for Page<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if WITHIN_PAGE.get() {
+            // It may have been saved by itself before it moved here. The value no longer lists that record.
+            let content = self.get();
+            self.saved.take();
+            return Form::Inline(content).serialize(serializer);
+        }
         let form = match CONTEXT.with_borrow(|context| context.as_ref().map(|context| context.writes_pages)) {
             // The value is only being measured, which must read nothing.
             None => self.loaded().map_or(Form::Saved(0), Form::Inline),
@@ -157,6 +166,7 @@ pub(super) struct Context {
 
 thread_local! {
     static CONTEXT: RefCell<Option<Context>> = const { RefCell::new(None) };
+    static WITHIN_PAGE: Cell<bool> = const { Cell::new(false) };
 }
 
 fn with_context<T>(work: impl FnOnce(&mut Context) -> T) -> T {
@@ -166,7 +176,9 @@ fn with_context<T>(work: impl FnOnce(&mut Context) -> T) -> T {
 /// Pages within a page are part of it.
 fn without_context<T>(work: impl FnOnce() -> T) -> T {
     let context = CONTEXT.take();
+    WITHIN_PAGE.set(true);
     let result = work();
+    WITHIN_PAGE.set(false);
     CONTEXT.set(context);
     result
 }

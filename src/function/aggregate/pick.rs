@@ -123,12 +123,12 @@ impl<V: Value> Candidates for Multiset<V> {
 /// Values in order of arrival. As in Flink, a retraction takes the oldest copy of its value.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "V: Value")]
-struct Queue<V: Ord> {
+struct Queue<V> {
     values: Ordered<u64, V>,
     places: Ordered<(V, u64), ()>,
 }
 
-impl<V: Ord> Default for Queue<V> {
+impl<V> Default for Queue<V> {
     fn default() -> Self {
         Self { values: Ordered::default(), places: Ordered::default() }
     }

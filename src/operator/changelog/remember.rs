@@ -50,7 +50,7 @@ impl Operator for Rememberer {
             self.values.revise(keys.get(row), others.get(row), |copies| {
                 let (mut value, kind) = (Row::from(own), batch.kind(row));
                 // Some metadata is the same on a row and its retraction, and then tells which copy is meant.
-                if kind.is_retraction() && copies.get_mut(&value).is_none() {
+                if kind.is_retraction() && copies.get(&value).is_none() {
                     context.count_unmatched(copies.is_empty().into());
                     value = copies.first_key().cloned().unwrap_or(value);
                 }

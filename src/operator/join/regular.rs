@@ -54,8 +54,8 @@ struct Work {
     probe: Probe,
     /// The probers whose matches are to be noted, with where their rows are stored.
     counted: Vec<(usize, Slot, usize)>,
-    /// The bags that lost a row.
-    shrunk: Vec<Slot>,
+    /// The bags that lost a row, or have a page to split.
+    untidy: Vec<Slot>,
 }
 
 impl Joiner {
@@ -71,7 +71,7 @@ impl Joiner {
         other.prefetch(&keys);
         let date = own.date();
         let mut probers = Vec::with_capacity(batch.num_rows());
-        let (mut counted, mut shrunk) = (Vec::new(), Vec::new());
+        let (mut counted, mut untidy) = (Vec::new(), Vec::new());
         for (row, (key, bytes)) in keys.iter().zip(rows.iter()).enumerate() {
             if !can_match(row) && !join.kind.shows_alone(side, false) {
                 continue;
@@ -85,7 +85,7 @@ impl Joiner {
                 };
                 had_match = entry.matches > 0;
                 if entry.copies == 0 {
-                    shrunk.push(slot);
+                    untidy.push(slot);
                 } else if is_set {
                     continue;
                 }
@@ -102,6 +102,9 @@ impl Joiner {
                 } else {
                     bag.push(bytes, date)
                 };
+                if bag.has_untidy_page() {
+                    untidy.push(slot);
+                }
                 if join.kind.counts_matches(side) && !had_match {
                     counted.push((probers.len(), slot, offset));
                 }
@@ -111,17 +114,17 @@ impl Joiner {
                 probers.push(Prober { row: row as u32, partner, had_match, matches: 0 });
             }
         }
-        Work { probe: Probe::new(side, batch, probers, true), counted, shrunk }
+        Work { probe: Probe::new(side, batch, probers, true), counted, untidy }
     }
 
-    fn finish(&mut self, Work { probe, counted, mut shrunk }: Work) {
+    fn finish(&mut self, Work { probe, counted, mut untidy }: Work) {
         let own = &mut self.sides[probe.side];
         for (prober, slot, offset) in counted {
             own.get_mut(slot).set_matches(offset, probe.probers[prober].matches);
         }
-        shrunk.sort_unstable();
-        shrunk.dedup();
-        for slot in shrunk {
+        untidy.sort_unstable();
+        untidy.dedup();
+        for slot in untidy {
             if !own.get_mut(slot).tidy() {
                 own.remove(slot);
             }

@@ -74,6 +74,9 @@ impl Operator for Joiner {
                 let bag = &mut bags.values_mut()[slot as usize];
                 if is_set {
                     bag.add(encoded.get(row), None);
+                    if bag.has_untidy_page() {
+                        bag.tidy();
+                    }
                 } else {
                     bag.push(encoded.get(row), None);
                 }

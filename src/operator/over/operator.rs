@@ -1,6 +1,5 @@
 //! Puts each partition's rows in time order, and slides the frame over them.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
@@ -18,7 +17,7 @@ use crate::operator::input::{check_kinds, named_columns};
 use crate::operator::timed::{TimeSource, Timed};
 use crate::operator::{Context, Operator};
 use crate::state::ordered::Timeline;
-use crate::state::{KeyedStore, Slot, Store};
+use crate::state::{KeyedStore, Queue, Slot, Store};
 
 /// How far back from the current row the aggregates reach. `None` is UNBOUNDED PRECEDING.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,9 +75,9 @@ struct Partition {
     /// Each row with the progress at which it is due.
     waiting: Timeline<(Millis, Row)>,
     /// The time and the aggregates' columns of each row in a bounded frame.
-    frame: VecDeque<(Millis, Row)>,
+    frame: Queue<(Millis, Row)>,
     /// Each LAG's latest values.
-    lags: Vec<VecDeque<Row>>,
+    lags: Vec<Queue<Row>>,
     /// The time and numbers of the last row that was emitted.
     latest: Option<Millis>,
     row_number: i64,
@@ -167,10 +166,12 @@ impl Sliding {
                 let frame = &mut partitions[slot as usize].frame;
                 let leaving = match self.spec.frame {
                     Frame::Rows(Some(preceding)) => usize::from(frame.len() as u64 > preceding),
-                    Frame::Range(Some(range)) => frame.iter().take_while(|(other, _)| time - other > range).count(),
+                    Frame::Range(Some(range)) => {
+                        frame.range(0..frame.len()).take_while(|(other, _)| time - other > range).count()
+                    }
                     _ => 0,
                 };
-                for (_, row) in frame.drain(..leaving) {
+                for (_, row) in std::iter::from_fn(|| frame.pop_front()).take(leaving) {
                     steps.push(Step::change(places.len() + departed.len(), slot, -1));
                     departed.push(row);
                 }
@@ -203,7 +204,7 @@ impl Lag<'_> {
         let (null, mut results) = (Rows::all_null(1), Rows::default());
         for (row, &(slot, _)) in places.iter().enumerate() {
             let lags = &mut partitions[slot as usize].lags;
-            lags.resize_with(lags.len().max(self.index + 1), VecDeque::new);
+            lags.resize_with(lags.len().max(self.index + 1), Queue::default);
             let latest = &mut lags[self.index];
             latest.push_back(values.get(row).into());
             let earlier = if latest.len() > self.offset { latest.pop_front() } else { None };

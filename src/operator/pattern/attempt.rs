@@ -10,6 +10,7 @@ use super::{Pattern, Skip};
 use crate::data::Row;
 use crate::data::time::{self, Millis};
 use crate::error::{Result, bail};
+use crate::state::Queue;
 use crate::state::ordered::Timeline;
 
 /// How many rows each variable has taken, up to the one that is taking rows now.
@@ -76,7 +77,7 @@ pub struct Partition {
     /// Rows that others may still come before, each after its sort key.
     pub waiting: Timeline<(Row, Row)>,
     /// Rows in their final order, from the first that may begin a match.
-    pub events: VecDeque<Event>,
+    pub events: Queue<Event>,
     /// The time by which all attempts before `attempts` were decided.
     decided_by: Option<Millis>,
     /// The time up to which all rows have left `waiting`.
@@ -141,7 +142,9 @@ impl Partition {
     /// Drops the rows that can be in no further match.
     pub fn trim(&mut self) {
         let unused = self.attempts.front().map_or(self.next_start, |first| first.rows.start);
-        self.events.drain(..unused);
+        for _ in 0..unused {
+            self.events.pop_front();
+        }
         self.next_start -= unused;
         for Attempt { rows, .. } in &mut self.attempts {
             *rows = rows.start - unused..rows.end - unused;

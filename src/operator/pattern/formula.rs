@@ -1,6 +1,5 @@
 //! Expressions over the rows of a match.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,7 +13,7 @@ use crate::data::{Batch, Rows, types};
 use crate::error::Result;
 use crate::function::Expr;
 use crate::function::aggregate::{AggregateCall, Aggregates, Step};
-use crate::state::{Slot, Slots};
+use crate::state::{Queue, Slot, Slots};
 
 /// A value that is read off a match. A `variable` of `None` stands for all of its rows.
 #[derive(Clone, Debug)]
@@ -55,7 +54,7 @@ impl Term {
 
 /// The rows of a match or of a part of one, and the variables that they are mapped to.
 pub struct Mapping<'a> {
-    pub events: &'a VecDeque<Event>,
+    pub events: &'a Queue<Event>,
     pub start: usize,
     pub counts: &'a Counts,
     pub time: Millis,

@@ -1,6 +1,6 @@
-//! The rows that one side of a join holds for one key.
+//! Rows end to end in one buffer: a small bag, or a page of a large one.
 //!
-//! A bag is saved as its bytes, which are entries end to end. An entry is three 32-bit numbers and then its row. Under a
+//! A buffer is saved as its bytes, which are entries end to end. An entry is three 32-bit numbers and then its row. Under a
 //! time to live, the row is followed by the 64-bit date of its latest copy, and the top bit of its length says so.
 
 use hashbrown::HashTable;
@@ -8,10 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::data::time::{self, Millis};
-use crate::state::{Dated, KeyedStore};
-
-/// One side of a join.
-pub type Bags = KeyedStore<Vec<Bag>>;
+use crate::state::Dated;
 
 /// The places of an entry's numbers.
 const LENGTH: usize = 0;
@@ -21,14 +18,14 @@ const HEADER: usize = 12;
 const DATED: u32 = 1 << 31;
 const DATE_BYTES: usize = size_of::<Millis>();
 
-/// A bag up to this many bytes is searched from end to end.
+/// A buffer up to this many bytes is searched from end to end.
 const SMALL: usize = if cfg!(test) { 100 } else { 1024 };
 
-/// Rows end to end in one buffer. An entry keeps its offset until [`tidy`](Self::tidy).
+/// An entry keeps its offset until [`tidy`](Self::tidy).
 #[derive(Default)]
-pub struct Bag {
+pub struct Buffer {
     bytes: Vec<u8>,
-    /// Made when a large bag is first searched, which never happens to append-only input.
+    /// Made when a large buffer is first searched, which never happens to append-only input.
     index: Option<Box<Index>>,
 }
 
@@ -50,8 +47,8 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn size(&self) -> usize {
-        Bag::size_of(self.row, self.is_dated)
+    pub fn size(&self) -> usize {
+        Buffer::size_of(self.row, self.is_dated)
     }
 
     /// The offset of the next entry.
@@ -75,16 +72,32 @@ impl Index {
     }
 }
 
-impl Bag {
+impl Buffer {
+    /// Its size in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     #[inline]
     pub fn get(&self, offset: usize) -> Entry<'_> {
         entry_at(&self.bytes, offset)
     }
 
-    /// The entries from an offset on, those without copies too.
-    pub fn entries(&self, offset: usize) -> impl Iterator<Item = Entry<'_>> {
+    /// All entries, those without copies too.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let at = |offset| (offset < self.bytes.len()).then(|| self.get(offset));
-        std::iter::successors(at(offset), move |entry| at(entry.end()))
+        std::iter::successors(at(0), move |entry| at(entry.end()))
+    }
+
+    /// Whether it ends where an entry does. One that is damaged may not.
+    pub fn is_whole(&self) -> bool {
+        let mut offset = 0;
+        while let Some(length) = self.bytes.get(offset..).and_then(<[u8]>::first_chunk) {
+            let length = u32::from_le_bytes(*length);
+            offset += HEADER + (length & !DATED) as usize + usize::from(length & DATED != 0) * DATE_BYTES;
+        }
+        offset == self.bytes.len()
     }
 
     /// The room that a row takes.
@@ -93,12 +106,22 @@ impl Bag {
         HEADER + row.len() + usize::from(is_dated) * DATE_BYTES
     }
 
-    /// Makes room for a batch's rows. Doubling would leave a third of a large state unused.
+    /// Makes room for `more` bytes. If it must grow for that, it grows by `ahead`.
     #[inline]
-    pub fn reserve(&mut self, more: usize) {
+    pub fn reserve(&mut self, more: usize, ahead: usize) {
         if more > self.bytes.capacity() - self.bytes.len() {
-            self.bytes.reserve_exact(more.max(self.bytes.len() / 2));
+            self.bytes.reserve_exact(more.max(ahead));
         }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
+    /// Adds an entry of another buffer as it is.
+    pub fn copy(&mut self, from: &Self, entry: &Entry<'_>) {
+        self.bytes.extend_from_slice(&from.bytes[entry.offset..entry.end()]);
+        self.index = None;
     }
 
     /// Adds a row without looking for an equal one, and returns its offset.
@@ -175,7 +198,7 @@ impl Bag {
         !self.bytes.is_empty()
     }
 
-    fn date_of(&self, entry: &Entry<'_>) -> Option<Millis> {
+    pub fn date_of(&self, entry: &Entry<'_>) -> Option<Millis> {
         let date = self.bytes[..entry.end()].last_chunk().filter(|_| entry.is_dated)?;
         Some(Millis::from_le_bytes(*date))
     }
@@ -187,7 +210,7 @@ impl Bag {
     fn find(&mut self, row: &[u8]) -> Option<usize> {
         if self.index.is_none() && self.bytes.len() > SMALL {
             let mut index = Index::default();
-            for entry in self.entries(0) {
+            for entry in self.entries() {
                 index.insert(&self.bytes, entry.offset);
                 index.dead_bytes += if entry.copies == 0 { entry.size() } else { 0 };
             }
@@ -195,21 +218,21 @@ impl Bag {
         }
         match &self.index {
             Some(index) => index.offsets.find(xxh3_64(row), |&offset| self.get(offset).row == row).copied(),
-            None => self.entries(0).find(|entry| entry.row == row).map(|entry| entry.offset),
+            None => self.entries().find(|entry| entry.row == row).map(|entry| entry.offset),
         }
     }
 }
 
-impl Dated for Bag {
+impl Dated for Buffer {
     fn oldest(&self) -> Millis {
-        self.entries(0).map(|entry| self.date_of(&entry).unwrap_or(time::START)).min().unwrap_or(time::START)
+        self.entries().map(|entry| self.date_of(&entry).unwrap_or(time::START)).min().unwrap_or(time::START)
     }
 
     fn expire(&mut self, cutoff: Millis, undated: Millis) -> bool {
-        let dated = || self.entries(0).map(|entry| (entry, self.date_of(&entry).unwrap_or(undated)));
+        let dated = || self.entries().map(|entry| (entry, self.date_of(&entry).unwrap_or(undated)));
         let live = || dated().filter(|(entry, date)| entry.copies > 0 && *date >= cutoff);
         let mut kept = Self::default();
-        kept.reserve(live().map(|(entry, _)| Self::size_of(entry.row, true)).sum());
+        kept.bytes.reserve_exact(live().map(|(entry, _)| Self::size_of(entry.row, true)).sum());
         for (entry, date) in live() {
             let offset = kept.push(entry.row, Some(date));
             kept.set(offset + COPIES, entry.copies);
@@ -220,14 +243,20 @@ impl Dated for Bag {
     }
 }
 
-impl Serialize for Bag {
+impl Serialize for Buffer {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(&self.bytes)
     }
 }
 
-impl<'de> Deserialize<'de> for Bag {
+impl From<&[u8]> for Buffer {
+    fn from(bytes: &[u8]) -> Self {
+        Self { bytes: bytes.to_vec(), index: None }
+    }
+}
+
+impl<'de> Deserialize<'de> for Buffer {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(|bytes| Self { bytes: bytes.to_vec(), index: None })
+        <&[u8]>::deserialize(deserializer).map(Self::from)
     }
 }
