@@ -11,6 +11,7 @@ pub mod limit;
 pub mod over;
 pub mod pattern;
 pub mod rank;
+mod room;
 pub mod sort;
 #[cfg(test)]
 pub mod testing;

@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::input::event_times;
+use super::room::Room;
 use super::{Context, Operator};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Key, Row, Rows, SortOrder, sort_keys};
@@ -108,16 +109,18 @@ impl Operator for Sorter {
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
         let buffer = buffer(&mut self.store);
         let (mut rows, mut watermarks) = (Rows::default(), Vec::new());
-        while rows.len() < context.batch_rows
+        let mut room = Room::new(context.batch_rows);
+        while room.is_left()
             && buffer.rows.first_key().is_some_and(|place| place.0 <= time::just_before(context.watermark))
             && let Some((place, copies)) = buffer.rows.pop_first()
         {
             rows.push(&[&place.3]);
+            room.take(place.3.len());
             watermarks.push(self.behind.remove(&place.2).map_or(time::START, time::just_before));
             buffer.last_emitted = Some(place.0);
             buffer.rows.add(place, copies - 1);
         }
-        self.firing = rows.len() >= context.batch_rows;
+        self.firing = !room.is_left();
         if !rows.is_empty() {
             context.emit_held(Batch::decode(&self.spec.input, rows.iter())?, watermarks);
         }
@@ -137,6 +140,7 @@ mod tests {
     use super::*;
     use crate::data::testing::{Values, batch, fold};
     use crate::data::{RowKind, types};
+    use crate::operator::room::testing::{assert_cut_by_bytes, wide_rows, wide_schema};
     use crate::operator::testing::{Harness, feed, insert, random_changelog, with_watermarks};
 
     fn sorter(time: Option<usize>) -> (SchemaRef, Harness) {
@@ -169,6 +173,16 @@ mod tests {
             rows.sort_by_key(|(_, row)| (row[0], std::cmp::Reverse(row[1])));
             assert_eq!(harness.finish(), rows);
         }
+    }
+
+    #[test]
+    fn wide_rows_come_out_in_batches_of_bounded_size() {
+        let spec = Sort { input: wide_schema(), time: None, order: Vec::new() };
+        let mut harness = Harness::new(move || spec.build());
+        harness.batch_rows = 1000;
+        harness.push(0, wide_rows(12, true)).unwrap();
+        harness.watermark(time::END);
+        assert_cut_by_bytes(&harness, 12);
     }
 
     #[test]

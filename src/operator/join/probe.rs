@@ -6,6 +6,7 @@ use super::verdicts::Verdicts;
 use super::{JoinKind, LEFT};
 use crate::data::{Batch, RowKind};
 use crate::error::Result;
+use crate::operator::room::Room;
 use crate::state::Slot;
 
 /// A row of the batch that takes part.
@@ -37,6 +38,8 @@ pub struct Probe {
     pub side: usize,
     pub probers: Vec<Prober>,
     batch: Batch,
+    /// The size of each row of the batch, which every pair of that row copies.
+    row_bytes: Vec<usize>,
     /// Whether the stored rows are in the output on their own already, and so must follow their matches.
     revises_stored: bool,
     /// The next candidate: its prober, its offset in the bag, and which copy it is.
@@ -45,7 +48,7 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(side: usize, batch: Batch, probers: Vec<Prober>, revises_stored: bool) -> Self {
-        Self { side, probers, batch, revises_stored, cursor: (0, 0, 0) }
+        Self { side, probers, row_bytes: batch.row_bytes(), batch, revises_stored, cursor: (0, 0, 0) }
     }
 
     pub fn is_done(&self) -> bool {
@@ -62,7 +65,7 @@ impl Probe {
             .count()
     }
 
-    /// Tests up to `limit` more pairs, and returns how they change the result.
+    /// Tests up to `limit` more pairs, or fewer if they are wide, and returns how they change the result.
     pub fn step(
         &mut self,
         pairing: &Pairing,
@@ -96,6 +99,7 @@ impl Probe {
 
     fn next_candidates<'a>(&mut self, kind: JoinKind, bags: &'a Bags, limit: usize) -> (Vec<Candidate>, Pairs<'a>) {
         let (mut candidates, mut pairs) = (Vec::new(), Pairs::default());
+        let mut room = Room::new(limit);
         // A semi or anti join treats its right side as a set.
         let most_copies = if self.side == LEFT && !kind.shows_pairs() { 1 } else { u32::MAX };
         while let Some(&Prober { row, partner, .. }) = self.probers.get(self.cursor.0) {
@@ -103,12 +107,13 @@ impl Probe {
             for entry in partner.into_iter().flat_map(|slot| bags.get(slot).entries(offset)) {
                 let copies = entry.copies.min(most_copies);
                 for copy in std::mem::take(&mut first_copy)..copies {
-                    if candidates.len() >= limit {
+                    if !room.is_left() {
                         self.cursor = (prober, entry.offset, copy);
                         return (candidates, pairs);
                     }
                     candidates.push(Candidate { prober, offset: entry.offset, is_last_copy: copy + 1 == copies });
                     pairs.push(row, entry.row);
+                    room.take(self.row_bytes[row as usize] + entry.row.len());
                 }
             }
             self.cursor = (prober + 1, 0, 0);

@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::function::Expr;
 use crate::function::aggregate::{Accumulators, Aggregates, Step};
 use crate::operator::input::{check_kinds, named_columns};
+use crate::operator::room::Room;
 use crate::operator::timed::{TimeSource, Timed};
 use crate::operator::{Context, Operator};
 use crate::state::ordered::Timeline;
@@ -61,6 +62,11 @@ impl Over {
     /// In processing time rows arrive in order, and Flink waits for a row's peers only in a bounded range.
     fn waits(&self) -> bool {
         self.time != TimeSource::Processing || matches!(self.frame, Frame::Range(Some(_)))
+    }
+
+    /// Whether the rows of one time must get their results together.
+    fn has_peers(&self) -> bool {
+        self.waits() && matches!(self.frame, Frame::Range(_))
     }
 
     /// The length of a range that is all that the calls look at, so that a quiet partition can be forgotten.
@@ -156,7 +162,7 @@ impl Sliding {
     fn aggregate(&mut self, batch: &Batch, places: &[Place]) -> Result<Vec<ArrayRef>> {
         let mut columns = batch.select(self.aggregates.columns());
         let encoded = self.spec.is_bounded().then(|| Rows::encode(&columns, places.len()));
-        let has_peers = self.spec.waits() && matches!(self.spec.frame, Frame::Range(_));
+        let has_peers = self.spec.has_peers();
         let (partitions, accumulators) = self.partitions.values_mut();
         let (mut steps, mut departed, mut rows) = (Vec::new(), Vec::new(), 0..0);
         for peers in places.chunk_by(|a, b| has_peers && a == b) {
@@ -244,7 +250,9 @@ impl Timed for Sliding {
 
     fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()> {
         let (mut rows, mut places, mut watermarks, mut quiet) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        while rows.len() < context.batch_rows
+        let mut room = Room::new(context.batch_rows);
+        let has_peers = self.spec.has_peers();
+        while room.is_left()
             && let Some(slot) = self.partitions.pop_due(progress)
         {
             // Only the partition's earliest time is taken, so that the timers merge all partitions in time order.
@@ -252,9 +260,15 @@ impl Timed for Sliding {
             let earliest = waiting.iter().next().filter(|(_, (due, _))| *due <= progress);
             if let Some((&(time, _), _)) = earliest {
                 while let Some((due, row)) = waiting.pop_until(time) {
+                    room.take(row.len());
                     rows.push(row);
                     places.push((slot, time));
                     watermarks.push(if due > time { due - 1 } else { time::START });
+                    // The rest of this time can wait for the next call if the timer will then be due.
+                    let next_is_due = || waiting.iter().next().is_some_and(|(_, (due, _))| *due <= progress);
+                    if !room.is_left() && !has_peers && next_is_due() {
+                        break;
+                    }
                 }
             }
             let next_due = waiting.iter().next().map(|(_, (due, _))| *due);

@@ -10,6 +10,7 @@ use crate::data::testing::{Change, Values, batch, fold};
 use crate::data::time::Millis;
 use crate::function::Expr;
 use crate::operator::aggregate::tests::{calls, naive, random_row, schema, value};
+use crate::operator::room::testing::{assert_cut_by_bytes, wide_rows, wide_schema};
 use crate::operator::testing::{Harness, KEY, TIME, VALUE, feed, with_watermarks};
 use crate::operator::window::TimeSource;
 
@@ -152,4 +153,16 @@ fn bad_calls_are_named() {
     assert!(message("LEAD", vec![value()]).contains("later rows"));
     assert!(message("LAG", vec![value(), literal(-1)]).contains("not negative"));
     assert_eq!(message("RANK", vec![value()]), "RANK takes no arguments");
+}
+
+#[test]
+fn wide_rows_of_one_time_come_out_in_batches_of_bounded_size() {
+    let calls = vec![OverCall::RowNumber];
+    let spec =
+        Over { input: wide_schema(), keys: vec![KEY], time: TimeSource::Event(TIME), frame: Frame::Rows(None), calls };
+    let mut harness = Harness::new(move || spec.build());
+    harness.batch_rows = 1000;
+    harness.push(0, wide_rows(12, true)).unwrap();
+    harness.watermark(10);
+    assert_cut_by_bytes(&harness, 12);
 }

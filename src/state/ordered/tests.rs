@@ -41,7 +41,7 @@ fn a_map_behaves_like_a_tree() {
                     map.iter_mut().take(key.into()).for_each(|(_, value)| *value += 1);
                     model.values_mut().take(key.into()).for_each(|value| *value += 1);
                 }
-                7 => drop(shelf.spill(&mut map)),
+                7 => _ = shelf.spill(&mut map),
                 _ => {
                     map.insert(key, step);
                     model.insert(key, step);

@@ -98,7 +98,7 @@ fn appending_and_expiry_use_only_the_pages_at_the_ends() {
         bag.push(&date.to_le_bytes(), Some(date));
     }
     assert!(shelf.spill(&mut bag) > 200);
-    let (read, written) = shelf.cost(&mut bag, |bag| drop(bag.push(&[0; 8], Some(1001))));
+    let (read, written) = shelf.cost(&mut bag, |bag| _ = bag.push(&[0; 8], Some(1001)));
     assert!(read <= 1 && written == 1);
     assert_eq!(shelf.cost(&mut bag, |bag| assert_eq!(bag.entries(0).take(2).count(), 2)), (1, 0));
     assert_eq!(shelf.cost(&mut bag, |bag| assert_eq!(bag.oldest(), 0)), (0, 0));
