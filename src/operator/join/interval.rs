@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::pairing::{Pairing, Pairs};
 use super::{Join, LEFT, RIGHT};
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, Keys, Row};
+use crate::data::{Batch, Keys, Row, Rows};
 use crate::error::Result;
 use crate::operator::input::event_times;
+use crate::operator::room::Room;
 use crate::operator::{Context, Operator};
 use crate::state::ordered::{Moment, Timeline};
 use crate::state::{KeyedStore, Slot, Store};
@@ -86,6 +87,7 @@ struct Joiner {
 struct Probe {
     side: usize,
     batch: Batch,
+    encoded: Rows,
     probers: std::vec::IntoIter<Prober>,
     /// Where the first prober goes on among the other side's rows.
     resume_at: Option<Moment>,
@@ -125,24 +127,27 @@ impl Joiner {
             }
             self.store.wake_at(slot, spec.expiry(side, time));
         }
-        Ok(Probe { side, batch, probers: probers.into_iter(), resume_at: None })
+        Ok(Probe { side, batch, encoded: rows, probers: probers.into_iter(), resume_at: None })
     }
 
     /// Tests up to a batch's worth of pairs, and emits those that match.
     fn step(&mut self, probe: &mut Probe, context: &mut Context<'_>) -> Result<()> {
         let (spec, side, other) = (&self.spec, probe.side, 1 - probe.side);
         let (mut candidates, mut pairs) = (Vec::new(), Pairs::default());
+        let mut room = Room::new(context.batch_rows);
         'probers: while let Some(&prober) = probe.probers.as_slice().first() {
             let time = prober.moment.0;
+            let own_bytes = probe.encoded.get(prober.row as usize).len();
             let from = probe.resume_at.take().unwrap_or((spec.reach_back(side, time), 0));
             for (&moment, kept) in self.store.get(prober.slot)[other].range(from..=(spec.reach(side, time), u32::MAX)) {
-                if pairs.len() >= context.batch_rows {
+                if !room.is_left() {
                     probe.resume_at = Some(moment);
                     break 'probers;
                 }
                 if spec.expiry(other, moment.0) > prober.watermark && spec.expiry(side, time) > kept.watermark {
                     candidates.push((prober, moment, kept.watermark));
                     pairs.push(prober.row, &kept.row);
+                    room.take(own_bytes + kept.row.len());
                 }
             }
             probe.probers.next();
@@ -170,19 +175,19 @@ impl Joiner {
     fn expire(&mut self, context: &mut Context<'_>) -> Result<()> {
         let in_event_time = self.spec.times.is_some() || context.watermark == time::END;
         let now = if in_event_time { context.watermark } else { context.now };
-        let mut budget = context.batch_rows;
+        let mut room = Room::new(context.batch_rows);
         let mut unmatched = [Vec::new(), Vec::new()];
-        while budget > 0
+        while room.is_left()
             && let Some(slot) = self.store.pop_due(now)
         {
             let timelines = self.store.get_mut(slot);
             let next_expiry = |side, rows: &Timeline<Kept>| rows.first_time().map(|time| self.spec.expiry(side, time));
             for (side, rows) in timelines.iter_mut().enumerate() {
-                while budget > 0
+                while room.is_left()
                     && next_expiry(side, rows).is_some_and(|expiry| expiry <= now)
                     && let Some(((time, _), kept)) = rows.pop_first()
                 {
-                    budget -= 1;
+                    room.take(kept.row.len());
                     if self.spec.join.kind.shows_alone(side, kept.matched) {
                         unmatched[side].push((kept.row, self.spec.watermark_of_results(time, kept.watermark)));
                     }
@@ -193,7 +198,7 @@ impl Joiner {
                 None => self.store.remove(slot),
             }
         }
-        self.expiring = budget == 0;
+        self.expiring = !room.is_left();
         for (side, rows) in unmatched.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
             let (rows, watermarks): (Vec<_>, _) = rows.iter().map(|(row, watermark)| (&**row, *watermark)).unzip();
             context.emit_held(self.pairing.padded(side, &rows)?, watermarks);

@@ -8,7 +8,7 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use super::{Join, LEFT, RIGHT};
-use crate::data::{Batch, Row, Rows, decode_rows};
+use crate::data::{Batch, Row, Rows, decode_rows, rows_that_fit};
 use crate::error::Result;
 use crate::function::Expr;
 
@@ -31,6 +31,13 @@ impl<'a> Pairs<'a> {
 
     pub fn len(&self) -> usize {
         self.rows.len()
+    }
+
+    /// As many of the pairs from `start` on as make one batch, given the size of each row of the batch.
+    pub fn that_fit(&self, start: usize, row_bytes: &[usize]) -> Self {
+        let pairs = self.rows[start..].iter().zip(&self.stored[start..]);
+        let end = start + rows_that_fit(pairs.map(|(&row, stored)| row_bytes[row as usize] + stored.len()));
+        Self { rows: self.rows[start..end].to_vec(), stored: self.stored[start..end].to_vec() }
     }
 }
 

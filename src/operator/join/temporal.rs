@@ -16,6 +16,7 @@ use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row, RowKind, Rows};
 use crate::error::Result;
 use crate::operator::input::event_times;
+use crate::operator::room::Room;
 use crate::operator::{Context, Operator};
 use crate::state::ordered::{Ordered, Timeline};
 use crate::state::{Cell, KeyedStore, Slot, Store};
@@ -198,11 +199,12 @@ impl Joiner {
         let passed = time::just_before(context.watermark);
         let pads = self.spec.join.kind.shows_alone(LEFT, false);
         let mut due = Due::default();
-        while due.left.len() < context.batch_rows
+        let mut room = Room::new(context.batch_rows);
+        while room.is_left()
             && let Some(slot) = self.store.pop_due(passed)
         {
             let history = self.store.get_mut(slot);
-            while due.left.len() < context.batch_rows
+            while room.is_left()
                 && let Some(effect) = history.waiting.first_time().filter(|&effect| effect <= passed)
                 && let Some((_, left)) = history.waiting.pop_first()
             {
@@ -212,10 +214,12 @@ impl Joiner {
                 } else {
                     history.current_version(left.time, effect)
                 };
+                let mut bytes = left.row.len();
                 match version {
                     Version::Row(row) => {
                         due.with_version.push(due.left.len() as u32);
                         due.versions.push(&[row]);
+                        bytes += row.len();
                     }
                     // A padded retraction would match nothing that was emitted.
                     Version::Gone if !pads || left.kind.is_retraction() => {
@@ -225,6 +229,7 @@ impl Joiner {
                     Version::None if !pads => continue,
                     Version::None | Version::Gone => {}
                 }
+                room.take(bytes);
                 due.left.push((effect, left));
             }
             let settled = history.waiting.first_time().map_or(passed, |waiting| waiting.min(passed));
@@ -233,7 +238,7 @@ impl Joiner {
             }
             self.schedule(slot);
         }
-        self.firing = due.left.len() >= context.batch_rows;
+        self.firing = !room.is_left();
         due
     }
 

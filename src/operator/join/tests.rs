@@ -8,6 +8,7 @@ use crate::data::RowKind;
 use crate::data::testing::{Change, Values, batch, fold};
 use crate::data::time::Millis;
 use crate::function::{self, Env};
+use crate::operator::room::testing::{assert_cut_by_bytes, wide_rows, wide_schema};
 use crate::operator::testing::{
     Harness, KEY, TIME, VALUE, assert_flat_state, assert_inserts, insert, random_changelog, random_row, schema,
 };
@@ -272,6 +273,46 @@ fn a_deletion_with_its_versions_old_time_takes_effect_at_its_watermark() {
     harness.push(RIGHT, batch(&schema(), &versions).with_watermarks(vec![-1, 20])).unwrap();
     harness.push(LEFT, batch(&schema(), &[insert([1, 19, 0]), insert([1, 20, 0])])).unwrap();
     assert_eq!((fold(&harness.finish()), harness.state_entries()), (vec![[1, 19, 0, 1, 0, 7].map(Some).into()], 0));
+}
+
+#[test]
+fn a_wide_value_with_many_partners_comes_out_in_batches_of_bounded_size() {
+    let builders: [fn(Join) -> Box<dyn crate::operator::Operator>; 4] = [
+        |join| temporal(join).build(),
+        |join| RegularJoin { join, updating: [false; 2] }.build(),
+        |join| IntervalJoin { join, times: Some([TIME; 2]), lower: -5, upper: 5 }.build(),
+        |join| WindowJoin { join, window_ends: [TIME; 2], zone: None }.build(),
+    ];
+    // A temporal join has one version for each left row, so only its right side is copied.
+    let cases = builders.iter().flat_map(|&build| [(build, LEFT), (build, RIGHT)]).skip(1);
+    for ((build, wide_side), order) in cases.flat_map(|case| [(case, [LEFT, RIGHT]), (case, [RIGHT, LEFT])]) {
+        let join = Join { inputs: [wide_schema(), wide_schema()], ..plain(JoinKind::Inner) };
+        let mut harness = Harness::new(move || build(join.clone()));
+        harness.batch_rows = 1000;
+        for side in order {
+            harness.push(side, if side == wide_side { wide_rows(1, true) } else { wide_rows(10, false) }).unwrap();
+        }
+        harness.watermark(Millis::MAX);
+        assert_cut_by_bytes(&harness, 10);
+    }
+}
+
+#[test]
+fn joins_of_one_key_with_many_pages_fold_to_the_join_of_their_tables() {
+    let mut rng = StdRng::seed_from_u64(7);
+    for (round, kind) in KINDS.into_iter().cycle().take(18).enumerate() {
+        let join = random_join(kind, &mut rng);
+        let updating = [round / 6 == 1; 2];
+        let row = |rng: &mut StdRng| vec![Some(1), Some(1000), Some(rng.random_range(0..100))];
+        let logs = updating.map(|updating| random_changelog(&mut rng, 100, updating, row));
+        let expected = naive(&join, &logs, |_, _| true);
+        let mut harness = Harness::new(move || match round / 6 {
+            2 => WindowJoin { join: join.clone(), window_ends: [TIME; 2], zone: None }.build(),
+            _ => RegularJoin { join: join.clone(), updating }.build(),
+        });
+        harness.batch_rows = 50;
+        assert_eq!(fold(&run(&mut harness, &logs, &mut rng)), expected, "{kind:?} in round {round}");
+    }
 }
 
 #[test]

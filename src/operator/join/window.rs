@@ -10,6 +10,7 @@ use super::{Join, LEFT, RIGHT};
 use crate::data::time::Millis;
 use crate::data::{Batch, Key, Keys};
 use crate::error::Result;
+use crate::operator::room::Room;
 use crate::operator::window::{closes_at, rows_by_open_window};
 use crate::operator::{Context, Operator};
 use crate::state::{Slot, Store, WindowedStore};
@@ -126,14 +127,17 @@ impl Closing {
         if let Some(probe) = &mut self.probe {
             return probe.step(pairing, &mut self.right, None, limit).map(Some);
         }
-        let unmatched = self.to_pad.entries(&self.right).filter(|(_, entry)| entry.matches == 0);
-        let rows: Vec<_> = unmatched.take(limit).map(|(_, entry)| entry.row).collect();
-        (!rows.is_empty()).then(|| pairing.padded(RIGHT, &rows)).transpose()
+        let mut entries = self.to_pad.next_batch(&self.right, limit).peekable();
+        if entries.peek().is_none() {
+            return Ok(None);
+        }
+        let unmatched: Vec<_> = entries.filter(|(_, entry)| entry.matches == 0).map(|(_, entry)| entry.row).collect();
+        pairing.padded(RIGHT, &unmatched).map(Some)
     }
 
     fn next_probe(&mut self, pairing: &Pairing, limit: usize) -> Result<Option<Probe>> {
         let (slots, rows): (Vec<_>, Vec<_>) =
-            self.to_join.entries(&self.left).take(limit).map(|(slot, entry)| (slot, entry.row)).unzip();
+            self.to_join.next_batch(&self.left, limit).map(|(slot, entry)| (slot, entry.row)).unzip();
         if rows.is_empty() {
             return Ok(None);
         }
@@ -161,17 +165,21 @@ impl Scan {
         Self { slots: Vec::from_iter(slots).into_iter(), offset: 0 }
     }
 
-    fn entries<'a>(&mut self, bags: &'a Bags) -> impl Iterator<Item = (Slot, Entry<'a>)> {
+    /// The next batch's worth of entries.
+    fn next_batch<'a>(&mut self, bags: &'a Bags, limit: usize) -> impl Iterator<Item = (Slot, Entry<'a>)> {
+        let mut room = Room::new(limit);
         std::iter::from_fn(move || {
-            loop {
+            while room.is_left() {
                 let slot = *self.slots.as_slice().first()?;
                 if let Some(entry) = bags.get(slot).entries(self.offset).next() {
                     self.offset = entry.end();
+                    room.take(entry.row.len());
                     return Some((slot, entry));
                 }
                 self.slots.next();
                 self.offset = 0;
             }
+            None
         })
     }
 }

@@ -7,6 +7,7 @@ mod cache;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -19,9 +20,10 @@ use super::pairing::{Pairing, Pairs};
 use super::{Join, JoinKind, LEFT, RIGHT};
 use crate::connector::{LookupClient, LookupTable};
 use crate::data::time::Millis;
-use crate::data::{Batch, Keys, Row, Rows};
+use crate::data::{Batch, Keys, Row, Rows, rows_that_fit};
 use crate::error::Result;
 use crate::function::Expr;
+use crate::operator::room::Room;
 use crate::operator::{Context, InFlight, Operator, Subtask};
 use crate::state::{KeyedStore, Store};
 
@@ -71,12 +73,15 @@ struct Joiner {
 /// The batch in hand.
 struct Work {
     batch: Batch,
+    row_bytes: Vec<usize>,
     /// Each row's place in `found`, where the first is for NULL keys.
     places: Vec<usize>,
     found: Vec<Found>,
     /// The keys whose answer has not come, with their places.
     asked: HashMap<Row, usize>,
     next_row: usize,
+    /// Rows before `next_row` with their partners, for which the output had no room yet.
+    overflow: VecDeque<(u32, Row)>,
 }
 
 impl Joiner {
@@ -96,14 +101,25 @@ impl Joiner {
     }
 
     /// Joins the next rows, until they have about a batch's worth of partners.
-    fn emit_some(&mut self, work: &mut Work, context: &mut Context<'_>) -> Result<()> {
+    fn join_some(&mut self, work: &mut Work, context: &mut Context<'_>) -> Result<()> {
         let (first, mut candidates) = (work.next_row, Pairs::default());
-        while work.next_row < work.batch.num_rows() && candidates.len() < context.batch_rows {
-            work.found[work.places[work.next_row]].iter().for_each(|row| candidates.push(work.next_row as u32, row));
+        let mut room = Room::new(context.batch_rows);
+        while work.next_row < work.batch.num_rows() && room.is_left() {
+            for partner in work.found[work.places[work.next_row]].iter() {
+                candidates.push(work.next_row as u32, partner);
+                room.take(work.row_bytes[work.next_row] + partner.len());
+            }
             work.next_row += 1;
         }
-        let passes = self.pairing.test(LEFT, &work.batch, &candidates)?;
-        let mut passing = passes.set_indices().map(|pair| (candidates.rows[pair], candidates.stored[pair])).peekable();
+        // One row may have more partners than fit in a batch.
+        let (mut passing, mut tested) = (Vec::new(), 0);
+        while tested < candidates.len() {
+            let some = candidates.that_fit(tested, &work.row_bytes);
+            let passes = self.pairing.test(LEFT, &work.batch, &some)?;
+            passing.extend(passes.set_indices().map(|pair| (some.rows[pair], some.stored[pair])));
+            tested += some.len();
+        }
+        let mut passing = passing.into_iter().peekable();
         let (mut pairs, pads) = (Pairs::default(), self.spec.join.kind == JoinKind::Left);
         for row in first as u32..work.next_row as u32 {
             while let Some((_, partner)) = passing.next_if(|(of, _)| *of == row) {
@@ -119,11 +135,26 @@ impl Joiner {
             pairs = Pairs::default();
             remembered.iter().for_each(|(row, partner)| pairs.push(*row, partner));
         }
-        let mut output = self.pairing.output(LEFT, &work.batch, &pairs)?;
-        if let Some(kinds) = work.batch.kinds() {
+        let fitting = pairs.that_fit(0, &work.row_bytes);
+        let rest = pairs.rows.iter().zip(&pairs.stored).skip(fitting.len());
+        work.overflow.extend(rest.map(|(&row, &partner)| (row, Row::from(partner))));
+        self.emit(&work.batch, &fitting, context)
+    }
+
+    fn emit_overflow(&self, work: &mut Work, context: &mut Context<'_>) -> Result<()> {
+        let sizes = work.overflow.iter().map(|(row, partner)| work.row_bytes[*row as usize] + partner.len());
+        let fitting: Vec<_> = work.overflow.drain(..rows_that_fit(sizes)).collect();
+        let mut pairs = Pairs::default();
+        fitting.iter().for_each(|(row, partner)| pairs.push(*row, partner));
+        self.emit(&work.batch, &pairs, context)
+    }
+
+    fn emit(&self, batch: &Batch, pairs: &Pairs<'_>, context: &mut Context<'_>) -> Result<()> {
+        let mut output = self.pairing.output(LEFT, batch, pairs)?;
+        if let Some(kinds) = batch.kinds() {
             output = output.with_kinds(pairs.rows.iter().map(|&row| kinds[row as usize]).collect());
         }
-        context.emit_caused_by(output, &work.batch, &pairs.rows);
+        context.emit_caused_by(output, batch, &pairs.rows);
         Ok(())
     }
 }
@@ -182,7 +213,8 @@ impl Operator for Joiner {
             let schema = Arc::new(join.inputs[RIGHT].project(&join.keys[RIGHT])?);
             self.client.request(Batch::decode(&schema, asked.keys().map(|key| &**key))?);
         }
-        self.work = Some(Work { batch, places, found, asked, next_row: 0 });
+        let row_bytes = batch.row_bytes();
+        self.work = Some(Work { batch, row_bytes, places, found, asked, next_row: 0, overflow: VecDeque::new() });
         Ok(())
     }
 
@@ -204,8 +236,14 @@ impl Operator for Joiner {
 
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
         let Some(mut work) = self.work.take() else { return Ok(()) };
-        self.emit_some(&mut work, context)?;
-        self.work = (work.next_row < work.batch.num_rows()).then_some(work);
+        if work.overflow.is_empty() {
+            self.join_some(&mut work, context)?;
+        } else {
+            self.emit_overflow(&mut work, context)?;
+        }
+        if work.next_row < work.batch.num_rows() || !work.overflow.is_empty() {
+            self.work = Some(work);
+        }
         Ok(())
     }
 

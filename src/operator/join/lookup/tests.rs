@@ -4,6 +4,7 @@ use super::*;
 use crate::connector::Caching;
 use crate::data::RowKind;
 use crate::data::testing::{Change, batch};
+use crate::operator::room::testing::{assert_cut_by_bytes, wide_rows, wide_schema};
 use crate::operator::testing::{Harness, KEY, insert, schema};
 
 /// It answers every request at once, with all its rows.
@@ -32,16 +33,30 @@ impl LookupClient for Table {
     }
 }
 
-#[test]
-fn a_row_is_taken_back_with_its_stored_partners_though_the_table_has_changed() {
-    let table = Table(Arc::new(Mutex::new(vec![insert([1, 0, 10]), insert([1, 0, 11])])));
-    let (inputs, keys) = ([schema(), schema()], [vec![KEY], vec![KEY]]);
-    let spec = LookupJoin {
+fn left_join(left: SchemaRef, table: &Table) -> LookupJoin {
+    let (inputs, keys) = ([left, schema()], [vec![KEY], vec![KEY]]);
+    LookupJoin {
         join: Join { kind: JoinKind::Left, inputs, keys, nulls_equal: vec![false], condition: None },
         table: Arc::new(table.clone()),
         right: (0..).zip(schema().fields()).map(|(at, field)| Expr::column(at, field.data_type().clone())).collect(),
         updating: true,
-    };
+    }
+}
+
+#[test]
+fn a_wide_row_with_many_partners_comes_out_in_batches_of_bounded_size() {
+    let table = Table(Arc::new(Mutex::new((0..10).map(|value| insert([1, 0, value])).collect())));
+    let spec = left_join(wide_schema(), &table);
+    let mut harness = Harness::new(move || spec.build());
+    harness.batch_rows = 1000;
+    harness.push(0, wide_rows(2, true)).unwrap();
+    assert_cut_by_bytes(&harness, 20);
+}
+
+#[test]
+fn a_row_is_taken_back_with_its_stored_partners_though_the_table_has_changed() {
+    let table = Table(Arc::new(Mutex::new(vec![insert([1, 0, 10]), insert([1, 0, 11])])));
+    let spec = left_join(schema(), &table);
     let (mut harness, rows) = (Harness::new(move || spec.build()), [insert([1, 5, 5]), insert([2, 6, 6])]);
     let deleted = |changes: &[Change]| Vec::from_iter(changes.iter().map(|(_, row)| (RowKind::Delete, row.clone())));
     harness.push(0, batch(&schema(), &rows)).unwrap();
