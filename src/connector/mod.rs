@@ -46,7 +46,7 @@ pub use sample::{Sampling, sample};
 use serde::{Deserialize, Serialize};
 pub use sink::{CleanUp, Committer, Prepared, Sink, SinkWriter, WriterContext};
 pub use source::{
-    Bookmark, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start,
+    BatchLimit, Bookmark, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start,
 };
 pub use vocabulary::vocabulary;
 

@@ -51,6 +51,8 @@ pub struct WriterContext<'a> {
     pub job: &'a JobIdentity,
     pub subtask: usize,
     pub parallelism: usize,
+    /// The memory for output that is not yet written.
+    pub buffer_bytes: usize,
     /// Has the writer polled again. Without it, a writer is polled every 100 ms.
     pub waker: Waker,
 }

@@ -62,8 +62,10 @@ pub struct ReaderContext<'a> {
     pub parallelism: usize,
     /// What [`Source::start`] returned, for all subtasks.
     pub positions: &'a Positions,
-    /// The most rows that a batch may have. Its bytes should stay within a few MiB too.
+    /// The most rows that a batch may have. It ends at about [`BATCH_BYTES`](crate::data::BATCH_BYTES) too.
     pub batch_rows: usize,
+    /// The memory for input that is fetched ahead.
+    pub buffer_bytes: usize,
     /// [`Source::idle_timeout`], or else the setting `table.exec.source.idle-timeout`, if either is set.
     pub idle_timeout: Option<Duration>,
     /// Shared by all readers of the job.
@@ -101,6 +103,9 @@ pub trait SourceReader {
     /// Stops or resumes the rows of a split that has run far ahead of the others in event time.
     fn set_paused(&mut self, split: SplitId, paused: bool);
 
+    /// Asks for smaller batches, as there are so many splits that a whole batch of each would fill the memory.
+    fn limit_batches(&mut self, _limit: BatchLimit) {}
+
     /// The positions just after the rows returned so far, of all this reader's splits, finished ones too.
     fn positions(&self) -> Positions;
 
@@ -117,6 +122,22 @@ pub trait SourceReader {
     /// How far this reader is through its share of bounded input.
     fn progress(&self) -> Option<Progress> {
         None
+    }
+}
+
+/// The most rows for a batch of any split but one.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchLimit {
+    pub rows: usize,
+    pub exempt: Option<SplitId>,
+}
+
+impl BatchLimit {
+    pub const NONE: Self = Self { rows: usize::MAX, exempt: None };
+
+    /// The most rows for this split's next batch.
+    pub fn of(self, split: SplitId, batch_rows: usize) -> usize {
+        if self.exempt == Some(split) { batch_rows } else { self.rows.min(batch_rows) }
     }
 }
 

@@ -61,6 +61,7 @@ impl Reading {
                 parallelism,
                 positions,
                 batch_rows,
+                buffer_bytes: 1 << 30,
                 idle_timeout: None,
                 roll_call,
                 waker,

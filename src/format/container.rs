@@ -45,5 +45,10 @@ pub trait ContainerWriter {
         0
     }
 
+    /// Roughly how much memory it takes, with its buffers and dictionaries.
+    fn memory_bytes(&self) -> usize {
+        self.held_bytes()
+    }
+
     fn finish(self: Box<Self>) -> Result<()>;
 }

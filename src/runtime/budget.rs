@@ -44,6 +44,11 @@ static DEFAULT_LIMIT: LazyLock<u64> = LazyLock::new(|| {
     least.unwrap_or(u64::MAX) / 100 * DEFAULT_PERCENT
 });
 
+/// The bytes that the process may hold.
+pub fn limit(setting: Option<u64>) -> u64 {
+    setting.unwrap_or_else(|| *DEFAULT_LIMIT)
+}
+
 fn resident_bytes() -> u64 {
     about_process(|process| Some(process.memory())).unwrap_or(0)
 }

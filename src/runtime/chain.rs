@@ -5,9 +5,9 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::control::{Attempt, Barrier, Report};
-use super::exchange::{Envelope, Inbox, Sender};
+use super::exchange::{Envelope, Inbox, Load, Sender};
 use super::graph::{DEAD_LETTER_PORT, Edge, NodeId, Task};
-use super::pace::{Pace, Time};
+use super::pace::{Congestion, Pace, Time};
 use super::source::{Read, SourceDriver};
 use super::stage::{Emitted, OperatorStage, Place, Queue, SinkStage, Stage, Turn};
 use super::stopwatch::{Hold, Stopwatch};
@@ -17,7 +17,7 @@ use crate::operator::Event;
 
 /// A chain with more to do gives way after this long, so that its output is consumed and not piled up.
 const TIME_SLICE: Duration = Duration::from_millis(5);
-/// A chain with this many batches' worth of rows waiting makes the chains before it pause.
+/// A chain with this many batches' worth of rows waiting, or too many bytes, makes the chains before it pause.
 const CONGESTED_BATCHES: usize = 32;
 
 /// What the chains of one worker share.
@@ -36,7 +36,7 @@ pub struct Shared {
 pub struct Round {
     pub worked: bool,
     pub read_rows: bool,
-    pub congested: Option<usize>,
+    pub congested: Vec<Congestion>,
     pub pending_bytes: usize,
     pub next_alarm: Option<Millis>,
 }
@@ -74,6 +74,8 @@ pub struct Chain {
     index: usize,
     subtask: usize,
     head: Head,
+    /// More than this in the inbox is congestion.
+    most_waiting: Load,
     links: Vec<Link>,
     /// One for each link.
     queues: Vec<Queue>,
@@ -135,6 +137,7 @@ impl Chain {
             index,
             subtask,
             head: head.unwrap_or_else(|| Head::Exchange(inbox(attempt, nodes[0], subtask))),
+            most_waiting: Load { rows: CONGESTED_BATCHES * attempt.settings.batch_rows, bytes: attempt.inbox_bytes() },
             queues: links.iter().map(|_| Queue::new()).collect(),
             links,
             senders: senders.collect(),
@@ -160,7 +163,7 @@ impl Chain {
         let mut step = shared.pace.own.step;
         let barrier = shared.barrier.filter(|barrier| barrier.epoch > self.epoch);
         let drained = match self.phase {
-            Phase::Processing if shared.pace.may_run(self.index) => {
+            Phase::Processing if shared.pace.may_run(self.index, self.epoch) => {
                 let (drained, read) = self.process(shared, barrier.is_some())?;
                 step += u64::from(read == Read::Rows);
                 drained
@@ -309,9 +312,12 @@ impl Chain {
     }
 
     fn add_to(&self, round: &mut Round, now: Millis) {
-        let limit = CONGESTED_BATCHES * self.attempt.settings.batch_rows;
-        if matches!(&self.head, Head::Exchange(inbox) if inbox.waiting_rows() > limit) {
-            round.congested = round.congested.max(Some(self.index));
+        if let Head::Exchange(inbox) = &self.head {
+            for (load, epoch) in [(inbox.queue_load, self.epoch), (inbox.held_load, self.epoch + 1)] {
+                if load.exceeds(self.most_waiting) {
+                    round.congested.push(Congestion { chain: self.index, epoch });
+                }
+            }
         }
         round.pending_bytes += self.links.iter().map(|link| link.stage.pending_bytes()).sum::<usize>();
         // An alarm that was due in this round belongs to a stage that is held up, and something else will wake it.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::graph::{Fan, Partitioning};
 use super::pace::Time;
 use super::watermark::Watermarks;
-use crate::data::{Batch, KeyGroups, Keys, time};
+use crate::data::{BATCH_BYTES, Batch, KeyGroups, Keys, time};
 use crate::error::Result;
 use crate::operator::Event;
 
@@ -96,6 +96,26 @@ struct Arrival {
     event: Event,
 }
 
+/// How much some batches hold.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl Load {
+    fn add(&mut self, event: &Event) {
+        if let Event::Batch(batch) = event {
+            self.rows += batch.num_rows();
+            self.bytes += batch.bytes();
+        }
+    }
+
+    pub fn exceeds(self, limit: Self) -> bool {
+        self.rows > limit.rows || self.bytes > limit.bytes
+    }
+}
+
 /// The receiving end of all edges into one subtask of a chain.
 pub struct Inbox {
     /// The operator input that each edge feeds.
@@ -104,7 +124,8 @@ pub struct Inbox {
     queue: VecDeque<Arrival>,
     /// What was sent after the checkpoint that this chain has yet to take.
     held: Vec<Arrival>,
-    rows: usize,
+    pub queue_load: Load,
+    pub held_load: Load,
     watermarks: Watermarks,
     open_channels: usize,
     idle: bool,
@@ -123,7 +144,8 @@ impl Inbox {
             senders_per_edge: workers,
             queue: VecDeque::new(),
             held: Vec::new(),
-            rows: 0,
+            queue_load: Load::default(),
+            held_load: Load::default(),
             watermarks,
             open_channels: edges.iter().map(|(_, senders)| senders.len()).sum(),
             idle: false,
@@ -133,18 +155,22 @@ impl Inbox {
 
     pub fn receive(&mut self, edge: usize, time: Time, envelope: Envelope, epoch: u64) {
         let arrival = Arrival { time, channel: edge * self.senders_per_edge + envelope.from, event: envelope.event };
-        if time.epoch() > epoch { self.held.push(arrival) } else { self.enqueue(arrival) }
+        if time.epoch() > epoch {
+            self.held_load.add(&arrival.event);
+            self.held.push(arrival);
+        } else {
+            self.enqueue(arrival);
+        }
     }
 
     fn enqueue(&mut self, arrival: Arrival) {
-        if let Event::Batch(batch) = &arrival.event {
-            self.rows += batch.num_rows();
-        }
+        self.queue_load.add(&arrival.event);
         self.queue.push_back(arrival);
     }
 
     /// The chain has taken its checkpoint.
     pub fn release_held(&mut self) {
+        self.held_load = Load::default();
         std::mem::take(&mut self.held).into_iter().for_each(|arrival| self.enqueue(arrival));
     }
 
@@ -153,30 +179,29 @@ impl Inbox {
         self.queue.iter().chain(&self.held).map(|arrival| arrival.time).min()
     }
 
-    pub fn waiting_rows(&self) -> usize {
-        self.rows
-    }
-
     /// Moves the next events to the chain's first operator, with their input. Returns whether there were any.
     ///
     /// Small batches are merged. The watermarks between them take effect after the merged batch,
     /// which changes no result, because a row that is late carries its own watermark.
     pub fn deliver(&mut self, batch_rows: usize, to: &mut VecDeque<(usize, Event)>) -> Result<bool> {
         let waiting = self.queue.len();
-        let (mut batches, mut rows, mut input) = (Vec::new(), 0, 0);
+        let most_merged = Load { rows: batch_rows / 4, bytes: BATCH_BYTES / 4 };
+        let mut batches = Vec::new();
+        let mut merged = Load::default();
+        let mut input = 0;
         while let Some(Arrival { channel, event, .. }) = self.queue.front() {
             match *event {
                 Event::Batch(ref batch) => {
                     let next_input = self.inputs[channel / self.senders_per_edge];
+                    let mut with_next = merged;
+                    with_next.add(event);
                     // Rust values are not merged, which would copy them.
-                    if rows > 0
-                        && (next_input != input
-                            || batch.payload().is_some()
-                            || rows + batch.num_rows() > batch_rows / 4)
-                    {
+                    let merges = next_input == input && batch.payload().is_none() && !with_next.exceeds(most_merged);
+                    if merged.rows > 0 && !merges {
                         break;
                     }
-                    (rows, input) = (rows + batch.num_rows(), next_input);
+                    merged = with_next;
+                    input = next_input;
                     batches.push(batch.clone());
                 }
                 Event::Watermark(watermark) => self.watermarks.raise(*channel, watermark),
@@ -185,7 +210,8 @@ impl Inbox {
             }
             self.queue.pop_front();
         }
-        self.rows -= rows;
+        self.queue_load.rows -= merged.rows;
+        self.queue_load.bytes -= merged.bytes;
         let idle = self.watermarks.are_all_idle();
         let was_idle = std::mem::replace(&mut self.idle, idle);
         let watermark = if self.watermarks.is_empty() { Some(time::END) } else { self.watermarks.advance() };
@@ -194,12 +220,39 @@ impl Inbox {
             return Ok(false);
         }
         to.extend((was_idle && !idle).then_some((0, Event::Idle(false))));
-        if rows > 0 {
+        if merged.rows > 0 {
             to.push_back((input, Event::Batch(Batch::concat(&batches)?)));
         }
         to.extend(watermark.map(|watermark| (0, Event::Watermark(watermark))));
         to.extend((idle && !was_idle).then_some((0, Event::Idle(true))));
         to.extend(ends.then_some((0, Event::End)));
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::StringArray;
+    use arrow::datatypes::DataType;
+
+    use super::*;
+    use crate::data::types;
+
+    #[test]
+    fn wide_rows_count_by_their_bytes_and_are_not_merged_into_a_large_batch() {
+        let wide = Arc::new(StringArray::from(vec!["x".repeat(BATCH_BYTES / 10)]));
+        let batch = Batch::new(&types::schema([("wide", DataType::Utf8)]), vec![wide], 1).unwrap();
+        let mut inbox = Inbox::new(&[(0, vec![0])], 1);
+        for epoch in [0, 0, 0, 1] {
+            inbox.receive(0, Time::new(epoch, 0), Envelope { to: 0, from: 0, event: Event::Batch(batch.clone()) }, 0);
+        }
+        assert_eq!((inbox.queue_load.bytes, inbox.held_load.bytes), (3 * batch.bytes(), batch.bytes()));
+        let mut delivered = VecDeque::new();
+        inbox.deliver(8192, &mut delivered).unwrap();
+        assert!(matches!(&delivered[0], (0, Event::Batch(merged)) if merged.num_rows() == 2));
+        inbox.release_held();
+        assert_eq!((inbox.queue_load.bytes, inbox.held_load.bytes), (2 * batch.bytes(), 0));
     }
 }

@@ -4,6 +4,7 @@
 //! operators; the supervisor takes checkpoints, commits output and restarts the workers after a fault.
 
 mod budget;
+mod buffers;
 mod chain;
 mod checkpointer;
 mod closing;
@@ -17,6 +18,7 @@ mod graph;
 mod handover;
 mod job;
 mod journal;
+mod lead;
 mod metrics;
 mod monitor;
 mod pace;

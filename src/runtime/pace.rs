@@ -27,13 +27,22 @@ impl Time {
     }
 }
 
+/// A chain that has too much waiting for it, which was sent in this epoch.
+///
+/// The chains before it pause, if they have reached that epoch. Those that have not cannot be adding to it, and must go
+/// on, as a chain takes nothing of a new epoch until they have finished the old one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Congestion {
+    pub chain: usize,
+    pub epoch: u64,
+}
+
 /// What a worker tells the others whenever it changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkerStatus {
     pub worker: usize,
     pub step: u64,
-    /// The last chain that has too much waiting for it. All chains before it pause.
-    pub congested: Option<usize>,
+    pub congested: Vec<Congestion>,
     /// Whether so much output waits for a checkpoint that the sources must pause.
     pub overfull: bool,
     /// By node, the lowest watermark of a source's splits that have a backlog.
@@ -56,7 +65,7 @@ impl Pace {
         let own = WorkerStatus {
             worker,
             step: 0,
-            congested: None,
+            congested: Vec::new(),
             overfull: false,
             backlog: vec![time::END; nodes],
             standings: vec![Standing::UNKNOWN; nodes],
@@ -82,8 +91,9 @@ impl Pace {
         })
     }
 
-    pub fn may_run(&self, chain: usize) -> bool {
-        self.heard.iter().all(|status| status.congested.is_none_or(|congested| congested <= chain))
+    pub fn may_run(&self, chain: usize, epoch: u64) -> bool {
+        let mut congested = self.heard.iter().flat_map(|status| &status.congested);
+        !congested.any(|congestion| chain < congestion.chain && epoch >= congestion.epoch)
     }
 
     pub fn may_read(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Turns what a source's reader sees into batches and watermarks.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use arrow::datatypes::{DataType, Schema};
 
 use super::control::Part;
 use super::graph::{EventTime, NodeId};
+use super::lead::Leads;
 use super::metrics::Role;
 use super::pace::Pace;
 use super::snapshot::SplitSnapshot;
@@ -26,8 +27,6 @@ use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::Event;
 
-/// A split pauses once it has read this many rows beyond the watermark of the slowest.
-const ROWS_AHEAD: usize = 1 << 16;
 /// How many of its splits a subtask lists in its figures.
 const LISTED_SPLITS: usize = 256;
 /// Listing looks at every split, so each adds this much to the time between two lists.
@@ -42,8 +41,7 @@ pub struct SourceDriver {
     aligned_with: Vec<NodeId>,
     splits: HashMap<SplitId, Split>,
     next_listing: Instant,
-    /// The splits that have a backlog.
-    leads: HashMap<SplitId, Lead>,
+    leads: Leads,
     /// Those of the splits.
     watermarks: Watermarks,
     gate: WatermarkGate,
@@ -63,15 +61,6 @@ struct Split {
     heard_at: Instant,
 }
 
-/// How far a split has run ahead of the slowest.
-#[derive(Default)]
-struct Lead {
-    /// The watermark after each batch, and its rows.
-    batches: VecDeque<(Millis, usize)>,
-    rows: usize,
-    paused: bool,
-}
-
 /// What one call of [`SourceDriver::read`] came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Read {
@@ -88,11 +77,13 @@ impl SourceDriver {
             parallelism: place.parallelism(),
             positions: &attempt.assignment.sources[&node].positions,
             batch_rows: attempt.settings.batch_rows,
+            buffer_bytes: attempt.source_buffer_bytes(),
             idle_timeout,
             roll_call: &attempt.roll_call,
             waker,
         })?;
         let aligned_with = event_time.iter().flat_map(|_| attempt.graph.aligned_with(node)).collect();
+        let leads = Leads::new(attempt.lead_bytes(), attempt.settings.batch_rows);
         Ok(Self {
             place,
             reader,
@@ -100,7 +91,7 @@ impl SourceDriver {
             aligned_with,
             splits: HashMap::new(),
             next_listing: Instant::now(),
-            leads: HashMap::new(),
+            leads,
             watermarks: Watermarks::default(),
             gate: WatermarkGate::default(),
             idle_timeout: idle_timeout.filter(|timeout| !timeout.is_zero()),
@@ -116,21 +107,27 @@ impl SourceDriver {
         if self.ended {
             return Ok(Read::Nothing);
         }
-        self.align(pace.slowest_backlog(&self.aligned_with));
+        self.leads
+            .align(pace.slowest_backlog(&self.aligned_with), |split, paused| self.reader.set_paused(split, paused));
         let read = self.poll(pace, events);
         let ignored = self.reader.ignored();
         let mut figures = self.place.metrics().lock();
         (figures.skipped_records, figures.nulled_fields) = (ignored.records, ignored.fields);
         drop(figures);
-        let backlog = self.leads.keys().map(|&split| self.watermarks.of(split)).min();
-        pace.own.backlog[self.place.node] = backlog.unwrap_or(time::END);
+        pace.own.backlog[self.place.node] = if self.ended { time::END } else { self.leads.slowest() };
         read
     }
 
     fn poll(&mut self, pace: &mut Pace, events: &mut Vec<Event>) -> Result<Read> {
         loop {
+            if !self.aligned_with.is_empty() {
+                self.leads.splits = self.splits.len();
+                self.reader.limit_batches(self.leads.batch_limit());
+            }
             match self.reader.poll()? {
                 SourceEvent::Added(split, name) => {
+                    // It may take the number of a finished split.
+                    self.leads.forget(split);
                     let restored = self.place.attempt.assignment.sources[&self.place.node].watermarks.get(&name);
                     self.watermarks.add(split, restored.copied().unwrap_or(time::START));
                     self.splits.insert(split, Split { name, rows: 0, heard_at: Instant::now() });
@@ -154,7 +151,7 @@ impl SourceDriver {
                     self.watermarks.set_idle(split, true);
                 }
                 SourceEvent::Finished(split) => {
-                    self.leads.remove(&split);
+                    self.leads.finish(split);
                     self.splits.remove(&split);
                     self.suspects.forget(split);
                     self.watermarks.remove(split);
@@ -182,7 +179,6 @@ impl SourceDriver {
     /// Ends the stream, whether or not the input has ended.
     pub fn end(&mut self, events: &mut Vec<Event>) {
         if !std::mem::replace(&mut self.ended, true) {
-            self.leads.clear();
             events.extend([Event::Watermark(time::END), Event::End]);
         }
     }
@@ -249,9 +245,7 @@ impl SourceDriver {
 
         self.watermarks.raise(split, watermark);
         if !self.aligned_with.is_empty() {
-            let lead = self.leads.entry(split).or_default();
-            lead.batches.push_back((watermark, batch.num_rows()));
-            lead.rows += batch.num_rows();
+            self.leads.record(split, watermark, batch.num_rows(), batch.bytes());
         }
         Ok(if carries { batch.with_watermarks(before_each) } else { batch })
     }
@@ -283,22 +277,9 @@ impl SourceDriver {
         })
     }
 
-    /// Pauses the splits whose rows would only pile up in state until the slowest split catches up.
-    fn align(&mut self, slowest: Millis) {
-        for (&split, lead) in &mut self.leads {
-            while let Some((_, rows)) = lead.batches.pop_front_if(|(watermark, _)| *watermark <= slowest) {
-                lead.rows -= rows;
-            }
-            let pause = lead.rows > ROWS_AHEAD;
-            if pause != std::mem::replace(&mut lead.paused, pause) {
-                self.reader.set_paused(split, pause);
-            }
-        }
-    }
-
     /// A split that keeps up with its input runs no risk of a backfill, and nobody waits for it.
     fn forget_lead(&mut self, split: SplitId) {
-        if self.leads.remove(&split).is_some_and(|lead| lead.paused) {
+        if self.leads.forget(split) {
             self.reader.set_paused(split, false);
         }
     }
@@ -319,7 +300,7 @@ impl SourceDriver {
             watermark: Some(self.watermarks.of(id)).filter(|&watermark| watermark > time::START),
             quiet_millis: (now - split.heard_at).as_millis() as u64,
             idle: self.watermarks.is_idle(id),
-            paused: self.leads.get(&id).is_some_and(|lead| lead.paused),
+            paused: self.leads.is_paused(id),
             lag: self.reader.lag(id),
         });
         let (splits, progress) = (splits.collect(), self.reader.progress());

@@ -139,7 +139,7 @@ fn run(attempt: &Arc<Attempt>, worker: &mut Worker, commands: &mpsc::Receiver<Co
                 return Err(error);
             }
             pace.own.step += u64::from(round.read_rows);
-            pace.own.congested = round.congested;
+            pace.own.congested = std::mem::take(&mut round.congested);
             pace.own.overfull = round.pending_bytes > 2 * PENDING_OUTPUT_BYTES;
             let epoch = Some(barrier.map_or(0, |barrier| barrier.epoch));
             if round.pending_bytes > PENDING_OUTPUT_BYTES && std::mem::replace(&mut asked_in_epoch, epoch) != epoch {

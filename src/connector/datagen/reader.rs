@@ -13,13 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::Datagen;
 use super::values::{Generator, RowNumbers, generate_fields};
 use crate::connector::{Positions, Progress, ReaderContext, SourceEvent, SourceReader, SplitId};
-use crate::data::Batch;
+use crate::data::{BATCH_BYTES, Batch};
 use crate::error::{Result, error};
 use crate::state;
 
 /// Rows fall due in steps of this length, so that batches have a useful size.
 const TICK: Duration = Duration::from_millis(100);
-const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Lane {

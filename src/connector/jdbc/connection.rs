@@ -9,11 +9,9 @@ use chrono_tz::Tz;
 use tokio::runtime::Runtime;
 
 use super::name::TableName;
-use crate::data::{Batch, types};
+use crate::data::{BATCH_BYTES, Batch, types};
 use crate::error::{Error, Result, bail, error};
 use crate::format::{Column, ValueRules, excerpt};
-
-const BATCH_BYTES: usize = 4 << 20;
 
 /// Batches and schemas name their columns as the table does. A `Data` error from a write is a row's fault.
 pub trait Connection: Send {

@@ -3,6 +3,7 @@
 mod client;
 mod describe;
 mod layout;
+mod prefetch;
 mod properties;
 mod queue;
 mod sample;

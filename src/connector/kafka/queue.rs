@@ -15,6 +15,7 @@ use rdkafka::bindings::{self as c, rd_kafka_timestamp_type_t as TimestampType};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::client::{self, Cluster, Consumer};
+use super::prefetch::Prefetch;
 use super::properties::Properties;
 use super::topics::Partition;
 use crate::error::{Error, Result, error};
@@ -23,13 +24,17 @@ use crate::error::{Error, Result, error};
 const CHUNK: usize = 256;
 
 /// A consumer for [`Queue`]s.
-pub fn consumer(properties: &Properties, isolation: Option<&str>) -> Result<Arc<Consumer>> {
+pub fn consumer(properties: &Properties, isolation: Option<&str>, prefetch: Prefetch) -> Result<Arc<Consumer>> {
+    // librdkafka refuses to fetch less than this setting.
+    let largest_message = properties.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
     // A partition whose queue was full waits for the others' running fetch, so both pauses are short.
     let mut config = properties.config(&[
         ("fetch.wait.max.ms", "100"),
         ("fetch.queue.backoff.ms", "5"),
-        ("fetch.max.bytes", "52428800"),
-        ("queued.max.messages.kbytes", "8192"),
+        ("fetch.max.bytes", &prefetch.response_bytes.max(largest_message).to_string()),
+        ("max.partition.fetch.bytes", &prefetch.fetch_bytes.to_string()),
+        ("queued.max.messages.kbytes", &(prefetch.queue_bytes >> 10).to_string()),
+        ("queued.min.messages", &prefetch.queue_messages.to_string()),
         // As Java's client does.
         ("check.crcs", "true"),
     ]);

@@ -8,6 +8,7 @@ use arrow::datatypes::FieldRef;
 use rdkafka::Offset;
 
 use super::client::{self, Cluster, Consumer, PATIENCE, offsets_at};
+use super::prefetch::Prefetch;
 use super::properties::Properties;
 use super::queue::{self, Fetched, Queue};
 use super::topics::{Partition, Topics};
@@ -130,7 +131,7 @@ fn fetch(properties: &Properties, wanted: &[(&Partition, Range<i64>)], mut bytes
     if wanted.is_empty() {
         return Ok(Vec::new());
     }
-    let consumer = queue::consumer(properties, None)?;
+    let consumer = queue::consumer(properties, None, Prefetch::AMPLE)?;
     let open = |(partition, offsets): &(&Partition, Range<i64>)| {
         Queue::open(&consumer, partition, offsets.start, Waker::noop().clone()).map(Some)
     };

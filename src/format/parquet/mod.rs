@@ -27,7 +27,7 @@ use self::columns::{projection, with_types};
 use super::conform::{Origin, check_fields, conform};
 use super::container::{Batches, Container, ContainerWriter, Output, Reading, Seekable};
 use super::{Decoder, Encoder, Format, Spec};
-use crate::data::{Batch, types};
+use crate::data::{BATCH_BYTES, Batch, types};
 use crate::error::{Error, Result, bail, error};
 
 struct Parquet {
@@ -118,8 +118,9 @@ impl Container for Parquet {
         let mask = projection(&metadata, reading.columns.fields());
         let (mut passed_rows, all_rows) = (reading.skipped_rows, metadata.metadata().file_metadata().num_rows());
         let chunks = chunks_by_start(metadata.metadata(), &mask)?;
+        let batch_rows = reading.batch_rows.min(BATCH_BYTES / widest_rows(metadata.metadata(), &mask)).max(1);
         let builder = ParquetPushDecoderBuilder::new_with_metadata(metadata).with_projection(mask);
-        let builder = builder.with_offset(reading.skipped_rows).with_batch_size(reading.batch_rows);
+        let builder = builder.with_offset(reading.skipped_rows).with_batch_size(batch_rows);
         let (mut decoder, columns) = (builder.build().map_err(damaged)?, reading.columns.clone());
         Ok(Box::new(std::iter::from_fn(move || {
             let records = drive(&mut *file, size, |ranges, bytes| {
@@ -188,6 +189,18 @@ fn chunks_by_start(metadata: &ParquetMetaData, mask: &ProjectionMask) -> Result<
     chunks.collect()
 }
 
+/// The mean size of a decoded row, in the row group where that is largest.
+fn widest_rows(metadata: &ParquetMetaData, mask: &ProjectionMask) -> usize {
+    let row_bytes = metadata.row_groups().iter().map(|group| {
+        let chunks = group.columns().iter().enumerate().filter(|&(leaf, _)| mask.leaf_included(leaf));
+        // A dictionary makes strings look small, but newer writers note their real size.
+        let sizes = chunks
+            .map(|(_, chunk)| chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)));
+        sizes.fold(0, i64::saturating_add).checked_div(group.num_rows()).unwrap_or(0)
+    });
+    row_bytes.fold(1, i64::max) as usize
+}
+
 /// The decoder would make room for as many values as a dictionary claims, which can take all memory.
 fn check_dictionary(chunk: &ColumnChunkMetaData, bytes: &Bytes) -> parquet::errors::Result<()> {
     let alone = chunk.clone().into_builder().set_dictionary_page_offset(None).set_data_page_offset(0);
@@ -237,6 +250,10 @@ impl ContainerWriter for ParquetWriter {
 
     fn held_bytes(&self) -> usize {
         self.writer.in_progress_size()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.writer.memory_size()
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -94,6 +94,11 @@ impl Grid {
         }
     }
 
+    /// Whether a time can be in several windows.
+    pub fn overlaps(&self) -> bool {
+        self.size > self.step
+    }
+
     /// The windows that hold a time. There may be none if the step is longer than the size.
     pub fn windows_at(&self, time: Millis) -> Range<WindowId> {
         let time = time - self.offset;

@@ -107,7 +107,7 @@ impl Sink for FileSink {
         let is_plain_text = table.format.container().is_none() && table.sink.compression == Compression::None;
         Ok(match table.store.local_path("").filter(|_| is_plain_text) {
             Some(root) => Box::new(GrowingWriter::new(bench, root, self.checkpointed)?),
-            None => Box::new(WholeWriter::new(bench)),
+            None => Box::new(WholeWriter::new(bench, context.buffer_bytes)),
         })
     }
 }

@@ -21,6 +21,7 @@ struct Output {
     folder: TempDir,
     columns: SchemaRef,
     connector: Box<dyn Connector>,
+    buffer_bytes: usize,
 }
 
 /// One start of a job that writes it.
@@ -35,7 +36,7 @@ impl Output {
         let folder = TempDir::new().unwrap();
         let required = [("connector", "filesystem"), ("path", folder.path().to_str().unwrap()), ("format", "csv")];
         let connector = connector(&columns, partition_keys, &[&required, options].concat()).unwrap();
-        Self { folder, columns, connector }
+        Self { folder, columns, connector, buffer_bytes: usize::MAX }
     }
 
     /// Numbers, partitioned by their remainder by 3.
@@ -54,7 +55,10 @@ impl Output {
         let job = &JobIdentity { job: "job".into(), run: "0123456789".into(), generation, ..JobIdentity::default() };
         let mut committer = sink.start(job)?.unwrap();
         committer.recover(checkpoint, parts)?;
-        let writer = |subtask| sink.writer(WriterContext { job, subtask, parallelism, waker: Waker::noop().clone() });
+        let buffer_bytes = self.buffer_bytes;
+        let writer = |subtask| {
+            sink.writer(WriterContext { job, subtask, parallelism, buffer_bytes, waker: Waker::noop().clone() })
+        };
         Ok(Process {
             columns: self.columns.clone(),
             committer,
@@ -293,4 +297,26 @@ fn the_stored_output_of_a_dead_process_is_committed() {
     assert!(
         output.files(false).iter().all(|file| file.contains("/part-01234567-00000001-") || file.ends_with("_SUCCESS"))
     );
+}
+
+#[test]
+fn many_partitions_share_the_memory_without_a_file_for_each_row() {
+    let columns = types::schema([("text", DataType::Utf8), ("k", DataType::Int32)]);
+    let mut output = Output::new(columns.clone(), &[1], &[("format", "parquet")]);
+    // An encoder for each partition would take three times this.
+    output.buffer_bytes = 8 << 20;
+    let mut process = output.first_start();
+    let mut expected = Vec::new();
+    let mut write = |process: &mut Process, text: &str| {
+        let batch =
+            from_json(&columns, &(0..100).map(|k| format!(r#"{{"text":"{text}","k":{k}}}"#)).collect::<String>());
+        process.writers[0].write(&batch).unwrap();
+        expected.extend(show(&batch));
+    };
+    (0..5).for_each(|round| write(&mut process, &round.to_string()));
+    assert_eq!(process.checkpoint(1, false).len(), 100);
+
+    (0..2).for_each(|round| write(&mut process, &round.to_string().repeat(100_000)));
+    assert!((101..=200).contains(&process.checkpoint(2, true).len()), "files are finished early to make room");
+    assert!(output.rows() == sorted(expected));
 }

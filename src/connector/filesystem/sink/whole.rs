@@ -1,7 +1,10 @@
 //! Writes files that cannot be cut or added to: containers, compressed text, and all files in S3.
 //!
-//! Each is made in memory and stored in one piece, at the next checkpoint at the latest.
+//! Each is made in memory and stored in one piece, at the next checkpoint at the latest. An encoder takes much memory,
+//! so among many partitions a file holds plain rows until they take as much, or until it is finished.
 
+use std::cell::LazyCell;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,16 +16,23 @@ use hashbrown::HashMap;
 use super::part::Part;
 use super::success::Progress;
 use super::workbench::{Times, Workbench};
+use crate::connector::filesystem::Table;
 use crate::connector::filesystem::compression::Packer;
 use crate::connector::{Prepared, SinkWriter};
 use crate::data::time::Millis;
 use crate::data::{Batch, Rows};
 use crate::error::Result;
-use crate::format::container::ContainerWriter;
+use crate::format::container::{Container, ContainerWriter, Output};
 use crate::format::{Encoded, Encoder};
 
-/// Beyond this over all of a writer's files, the largest is finished.
+/// The most memory for all of a writer's files. Beyond it, or beyond the writer's share, the largest are finished.
 const HELD_BYTES: usize = 256 << 20;
+/// While fewer files are open, a new one is encoded from its first row on.
+const FEW_FILES: usize = 16;
+/// Roughly what an encoder and its compressor take before they have any rows.
+const ENCODER_BYTES: usize = 256 << 10;
+/// Roughly what any open file takes, with its names.
+const FILE_BYTES: usize = 512;
 /// No rows are taken while more files than this wait to be stored.
 const WAITING_FILES: usize = 2;
 
@@ -48,48 +58,105 @@ impl Write for Content {
 struct OpenFile {
     /// Its length is an estimate.
     part: Part,
-    writer: Box<dyn ContainerWriter>,
+    /// The rows that wait for the file to get a writer, and their size.
+    waiting: Rows,
+    waiting_bytes: usize,
+    writer: Option<Box<dyn ContainerWriter>>,
     content: Content,
     times: Times,
+    memory_bytes: usize,
+}
+
+impl OpenFile {
+    /// The file's writer, which has been given all its rows.
+    fn writer(&mut self, table: &Table) -> Result<&mut Box<dyn ContainerWriter>> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(new_writer(table, Box::new(self.content.clone()))?),
+        };
+        if !self.waiting.is_empty() {
+            writer.write(&Batch::decode(&table.stored_columns, mem::take(&mut self.waiting).iter())?)?;
+            self.waiting_bytes = 0;
+        }
+        Ok(writer)
+    }
+
+    fn measure(&mut self) {
+        self.memory_bytes = FILE_BYTES + self.waiting_bytes;
+        if let Some(writer) = &self.writer {
+            let written = self.content.bytes().len();
+            self.part.length = (written + writer.held_bytes()) as u64;
+            self.memory_bytes += ENCODER_BYTES + written + writer.memory_bytes();
+        }
+    }
+}
+
+fn new_writer(table: &Table, output: Output) -> Result<Box<dyn ContainerWriter>> {
+    if let Some(container) = table.format.container() {
+        return container.writer(output);
+    }
+    let encoder = table.format.encoder()?;
+    Ok(Box::new(Lines { encoder, output: table.sink.compression.pack(output)?, is_empty: true }))
 }
 
 pub struct WholeWriter {
     bench: Workbench,
     /// By the encoded values of the partition keys.
     open: HashMap<Box<[u8]>, OpenFile>,
+    most_bytes: usize,
 }
 
 impl WholeWriter {
-    pub fn new(bench: Workbench) -> Self {
-        Self { bench, open: HashMap::new() }
+    pub fn new(bench: Workbench, buffer_bytes: usize) -> Self {
+        Self { bench, open: HashMap::new(), most_bytes: buffer_bytes.min(HELD_BYTES) }
     }
 
-    fn create(&mut self, folder: String) -> Result<OpenFile> {
-        let (table, content, now) = (&self.bench.table, Content::default(), Instant::now());
-        let output = Box::new(content.clone());
-        let (writer, extension): (Box<dyn ContainerWriter>, _) = match table.format.container() {
-            Some(container) => (container.writer(output)?, container.extension()),
-            None => {
-                let (encoder, output) = (table.format.encoder()?, table.sink.compression.pack(output)?);
-                (Box::new(Lines { encoder, output, is_empty: true }), table.sink.compression.extension())
-            }
-        };
-        Ok(OpenFile {
+    fn create(&mut self, folder: String) -> OpenFile {
+        let table = &self.bench.table;
+        let extension = table.format.container().map_or(table.sink.compression.extension(), Container::extension);
+        let now = Instant::now();
+        OpenFile {
             part: self.bench.new_part(folder, extension),
-            writer,
-            content,
+            waiting: Rows::default(),
+            waiting_bytes: 0,
+            writer: None,
+            content: Content::default(),
             times: Times { created: now, written: now },
-        })
+            memory_bytes: 0,
+        }
     }
 
     fn finish_if(&mut self, is_due: impl Fn(&Workbench, &OpenFile) -> bool) -> Result<()> {
         let due: Vec<_> = self.open.extract_if(|_, file| is_due(&self.bench, file)).collect();
-        for (_, OpenFile { part, writer, content, .. }) in due {
-            writer.finish()?;
-            let (table, name, bytes) =
-                (Arc::clone(&self.bench.table), part.hidden_name.clone(), mem::take(&mut *content.bytes()));
-            self.bench.finished.push(Part { length: bytes.len() as u64, is_finished: true, ..part });
-            self.bench.background.run(move || table.store.put(&name, bytes.into()));
+        due.into_iter().try_for_each(|(_, file)| self.finish(file))
+    }
+
+    fn finish(&mut self, mut file: OpenFile) -> Result<()> {
+        let table = Arc::clone(&self.bench.table);
+        file.writer(&table)?;
+        file.writer.expect("it has just been made").finish()?;
+        let name = file.part.hidden_name.clone();
+        let bytes = mem::take(&mut *file.content.bytes());
+        self.bench.finished.push(Part { length: bytes.len() as u64, is_finished: true, ..file.part });
+        self.bench.background.run(move || table.store.put(&name, bytes.into()));
+        Ok(())
+    }
+
+    /// Finishes the files that take most memory, until the rest fit.
+    fn make_room(&mut self) -> Result<()> {
+        let mut held: usize = self.open.values().map(|file| file.memory_bytes).sum();
+        if held <= self.most_bytes {
+            return Ok(());
+        }
+        let mut by_size: Vec<_> = self.open.drain().collect();
+        by_size.sort_by_key(|(_, file)| Reverse(file.memory_bytes));
+        for (key, file) in by_size {
+            if held > self.most_bytes {
+                held -= file.memory_bytes;
+                self.finish(file)?;
+            } else {
+                self.open.insert(key, file);
+            }
         }
         Ok(())
     }
@@ -109,24 +176,31 @@ impl SinkWriter for WholeWriter {
         let keys = Rows::encode(&batch.select(&table.partitions.positions), batch.num_rows());
         let (folder_of, mut shares) = (table.partitions.folders(batch)?, HashMap::<_, Vec<u32>>::new());
         (0..).zip(keys.iter()).for_each(|(row, key)| shares.entry(key).or_default().push(row));
+        let encoded = LazyCell::new(|| Rows::encode(stored.columns(), stored.num_rows()));
+        let most_waiting = table.sink.file_size.min(ENCODER_BYTES as u64) as usize;
         for (key, rows) in shares {
             let mut file = match self.open.remove(key) {
                 Some(file) => file,
-                None => self.create(folder_of(rows[0] as usize))?,
+                None => self.create(folder_of(rows[0] as usize)),
             };
-            file.writer.write(&if rows.len() == stored.num_rows() {
-                stored.clone()
+            if file.writer.is_some() || self.open.len() < FEW_FILES {
+                let share = if rows.len() == stored.num_rows() { stored.clone() } else { stored.take(&rows.into())? };
+                file.writer(&table)?.write(&share)?;
             } else {
-                stored.take(&rows.into())?
-            })?;
-            file.part.length = (file.content.bytes().len() + file.writer.held_bytes()) as u64;
+                for row in rows.into_iter().map(|row| encoded.get(row as usize)) {
+                    file.waiting.push(&[row]);
+                    file.waiting_bytes += size_of::<usize>() + row.len();
+                }
+                if file.waiting_bytes >= most_waiting {
+                    file.writer(&table)?;
+                }
+            }
+            file.measure();
             file.times.written = Instant::now();
             self.open.insert(key.into(), file);
         }
-        let lengths = || self.open.values().map(|file| file.part.length);
-        let largest = lengths().max().filter(|_| lengths().sum::<u64>() > HELD_BYTES as u64);
-        let limit = table.sink.file_size.min(largest.unwrap_or(u64::MAX));
-        self.finish_if(|_, file| file.part.length >= limit)
+        self.finish_if(|_, file| file.part.length >= table.sink.file_size)?;
+        self.make_room()
     }
 
     fn on_progress(&mut self, watermark: Millis, is_idle: bool) {

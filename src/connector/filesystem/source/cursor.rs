@@ -12,14 +12,12 @@ use super::lines::Lines;
 use super::position::{Position, fingerprint};
 use crate::connector::DeadLetter;
 use crate::connector::filesystem::store::cannot;
-use crate::data::Batch;
+use crate::data::{BATCH_BYTES, Batch};
 use crate::error::{Error, Result, error};
 use crate::format::{Decoder, Ignored, LONGEST_RECORD, unended_record};
 
 /// Small enough to still be in the core's cache when it is decoded.
 const READ_BYTES: usize = 128 << 10;
-/// A batch ends after this much input, however few rows it has.
-const BATCH_BYTES: u64 = 4 << 20;
 
 /// The rows between two positions, which may be none.
 pub struct Piece {
@@ -84,8 +82,8 @@ impl Cursor {
         }
         // The decoder would pass over white space beyond `stop`, so it only sees that if a record needs it.
         let mut limit = stop;
-        while at.offset < stop.min(at.end).min(from.offset + BATCH_BYTES) && offsets.len() + rejected.len() < batch_rows
-        {
+        let batch_end = stop.min(from.offset + BATCH_BYTES as u64);
+        while at.offset < batch_end.min(at.end) && offsets.len() + rejected.len() < batch_rows {
             let visible = self.buffered.end.min(limit);
             let text =
                 &self.buffer[(at.offset - self.buffered.start) as usize..(visible - self.buffered.start) as usize];

@@ -1,6 +1,7 @@
 //! One subtask's share of a table's files.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,6 +11,7 @@ use arrow::array::ArrayRef;
 
 use super::cursor::{Cursor, Piece};
 use super::discovery::{Listing, Monitor, list_watched};
+use super::feed::BatchRows;
 use super::file::TableFile;
 use super::lines::Lines;
 use super::look_ahead::{Chunks, LookAhead, Next};
@@ -21,14 +23,20 @@ use super::{FileSource, Files, feed, is_one_file, load_all};
 use crate::connector::feed::Feed;
 use crate::connector::filesystem::store::{Listed, file_id};
 use crate::connector::{
-    Bookmark, DeadLetter, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId,
+    BatchLimit, Bookmark, DeadLetter, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader,
+    SplitId,
 };
+use crate::data::BATCH_BYTES;
 use crate::data::time::Millis;
 use crate::error::{Result, error};
 use crate::format::Ignored;
 
-/// How many files may keep their feeds. The others start again from their positions.
-const MOST_FEEDS: usize = 32;
+/// How many files may keep their feeds, as the memory allows. The others start again from their positions.
+const FEEDS: RangeInclusive<usize> = 8..=32;
+/// What a feed may hold: the batches that it is ahead, and the one that it decodes.
+const FEED_BYTES: usize = 4 * BATCH_BYTES;
+/// Starting a feed again may take a pass over the file, so it then gives this many batches even if it is paused.
+const BATCHES_AFTER_RESTART: usize = 8;
 /// How many of the coming files are fed early, which hides the time that it takes to open them.
 const EARLY_FEEDS: usize = 4;
 
@@ -47,6 +55,7 @@ pub struct FileReader {
     subtask: usize,
     parallelism: usize,
     batch_rows: usize,
+    batch_limit: BatchLimit,
     waker: Waker,
     owners: Owners,
     /// Whether it had any file at the start.
@@ -65,6 +74,9 @@ pub struct FileReader {
     cursor: Option<(SplitId, Cursor)>,
     /// The most recently used is last.
     feeds: Vec<(SplitId, Feed<Piece>)>,
+    most_feeds: usize,
+    /// How many more batches the current split gives before a pause takes effect.
+    owed_batches: usize,
     /// The file of the latest batch, its size, and where the rows start.
     latest: Option<(TableFile, u64, Vec<u64>)>,
     look_ahead: Option<LookAhead>,
@@ -83,6 +95,7 @@ impl FileReader {
             subtask: context.subtask,
             parallelism: context.parallelism,
             batch_rows: context.batch_rows,
+            batch_limit: BatchLimit::NONE,
             waker: context.waker.clone(),
             has_share: false,
             splits: HashMap::new(),
@@ -94,6 +107,8 @@ impl FileReader {
             current: None,
             cursor: None,
             feeds: Vec::new(),
+            most_feeds: (context.buffer_bytes / FEED_BYTES).clamp(*FEEDS.start(), *FEEDS.end()),
+            owed_batches: 0,
             latest: None,
             look_ahead: None,
             is_resting: false,
@@ -171,13 +186,15 @@ impl FileReader {
             let oldest = self.splits.keys().min();
             return oldest.copied().filter(|oldest| self.runnable.contains(oldest));
         }
-        let current = self.current.as_ref().filter(|id| self.runnable.contains(id));
+        let current = self.current.as_ref().filter(|id| self.owed_batches > 0 || self.runnable.contains(id));
         self.unopened.first().or(current).or(self.runnable.first()).copied()
     }
 
     /// A split's next rows, unless another thread is still decoding them.
     fn read(&mut self, id: SplitId) -> Result<Option<Piece>> {
-        self.current = Some(id);
+        if self.current.replace(id) != Some(id) {
+            self.owed_batches = 0;
+        }
         let piece = match self.splits[&id].file.direct_path() {
             Some(path) => self.read_directly(id, &path),
             None => self.read_feed(id),
@@ -200,9 +217,16 @@ impl FileReader {
         let Split { file, position, .. } = &self.splits[&id];
         let feed = match self.feeds.iter().position(|(fed, _)| *fed == id) {
             Some(at) => self.feeds.remove(at),
-            None => (id, feed::start(&self.source, file, position, self.batch_rows)),
+            None => {
+                let is_restart = !self.unopened.contains(&id);
+                if is_restart {
+                    self.owed_batches = BATCHES_AFTER_RESTART;
+                }
+                let first_rows = if is_restart { self.batch_rows } else { self.batch_limit.of(id, self.batch_rows) };
+                (id, feed::start(&self.source, file, position, BatchRows { first: first_rows, later: self.batch_rows }))
+            }
         };
-        self.feeds.drain(..self.feeds.len().saturating_sub(MOST_FEEDS - 1));
+        self.feeds.drain(..self.feeds.len().saturating_sub(self.most_feeds - 1));
         self.feeds.push(feed);
     }
 
@@ -223,7 +247,7 @@ impl FileReader {
             Next::Take(piece) => *piece,
             Next::Wait => return Ok(None),
             Next::DecodeUpTo(stop) => {
-                let decoded = cursor.decode(&split.position, stop, self.batch_rows);
+                let decoded = cursor.decode(&split.position, stop, self.batch_limit.of(id, self.batch_rows));
                 decoded.map_err(|failure| failure.explain(&split.file, split.position.size))?
             }
         };
@@ -265,6 +289,7 @@ impl FileReader {
         self.latest = Some((split.file.clone(), piece.after.size, piece.offsets));
         (split.position, self.ignored) = (piece.after, self.ignored + piece.ignored);
         self.unopened.remove(&id);
+        self.owed_batches = self.owed_batches.saturating_sub(1);
         if split.position.is_finished() {
             let Split { file, position, .. } = self.remove(id);
             self.finished.insert(file.name, position);
@@ -275,6 +300,7 @@ impl FileReader {
     fn remove(&mut self, id: SplitId) -> Split {
         self.cursor.take_if(|(open, _)| *open == id);
         self.feeds.retain(|(fed, _)| *fed != id);
+        self.current.take_if(|current| *current == id);
         self.runnable.remove(&id);
         self.unopened.remove(&id);
         self.events.push_back(SourceEvent::Finished(id));
@@ -335,6 +361,10 @@ impl SourceReader for FileReader {
         } else if self.splits.contains_key(&split) {
             self.runnable.insert(split);
         }
+    }
+
+    fn limit_batches(&mut self, limit: BatchLimit) {
+        self.batch_limit = limit;
     }
 
     fn positions(&self) -> Positions {

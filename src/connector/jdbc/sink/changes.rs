@@ -41,8 +41,7 @@ impl Buffer {
     pub fn push(&mut self, batch: &Batch) -> Result<()> {
         let rows = Batch::new(&self.columns, batch.columns().to_vec(), batch.num_rows())?;
         self.rows += rows.num_rows();
-        self.bytes +=
-            rows.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
+        self.bytes += rows.bytes();
         self.batches.push(batch.kinds().map_or(rows.clone(), |kinds| rows.with_kinds(kinds.to_vec())));
         Ok(())
     }

@@ -15,6 +15,7 @@ use super::rules::Rules;
 use crate::connector::delivery::Progress;
 use crate::connector::kafka::client::{self, Cluster, Consumer, PATIENCE, offsets_at};
 use crate::connector::kafka::describe::describe;
+use crate::connector::kafka::prefetch::Prefetch;
 use crate::connector::kafka::properties::Properties;
 use crate::connector::kafka::queue::{self, Fetched, Queue};
 use crate::connector::kafka::topics::{Partition, Topics};
@@ -95,7 +96,8 @@ impl ProgressTopic<'_> {
 
     /// The last value with this key among some offsets.
     fn last_value(&self, mut unread: Range<i64>, key: &str, isolation: &str) -> Result<Option<Vec<u8>>> {
-        let (consumer, partition) = (queue::consumer(self.properties, Some(isolation))?, self.partition());
+        let (consumer, partition) =
+            (queue::consumer(self.properties, Some(isolation), Prefetch::AMPLE)?, self.partition());
         let mut queue = Queue::open(&consumer, &partition, unread.start, Waker::noop().clone())?;
         let (mut value, began, mut warnings) = (None, Instant::now(), 0);
         while !unread.is_empty() {

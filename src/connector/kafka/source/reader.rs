@@ -14,10 +14,11 @@ use super::survey::Survey;
 use crate::connector::kafka::Table;
 use crate::connector::kafka::client::{self, Cluster, Consumer};
 use crate::connector::kafka::describe::TopicId;
+use crate::connector::kafka::prefetch::Prefetch;
 use crate::connector::kafka::queue::{self, Queue};
 use crate::connector::kafka::topics::Partition;
 use crate::connector::{
-    Attendee, DeadLetter, Lag, Positions, Progress, ReaderContext, SourceEvent, SourceReader, SplitId,
+    Attendee, BatchLimit, DeadLetter, Lag, Positions, Progress, ReaderContext, SourceEvent, SourceReader, SplitId,
 };
 use crate::error::Result;
 use crate::format::Ignored;
@@ -30,6 +31,8 @@ pub struct KafkaReader {
     subtask: usize,
     parallelism: usize,
     batch_rows: usize,
+    batch_limit: BatchLimit,
+    prefetch: Prefetch,
     idle_timeout: Option<Duration>,
     waker: Waker,
     /// Made for the first split.
@@ -60,10 +63,14 @@ impl KafkaReader {
         context: ReaderContext<'_>,
     ) -> Result<Self> {
         scout.subscribe(context.waker.clone());
+        let is_own = |position: &Position| position.partition.subtask(context.parallelism) == context.subtask;
+        let positions: Vec<_> = positions.into_iter().filter(is_own).collect();
         let mut reader = Self {
             subtask: context.subtask,
             parallelism: context.parallelism,
             batch_rows: context.batch_rows.min(table.properties.max_poll_records),
+            batch_limit: BatchLimit::NONE,
+            prefetch: Prefetch::within(context.buffer_bytes, positions.len()),
             idle_timeout: context.idle_timeout,
             attendee: context.roll_call.attend(context.waker.clone()),
             waker: context.waker,
@@ -81,9 +88,7 @@ impl KafkaReader {
             owes_answer: false,
         };
         for position in positions {
-            if reader.owns(&position.partition) {
-                reader.add(position)?;
-            }
+            reader.add(position)?;
         }
         Ok(reader)
     }
@@ -117,7 +122,7 @@ impl KafkaReader {
     fn open(&mut self, id: SplitId) -> Result<()> {
         let consumer = match &self.consumer {
             Some(consumer) => consumer,
-            None => self.consumer.insert(queue::consumer(&self.table.properties, None)?),
+            None => self.consumer.insert(queue::consumer(&self.table.properties, None, self.prefetch)?),
         };
         let Split { position, fetch, .. } = &mut self.splits[id];
         *fetch = Fetch::Running(Queue::open(consumer, &position.partition, position.next, self.waker.clone())?);
@@ -250,7 +255,7 @@ impl KafkaReader {
             self.turn = (self.turn + 1) % self.splits.len();
             let split = &mut self.splits[self.turn];
             let before = split.position.next;
-            let change = split.read(&mut self.decoder, self.batch_rows, now)?;
+            let change = split.read(&mut self.decoder, self.batch_limit.of(split.id, self.batch_rows), now)?;
             let batch = self.decoder.finish(&split.position.partition)?;
             if let Some(batch) = batch {
                 // The position has moved, so the rows go out with this poll, before any checkpoint.
@@ -316,6 +321,10 @@ impl SourceReader for KafkaReader {
 
     fn set_paused(&mut self, split: SplitId, paused: bool) {
         self.splits[split].paused = paused;
+    }
+
+    fn limit_batches(&mut self, limit: BatchLimit) {
+        self.batch_limit = limit;
     }
 
     fn positions(&self) -> Positions {

@@ -11,11 +11,11 @@ use super::idleness::{Finding, Idleness, Outlook};
 use super::position::{EARLIEST, Position};
 use crate::connector::kafka::queue::{Fetched, Queue};
 use crate::connector::{Progress, SourceEvent, SplitId};
+use crate::data::BATCH_BYTES;
 use crate::error::{ErrorKind, Result, bail};
 
 /// A split that has had no message for this long must wake before it is read.
 const SILENCE: Duration = Duration::from_secs(1);
-const BATCH_BYTES: usize = 4 << 20;
 
 pub enum Fetch {
     Running(Queue),

@@ -11,8 +11,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::connector::filesystem::compression::Compression;
 use crate::connector::testing::{Reading, connector, read_all, read_with_restarts, sorted, source};
-use crate::connector::{Positions, Progress, Scan, Source, SourceEvent};
-use crate::data::types;
+use crate::connector::{BatchLimit, Positions, Progress, Scan, Source, SourceEvent};
+use crate::data::{BATCH_BYTES, types};
 use crate::format::Ignored;
 use crate::format::testing::{format, from_json};
 use crate::state::testing::{fixture, stored};
@@ -183,6 +183,34 @@ fn a_paused_file_gives_way_and_all_files_are_added_first() {
     assert_eq!(reading.rows[2..], ["2|a", "3|a"]);
     reading.readers[0].set_paused(1, false);
     assert_eq!(reading.read(usize::MAX).unwrap()[4..], ["2|b"]);
+}
+
+#[test]
+fn each_kind_of_file_keeps_its_first_batch_to_the_limit() {
+    let formats = [("lines.json", "json"), ("plain.csv.gz", "csv"), ("rows.parquet", "parquet"), ("rows.avro", "avro")];
+    for (name, format) in formats {
+        let source = files(&fixture("files").join(name), format, &[]);
+        let mut reading = Reading::start(&*source, None, 1, 10).unwrap();
+        reading.readers[0].limit_batches(BatchLimit { rows: 1, exempt: None });
+        assert_eq!(reading.read(1).unwrap(), ["1|a"], "{name}");
+        let mut resumed = Reading::start(&*source, Some(&reading.positions()), 1, 10).unwrap();
+        assert_eq!(resumed.read(usize::MAX).unwrap(), ["2|b", "3|c"], "{name}");
+        assert_eq!(reading.read(usize::MAX).unwrap(), ["1|a", "2|b", "3|c"], "{name}");
+    }
+}
+
+#[test]
+fn a_parquet_file_of_wide_rows_is_read_in_batches_of_bounded_size() {
+    let folder = folder(&[]);
+    let wide = "x".repeat(BATCH_BYTES / 4);
+    let batch = from_json(&columns(), &repeated(9, |id| format!(r#"{{"id":{id},"text":"{wide}"}}"#)));
+    let file = Box::new(fs::File::create(folder.path().join("wide")).unwrap());
+    let mut writer = format("parquet", &[], &columns()).unwrap().container().unwrap().writer(file).unwrap();
+    writer.write(&batch).unwrap();
+    writer.finish().unwrap();
+    let mut reading = Reading::start(&*files(folder.path(), "parquet", &[]), None, 1, 100).unwrap();
+    assert_eq!(reading.read(1).unwrap().len(), 3);
+    assert_eq!(reading.read(usize::MAX).unwrap().len(), 9);
 }
 
 #[test]
