@@ -9,7 +9,7 @@ use super::decoder::MessageDecoder;
 use super::idleness::Outlook;
 use super::position::{EARLIEST, Position};
 use super::scout::Scout;
-use super::split::{Fetch, Split};
+use super::split::{Fetch, SILENCE, Split};
 use super::survey::Survey;
 use crate::connector::kafka::Table;
 use crate::connector::kafka::client::{self, Cluster, Consumer};
@@ -217,6 +217,7 @@ impl KafkaReader {
         } else {
             split.unverified_since.take_if(|since| *since <= survey.asked_at);
         }
+        split.confirm(survey.asked_at);
         let held = survey.partition(&split.position.partition).and_then(|partition| partition.held.as_ref());
         self.events.extend(split.observe(held, outlook, now));
         match (held, &split.fetch) {
@@ -321,6 +322,10 @@ impl SourceReader for KafkaReader {
 
     fn set_paused(&mut self, split: SplitId, paused: bool) {
         self.splits[split].paused = paused;
+        // The next survey should confirm the paused splits before they fall silent.
+        if let Some(due) = self.surveyed_at.map(|at| at + SILENCE / 2).filter(|&due| due <= Instant::now()) {
+            self.scout.request(due);
+        }
     }
 
     fn limit_batches(&mut self, limit: BatchLimit) {

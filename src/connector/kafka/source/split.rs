@@ -15,7 +15,7 @@ use crate::data::BATCH_BYTES;
 use crate::error::{ErrorKind, Result, bail};
 
 /// A split that has had no message for this long must wake before it is read.
-const SILENCE: Duration = Duration::from_secs(1);
+pub const SILENCE: Duration = Duration::from_secs(1);
 
 pub enum Fetch {
     Running(Queue),
@@ -88,6 +88,14 @@ impl Split {
 
     fn is_silent(&self, now: Instant) -> bool {
         !self.woken && (self.idleness.is_idle || self.heard_at.is_none_or(|heard_at| now - heard_at >= SILENCE))
+    }
+
+    /// A survey from this time has shown the topic to be the same. So a split that holds messages, and is unread only
+    /// because it is paused, need not wait for another. Many partitions would else do little but wait in turn.
+    pub fn confirm(&mut self, at: Instant) {
+        if self.paused && self.unverified_since.is_none() && self.queue().is_some_and(Queue::has_message) {
+            self.heard_at = self.heard_at.map(|heard_at| heard_at.max(at));
+        }
     }
 
     /// Whether a message has come after a silence. The watermark then waits for it, and it waits for a survey.
