@@ -27,7 +27,7 @@ pub fn wide_rows(rows: usize, is_wide: bool) -> Batch {
 /// The output has this many rows with a wide value each, and no batch has more of them than fill it.
 #[track_caller]
 pub fn assert_cut_by_bytes(harness: &Harness, rows: usize) {
-    let lengths = Vec::from_iter(harness.output.batches.iter().map(Batch::num_rows));
+    let lengths = Vec::from_iter(harness.output.batches.iter().map(|(_, batch)| batch.num_rows()));
     assert_eq!(lengths.iter().sum::<usize>(), rows);
     assert_eq!(lengths.iter().max(), Some(&4));
 }
