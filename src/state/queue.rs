@@ -58,7 +58,7 @@ impl<T: Stored> Queue<T> {
     pub fn get(&self, index: usize) -> Option<&T> {
         match &self.0 {
             Form::Few(items) => items.get(index),
-            Form::Many(many) => many.items.get(&(many.first + index)),
+            Form::Many(many) => many.items.get_consecutive(many.first + index),
         }
     }
 

@@ -262,6 +262,15 @@ impl<K: Ord + Clone + Stored, V: Stored> SortedPages<K, V> {
     }
 }
 
+impl<V: Stored> SortedPages<usize, V> {
+    /// [`get`](Self::get) with no search within the page, for keys that have no gaps between them.
+    #[inline]
+    pub fn get_consecutive(&self, key: usize) -> Option<&V> {
+        let entries = self.leaves.get(self.leaf_of(&key))?.entries.get();
+        entries.get(key.checked_sub(entries.front()?.0)?).map(|(_, value)| value)
+    }
+}
+
 /// The length that is saved before pages.
 pub const PAGED: u64 = u64::MAX;
 
