@@ -149,7 +149,7 @@ impl Bag {
     }
 
     /// Splits overfull pages, and drops the entries without copies once that is worth its cost.
-    /// Returns whether any row is left.
+    /// Returns whether any row is left. A large bag may not know yet that its last ones have expired.
     pub fn tidy(&mut self) -> bool {
         match self {
             Self::Small(buffer) => buffer.tidy(),

@@ -3,8 +3,12 @@
 //! Rows that are only pushed fill one page after another, so a checkpoint writes the new pages alone. Rows that are
 //! searched for are divided among the pages by their XXH3, so a search loads one page.
 //!
-//! An entry's offset has the position of its page in the high bits. Pages are split, joined and dropped only by
-//! `tidy`, by expiry, and by the first search, before which nobody holds an offset.
+//! Expiry loads no page. It drops those whose rows have all expired, and notes its cutoff on the others that have such
+//! rows. These rows then count as having no copies, and are purged before their page next gains or loses a row.
+//!
+//! An entry's offset has the position of its page in the high bits. A join holds offsets only during one batch, and
+//! `tidy` and expiry come between batches. The first search and a purge move entries too, but each comes before the
+//! batch is given any offset among those entries.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -37,9 +41,17 @@ struct Part {
     bytes: usize,
     /// In a layout by hash, it takes the hashes from this one up to the next part's. The first takes all lower ones too.
     first_hash: u64,
-    /// No row's date is before the first of these, or after the second.
+    /// No live row's date is before the first of these, or after the second.
     dates: Option<(Millis, Millis)>,
     has_undated: bool,
+    unpurged: Option<Expiry>,
+}
+
+/// The arguments of [`Dated::expire`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Expiry {
+    cutoff: Millis,
+    undated: Millis,
 }
 
 impl Part {
@@ -62,10 +74,30 @@ impl Part {
         if self.has_undated { time::START } else { self.dates.map_or(time::END, |(oldest, _)| oldest) }
     }
 
-    /// The latest date of any row, if those without one have `undated`.
-    fn newest(&self, undated: Millis) -> Millis {
-        let newest = self.dates.map_or(time::START, |(_, newest)| newest);
-        if self.has_undated { newest.max(undated) } else { newest }
+    /// [`Dated::expire`], without loading the page.
+    fn expire(&mut self, cutoff: Millis, undated: Millis) -> bool {
+        if self.oldest() >= cutoff {
+            return self.bytes > 0;
+        }
+        if std::mem::take(&mut self.has_undated) {
+            self.note_date(Some(undated));
+        }
+        let expiry = self.unpurged.get_or_insert(Expiry { cutoff, undated });
+        expiry.cutoff = expiry.cutoff.max(cutoff);
+        let left = self.dates.filter(|&(_, newest)| newest >= cutoff);
+        self.dates = left.map(|(oldest, newest)| (oldest.max(cutoff), newest));
+        self.dates.is_some()
+    }
+
+    /// The page without its expired rows, for a change.
+    #[inline]
+    fn purged(&mut self) -> &mut Buffer {
+        if let Some(Expiry { cutoff, undated }) = self.unpurged {
+            let mut buffer = std::mem::take(&mut self.page).into_inner();
+            buffer.expire(cutoff, undated);
+            *self = Self::new(buffer, self.first_hash);
+        }
+        self.page.get_mut()
     }
 }
 
@@ -128,7 +160,12 @@ impl Pages {
     #[inline]
     pub fn get(&self, offset: usize) -> Entry<'_> {
         let (part, within) = place_of(offset);
-        let mut entry = self.parts[part].page.get().get(within);
+        let part = &self.parts[part];
+        let buffer = part.page.get();
+        let mut entry = buffer.get(within);
+        if part.unpurged.is_some_and(|expiry| buffer.date_of(&entry).unwrap_or(expiry.undated) < expiry.cutoff) {
+            entry.copies = 0;
+        }
         entry.offset = offset;
         entry
     }
@@ -153,8 +190,9 @@ impl Pages {
         let position = self.parts.len() - 1;
         let last = &mut self.parts[position];
         // A page is allocated once, unless its rows are so wide that much of it would stay unused.
-        let room = if size > PAGE_BYTES / 8 { 0 } else { PAGE_BYTES - last.bytes };
-        last.page.get_mut().reserve(size, room);
+        let buffer = last.purged();
+        let room = if size > PAGE_BYTES / 8 { 0 } else { PAGE_BYTES.saturating_sub(buffer.len()) };
+        buffer.reserve(size, room);
         position
     }
 
@@ -174,9 +212,10 @@ impl Pages {
 
     /// Divides the rows of some parts anew by hash.
     fn divide(&mut self, positions: std::ops::Range<usize>) {
-        let parts = &self.parts[positions.clone()];
-        let buffers: Vec<_> = parts.iter().map(|part| part.page.get()).collect();
-        let divided = divide_by_hash(&buffers, parts.first().map_or(0, |first| first.first_hash));
+        let parts = &mut self.parts[positions.clone()];
+        let first_hash = parts.first().map_or(0, |first| first.first_hash);
+        let buffers: Vec<_> = parts.iter_mut().map(|part| &*part.purged()).collect();
+        let divided = divide_by_hash(&buffers, first_hash);
         self.parts.splice(positions, divided);
     }
 
@@ -184,9 +223,10 @@ impl Pages {
     #[inline]
     fn grow<T>(&mut self, position: usize, date: Option<Millis>, write: impl FnOnce(&mut Buffer) -> T) -> T {
         let part = &mut self.parts[position];
-        let buffer = part.page.get_mut();
+        let buffer = part.purged();
         let result = write(buffer);
-        let before = std::mem::replace(&mut part.bytes, buffer.len());
+        let bytes = buffer.len();
+        let before = std::mem::replace(&mut part.bytes, bytes);
         part.note_date(date);
         if self.layout == Layout::ByHash && part.bytes > PAGE_BYTES.max(before) {
             self.untidy.push(position);
@@ -215,7 +255,7 @@ impl Pages {
 
     pub fn retract(&mut self, row: &[u8]) -> Option<Entry<'_>> {
         let part = self.part_of(row);
-        let mut entry = self.parts[part].page.get_mut().retract(row)?;
+        let mut entry = self.parts[part].purged().retract(row)?;
         if entry.copies == 0 {
             self.untidy.push(part);
         }
@@ -234,7 +274,7 @@ impl Pages {
         !self.untidy.is_empty()
     }
 
-    /// Returns whether any row is left.
+    /// Returns whether any row may be left.
     pub fn tidy(&mut self) -> bool {
         let mut untidy = std::mem::take(&mut self.untidy);
         untidy.sort_unstable();
@@ -242,7 +282,7 @@ impl Pages {
         // From the back, so that the positions which are still to come stay right.
         for position in untidy.into_iter().rev() {
             let part = &mut self.parts[position];
-            let buffer = part.page.get_mut();
+            let buffer = part.purged();
             buffer.tidy();
             part.bytes = buffer.len();
             if part.bytes > PAGE_BYTES {
@@ -272,19 +312,10 @@ impl Dated for Pages {
         self.parts.iter().map(Part::oldest).min().unwrap_or(time::START)
     }
 
-    /// Loads only the pages that have rows from both sides of the cutoff.
     fn expire(&mut self, cutoff: Millis, undated: Millis) -> bool {
+        // The positions of untidy parts would be wrong afterwards.
         self.tidy();
-        self.parts.retain(|part| part.newest(undated) >= cutoff);
-        for position in (0..self.parts.len()).rev() {
-            let part = &mut self.parts[position];
-            if part.oldest() < cutoff {
-                let mut buffer = std::mem::take(&mut part.page).into_inner();
-                buffer.expire(cutoff, undated);
-                *part = Part::new(buffer, part.first_hash);
-                self.absorb(position);
-            }
-        }
+        self.parts.retain_mut(|part| part.expire(cutoff, undated));
         !self.parts.is_empty()
     }
 }

@@ -74,12 +74,12 @@ fn a_searched_bag_counts_copies_and_matches_like_a_map() {
             }
             added.into_iter().for_each(|offset| bag.set_matches(offset, now as u32));
             model.retain(|_, (copies, ..)| *copies > 0);
-            assert_eq!(bag.tidy(), !model.is_empty());
+            assert!(bag.tidy() || model.is_empty());
             if rng.random_bool(0.1) {
                 let cutoff = now - rng.random_range(0..15);
                 assert!(model.values().all(|(.., date)| *date >= bag.oldest()));
                 model.retain(|_, (.., date)| *date >= cutoff);
-                assert_eq!(bag.expire(cutoff, now), !model.is_empty());
+                assert!(bag.expire(cutoff, now) || model.is_empty());
             }
             let live = bag.entries(0).filter(|entry| entry.copies > 0);
             let mut held = Vec::from_iter(live.map(|entry| (entry.row, entry.copies, entry.matches)));
@@ -87,11 +87,12 @@ fn a_searched_bag_counts_copies_and_matches_like_a_map() {
             let expected = model.iter().map(|(row, &(copies, matches, _))| (&row[..], copies, matches));
             assert_eq!(held, Vec::from_iter(expected), "seed {seed}");
         }
+        assert!(!bag.expire(150, 0));
     }
 }
 
 #[test]
-fn appending_and_expiry_use_only_the_pages_at_the_ends() {
+fn appending_uses_the_last_page_and_expiry_none() {
     let shelf = Shelf::default();
     let mut bag = Bag::default();
     for date in 0..1001_i64 {
@@ -102,7 +103,8 @@ fn appending_and_expiry_use_only_the_pages_at_the_ends() {
     assert!(read <= 1 && written == 1);
     assert_eq!(shelf.cost(&mut bag, |bag| assert_eq!(bag.entries(0).take(2).count(), 2)), (1, 0));
     assert_eq!(shelf.cost(&mut bag, |bag| assert_eq!(bag.oldest(), 0)), (0, 0));
-    assert_eq!(shelf.cost(&mut bag, |bag| assert!(bag.expire(500, 0))), (1, 1));
+    assert_eq!(shelf.cost(&mut bag, |bag| assert!(bag.expire(500, 0))), (0, 0));
+    assert!(shelf.sizes().len() < 130);
     assert_eq!(rows(&bag).len(), 502);
 }
 
@@ -121,6 +123,13 @@ fn a_search_uses_one_page_however_many_there_are() {
     let row = 700_u32.to_le_bytes();
     assert_eq!(shelf.cost(&mut bag, |bag| assert_eq!(bag.add(&row, None).copies, 2)), (1, 1));
     assert_eq!(shelf.cost(&mut bag, |bag| assert_eq!(bag.retract(&row).unwrap().copies, 1)), (1, 1));
+
+    bag.add(&[1], Some(20));
+    bag.tidy();
+    assert_eq!(shelf.cost(&mut bag, |bag| assert!(bag.expire(5, 10))).0, 0);
+    assert_eq!(rows(&bag).len(), 2001);
+    assert_eq!(shelf.cost(&mut bag, |bag| assert!(bag.expire(15, 20))), (0, 0));
+    assert_eq!(rows(&bag), [[1]]);
 }
 
 #[test]
