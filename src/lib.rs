@@ -28,6 +28,7 @@ mod session;
 #[cfg(feature = "shell")]
 #[doc(hidden)]
 pub mod shell;
+mod spill;
 mod sql;
 mod stack;
 mod state;

@@ -20,6 +20,7 @@ use crate::connector::{JobIdentity, Positions, Prepared, RollCall};
 use crate::data::KeyGroups;
 use crate::data::time::Millis;
 use crate::error::{Error, Result};
+use crate::spill::SpillFolder;
 use crate::state::checkpoint::{Chunk, Folder, JobState, OperatorState, Segment, SourceState};
 
 /// Where an attempt starts. It is the same on all processes.
@@ -45,6 +46,7 @@ pub struct Attempt {
     pub assignment: Arc<Assignment>,
     /// It holds the segments of the state to restore.
     pub folder: Option<Folder>,
+    pub spill: SpillFolder,
     pub metrics: Arc<Metrics>,
     pub budget: Budget,
     pub roll_call: RollCall,
@@ -65,6 +67,7 @@ impl Attempt {
             layout,
             reporter: Reporter { generation: assignment.identity.generation, messages: job.messages.clone() },
             assignment,
+            spill: spill_folder(&job.settings, folder.as_ref()),
             folder,
             metrics,
             budget: Budget::default(),
@@ -88,6 +91,12 @@ impl Attempt {
     pub fn is_halted(&self) -> bool {
         self.halted.load(Ordering::Relaxed)
     }
+}
+
+/// By default a job spills into its own folder, where a checkpoint can link to the files. A cluster's is on the network.
+pub fn spill_folder(settings: &JobSettings, job_folder: Option<&Folder>) -> SpillFolder {
+    let beside_checkpoints = job_folder.and_then(Folder::local_path).filter(|_| settings.cluster.is_none());
+    SpillFolder::new(settings.spill_dir.as_deref().or(beside_checkpoints))
 }
 
 /// An attempt's way to the supervisor.

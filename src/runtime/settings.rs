@@ -20,6 +20,9 @@ pub struct JobSettings {
     pub min_pause: Duration,
     /// The bytes that the process may hold. `None` is most of its memory.
     pub memory_limit: Option<u64>,
+    /// The bytes that the job's state may take in this process's memory, if that is less.
+    pub state_memory_limit: Option<u64>,
+    pub spill_dir: Option<PathBuf>,
     pub checkpoints: Option<CheckpointSettings>,
     pub cluster: Option<Cluster>,
     /// What the processes of a cluster must agree on besides the graph, a line each. It holds no secret.

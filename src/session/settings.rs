@@ -14,6 +14,7 @@ use crate::error::{Result, bail};
 use crate::function::Env;
 use crate::options::{Options, Vocabulary};
 use crate::runtime::{CheckpointSettings, JobSettings, MEMORY_LIMIT_SETTING};
+use crate::spill;
 use crate::sql::catalog::Inference;
 use crate::sql::lower::Config;
 
@@ -157,6 +158,8 @@ impl Settings {
                 commit_interval: interval.filter(|interval| !interval.is_zero()).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
                 min_pause: options.duration("execution.checkpointing.min-pause")?.unwrap_or_default(),
                 memory_limit: options.size(MEMORY_LIMIT_SETTING)?,
+                state_memory_limit: options.size("weir.state-memory-limit")?,
+                spill_dir: spill_dir(options)?,
                 checkpoints: Some(checkpoints),
                 key_groups,
                 cluster,
@@ -168,6 +171,17 @@ impl Settings {
             waits_for_inserts: options.flag("table.dml-sync")?.unwrap_or(false),
             analyze_time: options.duration("weir.analyze-time")?.unwrap_or(DEFAULT_ANALYZE_TIME),
         })
+    }
+}
+
+/// Flink's setting may list several folders, of which the first is used.
+fn spill_dir(options: &Options) -> Result<Option<PathBuf>> {
+    let of_flink = options.text("io.tmp.dirs").and_then(|list| list.split([',', ':']).next());
+    match options.text(spill::SETTING).or(of_flink) {
+        Some(path) if path.is_empty() || path.contains("://") => {
+            bail!(Invalid, "'{}' must be the path of a local folder", spill::SETTING)
+        }
+        path => Ok(path.map(PathBuf::from)),
     }
 }
 

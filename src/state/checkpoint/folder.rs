@@ -78,6 +78,10 @@ impl Folder {
         !self.is_remote
     }
 
+    pub fn local_path(&self) -> Option<&LocalPath> {
+        self.is_local().then_some(&self.shown)
+    }
+
     pub(super) fn write_data(&self, name: &str, data: DataFile, spare: Option<&str>) -> Result<()> {
         if self.is_remote {
             return self.write(name, data.parts);
