@@ -48,7 +48,8 @@ impl Keys {
         Self::hashing(rows)
     }
 
-    fn hashing(rows: Rows) -> Self {
+    /// Rows as keys, just as they are.
+    pub fn hashing(rows: Rows) -> Self {
         Self { hashes: rows.iter().map(|bytes| Key::new(bytes).hash).collect(), rows }
     }
 

@@ -11,7 +11,7 @@ use arrow::compute::take;
 use super::AggregateCall;
 use super::distinct::{Admitted, Marks, Sets};
 use super::fold::{Accumulator, Step};
-use crate::data::{Rows, canonical, decode_rows, has_floats};
+use crate::data::{Keys, Rows, canonical, decode_rows};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::state::{Slot, Slots};
@@ -30,11 +30,18 @@ struct Layout {
     sets: Vec<Vec<usize>>,
 }
 
+impl Layout {
+    /// The calls that share a set.
+    fn calls_of(&self, set: usize) -> impl Iterator<Item = &AggregateCall> {
+        self.sets[set].iter().map(|&call| &self.calls[call])
+    }
+}
+
 /// Some rows, ready for any [`Accumulators`] of the same calls.
 pub struct Inputs {
     calls: Vec<CallInput>,
     /// For each set, the rows' encoded operands and the calls that want each row.
-    sets: Vec<(Rows, Vec<Marks>)>,
+    sets: Vec<(Keys, Vec<Marks>)>,
 }
 
 struct CallInput {
@@ -74,10 +81,11 @@ impl Aggregates {
 
     /// Accumulators with no slots yet.
     pub fn accumulators(&self) -> Accumulators {
+        let sets = |members: &Vec<usize>| Sets::new(self.0.retracting, self.0.calls[members[0]].operand_types());
         Accumulators {
             layout: Rc::clone(&self.0),
             calls: self.0.templates.iter().map(|template| template.empty()).collect(),
-            sets: self.0.sets.iter().map(|_| Sets::new(self.0.retracting)).collect(),
+            sets: self.0.sets.iter().map(sets).collect(),
         }
     }
 
@@ -100,7 +108,7 @@ impl Aggregates {
             calls.push(CallInput { operands: template.input(&operands)?, wanted: wanted.reduce(|a, b| &a & &b) });
         }
         let sets = layout.sets.iter().map(|members| {
-            let values = Rows::encode(&operands_of(&layout.calls[members[0]])?, rows);
+            let values = Keys::hashing(Rows::encode(&operands_of(&layout.calls[members[0]])?, rows));
             Ok((values, marks(members.iter().map(|&call| calls[call].wanted.as_ref()), rows)))
         });
         Ok(Inputs { sets: sets.collect::<Result<_>>()?, calls })
@@ -138,6 +146,22 @@ fn wanted_steps<'a>(steps: &'a [Step], wanted: Option<&BooleanBuffer>) -> Cow<'a
     }
     kept.truncate(length);
     kept.into()
+}
+
+/// What a merge of sets changes. DISTINCT results do not add up, so the calls take the values as if they were rows.
+#[derive(Default)]
+struct Merged {
+    values: Rows,
+    admitted: Admitted,
+}
+
+impl Merged {
+    fn push(&mut self, value: &[u8], slot: Slot, weight: i64, marks: Marks) {
+        if marks != 0 {
+            self.admitted.push(Step::change(self.values.len(), slot, weight), marks);
+            self.values.push(&[value]);
+        }
+    }
 }
 
 /// The state of each call for each slot.
@@ -197,32 +221,63 @@ impl Accumulators {
                 accumulator.merge(&**other, pairs);
             }
         }
-        (0..self.sets.len()).try_for_each(|set| self.merge_set(set, &other.sets[set], pairs))
+        for set in 0..self.sets.len() {
+            let in_order = self.layout.calls_of(set).any(AggregateCall::depends_on_order);
+            let mut merged = Merged::default();
+            for &(from, into) in pairs {
+                self.sets[set].merge(other.sets[set].get(from), into, in_order, |value, new, _| {
+                    merged.push(value, into, 1, new);
+                });
+            }
+            self.apply_merged(set, &merged)?;
+        }
+        Ok(())
     }
 
-    /// Merges one slot into another, and leaves it empty.
+    /// Merges one slot into another, and leaves it empty. Its rows count as later.
+    ///
+    /// Where a state collects values, those of the smaller one move, so that no value moves more than logarithmically often.
     pub fn absorb(&mut self, from: Slot, into: Slot) -> Result<()> {
         for (call, accumulator) in self.layout.calls.iter().zip(&mut self.calls) {
-            if call.needs_set() { accumulator.reset(from) } else { accumulator.absorb(from, into) }
+            if !call.needs_set() {
+                accumulator.absorb(from, into);
+            }
         }
-        (0..self.sets.len()).try_for_each(|set| {
-            let taken = self.sets[set].take(from);
-            self.merge_set(set, &taken, &[(0, into)])
-        })
+        (0..self.sets.len()).try_for_each(|set| self.absorb_set(set, from, into))
     }
 
-    /// DISTINCT results do not add up, so the values that a merge brings are added as if they were rows.
-    fn merge_set(&mut self, set: usize, other: &Sets, pairs: &[(Slot, Slot)]) -> Result<()> {
-        let (calls, members) = (&self.layout.calls, &self.layout.sets[set]);
-        let in_order = members.iter().any(|&call| calls[call].depends_on_order());
-        let (mut values, mut admitted) = (Rows::default(), Admitted::default());
-        for &(from, into) in pairs {
-            self.sets[set].merge(other, from, into, in_order, &mut values, &mut admitted);
+    /// Two lists are joined, once the later has lost the values that both have. Any other call keeps the state that goes
+    /// with the larger set, and takes the new values of the smaller.
+    fn absorb_set(&mut self, set: usize, from: Slot, into: Slot) -> Result<()> {
+        let layout = Rc::clone(&self.layout);
+        let (lists, others): (Vec<usize>, Vec<usize>) =
+            layout.sets[set].iter().partition(|&&call| layout.calls[call].is_list());
+        let list_marks: Marks =
+            layout.calls_of(set).zip(0..).map(|(call, bit)| Marks::from(call.is_list()) << bit).sum();
+        let sets = &mut self.sets[set];
+        if sets.get(from).len() > sets.get(into).len() && !layout.calls_of(set).any(AggregateCall::picks_by_order) {
+            sets.swap(from, into);
+            others.iter().for_each(|&call| self.calls[call].swap(from, into));
         }
-        let operands = decode_rows(&calls[members[0]].operand_types(), values.iter())?;
+        let in_order = others.iter().any(|&call| layout.calls[call].depends_on_order());
+        let taken = sets.take(from);
+        let mut merged = Merged::default();
+        sets.merge(&taken, into, in_order, |value, new, shared| {
+            merged.push(value, into, 1, new & !list_marks);
+            merged.push(value, from, -1, shared & list_marks);
+        });
+        self.apply_merged(set, &merged)?;
+        lists.iter().for_each(|&call| self.calls[call].absorb(from, into));
+        others.iter().for_each(|&call| self.calls[call].reset(from));
+        Ok(())
+    }
+
+    fn apply_merged(&mut self, set: usize, merged: &Merged) -> Result<()> {
+        let members = &self.layout.sets[set];
+        let operands = decode_rows(&self.layout.calls[members[0]].operand_types(), merged.values.iter())?;
         for (bit, &call) in members.iter().enumerate() {
             let input = self.calls[call].input(&operands)?;
-            self.calls[call].apply(&*input, &admitted.steps_of(bit));
+            self.calls[call].apply(&*input, &merged.admitted.steps_of(bit));
         }
         Ok(())
     }
@@ -253,13 +308,6 @@ impl Slots for Accumulators {
     }
 
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
-        self.parts_mut().try_for_each(|part| part.load(slot, bytes))?;
-        for (sets, members) in self.sets.iter_mut().zip(&self.layout.sets) {
-            let call = &self.layout.calls[members[0]];
-            if call.operands().iter().any(|operand| has_floats(&operand.data_type())) {
-                sets.make_canonical(slot, &call.operand_types())?;
-            }
-        }
-        Ok(())
+        self.parts_mut().try_for_each(|part| part.load(slot, bytes))
     }
 }

@@ -184,6 +184,15 @@ impl AggregateCall {
         !matches!(self.function, Function::Count | Function::ApproxCountDistinct)
     }
 
+    /// Whether the function keeps all its values in order. It can take them back in either form.
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.function, Function::List { .. })
+    }
+
+    pub(super) fn picks_by_order(&self) -> bool {
+        matches!(self.function, Function::Pick(Pick::First | Pick::Last))
+    }
+
     pub(super) fn skips_nulls(&self) -> bool {
         !matches!(self.function, Function::List { skips_nulls: false, .. } | Function::User(_))
     }

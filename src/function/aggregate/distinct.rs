@@ -1,13 +1,12 @@
 //! DISTINCT: the sets that keep a value's later copies from the calls behind them.
 
 use arrow::datatypes::DataType;
-use hashbrown::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::fold::Step;
-use crate::data::{Row, Rows, canonical_rows};
+use super::set::{Member, Set};
+use crate::data::{Key, Keys, Row, canonical_rows, has_floats};
 use crate::error::Result;
-use crate::state::{self, Slot, Slots};
+use crate::state::{Slot, Slots};
 
 /// A bit for each of the calls that share a set.
 pub type Marks = u32;
@@ -18,28 +17,8 @@ const PREFETCHED_STEPS: usize = 256;
 pub struct Sets {
     sets: Vec<Set>,
     retracting: bool,
-}
-
-#[derive(Default)]
-struct Set {
-    /// Numbers and times, in half the memory.
-    short: HashMap<Short, Member>,
-    long: HashMap<Row, Member>,
-    /// How many values have ever joined.
-    arrivals: u32,
-}
-
-/// Twelve bytes: a value, zeros, and the value's length.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(C, packed(4))]
-struct Short(u64, u32);
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[repr(C, packed(4))]
-struct Member {
-    /// The number of copies in a retracting set, and else the [`Marks`] of the calls that have seen the value.
-    seen: u64,
-    arrival: u32,
+    /// The values' types, if there are floats in them.
+    float_types: Option<Vec<DataType>>,
 }
 
 /// The steps that passed a set, each with the calls that must take it.
@@ -48,7 +27,7 @@ pub struct Admitted(Vec<(Step, Marks)>);
 
 impl Admitted {
     #[inline]
-    fn push(&mut self, step: Step, marks: Marks) {
+    pub fn push(&mut self, step: Step, marks: Marks) {
         if marks != 0 {
             self.0.push((step, marks));
         }
@@ -59,152 +38,102 @@ impl Admitted {
     }
 }
 
-impl Short {
-    #[inline]
-    fn new(value: &[u8]) -> Option<Self> {
-        let word = match *value {
-            [mark, a, b, c, d, e, f, g, h] => {
-                u128::from(mark) | u128::from(u64::from_le_bytes([a, b, c, d, e, f, g, h])) << 8
-            }
-            _ if value.len() < size_of::<Self>() => value.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte)),
-            _ => return None,
-        };
-        Some(Self(word as u64, (word >> 64) as u32 | (value.len() as u32) << 24))
-    }
-
-    fn value(self) -> Row {
-        let bytes = (u128::from(self.1) << 64 | u128::from(self.0)).to_le_bytes();
-        bytes[..(self.1 >> 24) as usize].into()
-    }
-}
-
-impl Set {
-    /// A new value has been seen by nobody.
-    #[inline(always)]
-    fn member(&mut self, value: &[u8]) -> &mut Member {
-        let mut new = || {
-            let arrival = self.arrivals;
-            self.arrivals = arrival.wrapping_add(1);
-            Member { seen: 0, arrival }
-        };
-        match Short::new(value) {
-            Some(short) => self.short.entry(short).or_insert_with(new),
-            None => self.long.raw_entry_mut().from_key(value).or_insert_with(|| (value.into(), new())).1,
-        }
-    }
-
-    fn members(&self) -> impl Iterator<Item = (Row, Member)> {
-        let short = self.short.iter().map(|(short, &member)| (short.value(), member));
-        short.chain(self.long.iter().map(|(row, &member)| (row.clone(), member)))
-    }
-
-    /// Records a value, and returns the calls to which it is new.
-    #[inline]
-    fn add(&mut self, value: &[u8], seen: u64, retracting: bool) -> Marks {
-        let member = self.member(value);
-        let before = member.seen;
-        member.seen = if retracting { before + seen } else { before | seen };
-        if retracting { all_if(before == 0) } else { (seen & !before) as Marks }
-    }
-
-    /// Takes back one copy of a value, and returns the calls that lose it.
-    fn remove(&mut self, value: &[u8]) -> Marks {
-        let member = self.member(value);
-        let before = member.seen;
-        member.seen = before.saturating_sub(1);
-        if before <= 1 {
-            self.forget(value);
-        }
-        all_if(before == 1)
-    }
-
-    fn forget(&mut self, value: &[u8]) {
-        match Short::new(value) {
-            Some(short) => self.short.remove(&short),
-            None => self.long.remove(value),
-        };
-    }
-}
-
 fn all_if(condition: bool) -> Marks {
     if condition { Marks::MAX } else { 0 }
 }
 
+/// The calls that have a value which has been seen like this.
+#[inline]
+fn holders(seen: u64, retracting: bool) -> Marks {
+    if retracting { all_if(seen != 0) } else { seen as Marks }
+}
+
+/// Records a value, and returns the calls that had it before.
+#[inline(always)]
+fn add(set: &mut Set, value: Key<'_>, seen: u64, retracting: bool) -> Marks {
+    holders(set.change(value, |before| if retracting { before + seen } else { before | seen }), retracting)
+}
+
+/// Takes back one copy of a value, and returns the calls that lose it.
+fn remove(set: &mut Set, value: Key<'_>) -> Marks {
+    all_if(set.change(value, |copies| copies.saturating_sub(1)) == 1)
+}
+
+/// Gives the floats in a set their canonical form. In format version 1 they may have any.
+fn make_canonical(set: &mut Set, types: &[DataType], retracting: bool) -> Result<()> {
+    let mut members = Vec::new();
+    set.for_each(|value, member| members.push((Row::from(value), member)));
+    let values = canonical_rows(types, members.iter().map(|(value, _)| &**value))?;
+    for ((saved, member), value) in members.iter().zip(values.iter()) {
+        if **saved != *value {
+            set.change(Key::new(saved), |_| 0);
+            add(set, Key::new(value), member.seen, retracting);
+        }
+    }
+    Ok(())
+}
+
 impl Sets {
-    pub fn new(retracting: bool) -> Self {
-        Self { sets: Vec::new(), retracting }
+    pub fn new(retracting: bool, types: Vec<DataType>) -> Self {
+        Self { sets: Vec::new(), retracting, float_types: types.iter().any(has_floats).then_some(types) }
     }
 
     /// Takes steps over rows with these values, which the marked calls want.
-    pub fn admit(&mut self, values: &Rows, wanted: &[Marks], steps: &[Step]) -> Admitted {
+    pub fn admit(&mut self, values: &Keys, wanted: &[Marks], steps: &[Step]) -> Admitted {
         let mut admitted = Admitted::default();
-        for (position, &step) in steps.iter().enumerate() {
-            if position % PREFETCHED_STEPS == 0 {
-                self.prefetch(values, steps[position..].iter().take(PREFETCHED_STEPS));
+        for steps in steps.chunks(PREFETCHED_STEPS) {
+            self.prefetch(values, steps);
+            for &step in steps {
+                let set = &mut self.sets[step.slot as usize];
+                let row = step.row as usize;
+                let marks = match step.weight {
+                    0 => Marks::MAX,
+                    _ if wanted[row] == 0 => 0,
+                    1 if self.retracting => !add(set, values.get(row), 1, true),
+                    1 => wanted[row] & !add(set, values.get(row), wanted[row].into(), false),
+                    _ => remove(set, values.get(row)),
+                };
+                admitted.push(step, marks);
             }
-            let (set, row) = (&mut self.sets[step.slot as usize], step.row as usize);
-            let marks = match step.weight {
-                0 => Marks::MAX,
-                _ if wanted[row] == 0 => 0,
-                1 => set.add(values.get(row), if self.retracting { 1 } else { wanted[row].into() }, self.retracting),
-                _ => set.remove(values.get(row)),
-            };
-            admitted.push(step, marks);
         }
         admitted
     }
 
     /// Draws short values into the cache. In a loop that only reads, the misses overlap.
-    fn prefetch<'a>(&self, values: &Rows, steps: impl Iterator<Item = &'a Step>) {
-        let sets = steps.map(|step| (&self.sets[step.slot as usize].short, step)).filter(|(_, step)| step.weight != 0);
-        let found = sets.filter_map(|(set, step)| set.get(&Short::new(values.get(step.row as usize))?));
+    fn prefetch(&self, values: &Keys, steps: &[Step]) {
+        let changes = steps.iter().filter(|step| step.weight != 0);
+        let found = changes.filter(|step| self.sets[step.slot as usize].touch(values.get(step.row as usize)));
         std::hint::black_box(found.count());
     }
 
-    /// Adds a set of `other` to one here. Each value that is new to a call becomes a row of `values`, and a step.
-    pub fn merge(
-        &mut self,
-        other: &Self,
-        from: Slot,
-        into: Slot,
-        in_order: bool,
-        values: &mut Rows,
-        admitted: &mut Admitted,
-    ) {
-        let add = |(value, member): (Row, Member)| {
-            let marks = self.sets[into as usize].add(&value, member.seen, self.retracting);
-            if marks != 0 {
-                admitted.push(Step::add(values.len(), into), marks);
-                values.push(&[&value]);
-            }
+    /// Adds a set to one here. `visit` gets each of its values, with the calls to which it is new and those that both
+    /// sets have it for.
+    pub fn merge(&mut self, other: &Set, into: Slot, in_order: bool, mut visit: impl FnMut(&[u8], Marks, Marks)) {
+        let mut add = |value: &[u8], member: Member| {
+            let known = add(&mut self.sets[into as usize], Key::new(value), member.seen, self.retracting);
+            let brought = holders(member.seen, self.retracting);
+            visit(value, brought & !known, brought & known);
         };
-        let members = other.sets[from as usize].members();
         if in_order {
-            let mut members = Vec::from_iter(members);
+            let mut members = Vec::with_capacity(other.len());
+            other.for_each(|value, member| members.push((Row::from(value), member)));
             members.sort_unstable_by_key(|(_, member)| member.arrival);
-            members.into_iter().for_each(add);
+            members.iter().for_each(|(value, member)| add(value, *member));
         } else {
-            members.for_each(add);
+            other.for_each(add);
         }
     }
 
-    /// Gives the floats in a set that was loaded their canonical form. In format version 1 they may have any.
-    pub fn make_canonical(&mut self, slot: Slot, types: &[DataType]) -> Result<()> {
-        let set = &mut self.sets[slot as usize];
-        let members: Vec<_> = set.members().collect();
-        let values = canonical_rows(types, members.iter().map(|(value, _)| &**value))?;
-        for ((saved, member), value) in members.iter().zip(values.iter()) {
-            if **saved != *value {
-                set.forget(saved);
-                set.add(value, member.seen, self.retracting);
-            }
-        }
-        Ok(())
+    pub fn get(&self, slot: Slot) -> &Set {
+        &self.sets[slot as usize]
     }
 
-    /// Moves a slot's set into slot 0 of the result.
-    pub fn take(&mut self, slot: Slot) -> Self {
-        Self { sets: vec![std::mem::take(&mut self.sets[slot as usize])], retracting: self.retracting }
+    pub fn swap(&mut self, a: Slot, b: Slot) {
+        self.sets.swap(a as usize, b as usize);
+    }
+
+    pub fn take(&mut self, slot: Slot) -> Set {
+        std::mem::take(&mut self.sets[slot as usize])
     }
 }
 
@@ -218,24 +147,18 @@ impl Slots for Sets {
     }
 
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
-        let set = &self.sets[slot as usize];
-        state::save(&(set.arrivals, set.short.len() + set.long.len()), out);
-        set.members().for_each(|member| state::save(&member, out));
+        self.get(slot).save(out);
     }
 
     fn size(&self, slot: Slot) -> usize {
-        let Set { short, long, .. } = &self.sets[slot as usize];
-        short.allocation_size() + long.allocation_size() + long.keys().next().map_or(0, |row| row.len()) * long.len()
+        self.get(slot).size()
     }
 
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
-        let (arrivals, length): (u32, usize) = state::load(bytes)?;
-        let mut set = Set::default();
-        for _ in 0..length {
-            let (value, member) = state::load(bytes)?;
-            *set.member(value) = member;
-        }
-        self.sets[slot as usize] = Set { arrivals, ..set };
+        let update = |set: &mut Set| {
+            self.float_types.as_ref().map_or(Ok(()), |types| make_canonical(set, types, self.retracting))
+        };
+        self.sets[slot as usize] = Set::load(bytes, update)?;
         Ok(())
     }
 }

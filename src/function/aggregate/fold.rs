@@ -54,6 +54,11 @@ pub trait Fold: 'static {
     fn output(&self, state: &Self::State) -> Self::Output;
     fn column(&self, outputs: Vec<Self::Output>) -> Result<ArrayRef>;
 
+    /// [`merge`](Self::merge), for a state that is not needed again. One that collects values moves the fewer of them.
+    fn absorb(&self, state: &mut Self::State, later: Self::State) {
+        self.merge(state, &later);
+    }
+
     /// Takes a saved state off the front of `bytes`. A function whose state has changed its form reads both here.
     fn load(&self, bytes: &mut &[u8]) -> Result<Self::State> {
         state::load(bytes)
@@ -73,6 +78,7 @@ pub trait Accumulator: Slots + Any {
     fn merge(&mut self, other: &dyn Accumulator, pairs: &[(Slot, Slot)]);
     /// Merges one slot into another, and leaves it empty.
     fn absorb(&mut self, from: Slot, into: Slot);
+    fn swap(&mut self, a: Slot, b: Slot);
     fn read(&self, slots: &[Slot]) -> Result<ArrayRef>;
 }
 
@@ -126,7 +132,11 @@ impl<F: Fold> Accumulator for Column<F> {
 
     fn absorb(&mut self, from: Slot, into: Slot) {
         let later = std::mem::take(&mut self.states[from as usize]);
-        self.fold.merge(&mut self.states[into as usize], &later);
+        self.fold.absorb(&mut self.states[into as usize], later);
+    }
+
+    fn swap(&mut self, a: Slot, b: Slot) {
+        self.states.swap(a as usize, b as usize);
     }
 
     fn read(&self, slots: &[Slot]) -> Result<ArrayRef> {

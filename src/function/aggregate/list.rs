@@ -9,7 +9,9 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use chrono_tz::Tz;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::arrivals::Arrivals;
 use super::fold::Fold;
 use crate::data::json::write_string;
 use crate::data::text::TextWriter;
@@ -34,35 +36,119 @@ pub struct List {
     pub operands: Vec<DataType>,
 }
 
+/// How many values a retraction looks at before it has its list indexed.
+const LONGEST_SEARCH: usize = if cfg!(test) { 3 } else { 64 };
+
+/// One group's values. Both forms are saved as the sequence of the values.
+pub enum Values {
+    Plain(VecDeque<Row>),
+    Indexed(Box<Arrivals<Row>>),
+}
+
+impl Default for Values {
+    fn default() -> Self {
+        Self::Plain(VecDeque::new())
+    }
+}
+
+impl Values {
+    fn len(&self) -> usize {
+        match self {
+            Self::Plain(values) => values.len(),
+            Self::Indexed(values) => values.len(),
+        }
+    }
+
+    fn to_vec(&self) -> Vec<Row> {
+        match self {
+            Self::Plain(values) => values.iter().cloned().collect(),
+            Self::Indexed(values) => values.iter().cloned().collect(),
+        }
+    }
+
+    #[inline]
+    fn push_back(&mut self, value: Row) {
+        match self {
+            Self::Plain(values) => values.push_back(value),
+            Self::Indexed(values) => values.push_back(value),
+        }
+    }
+
+    fn push_front(&mut self, value: Row) {
+        match self {
+            Self::Plain(values) => values.push_front(value),
+            Self::Indexed(values) => values.push_front(value),
+        }
+    }
+
+    /// Removes the oldest copy of a value.
+    fn remove(&mut self, value: &[u8]) {
+        match self {
+            Self::Indexed(values) => values.remove(value.into()),
+            Self::Plain(values) => match values.iter().take(LONGEST_SEARCH).position(|other| other.is(value)) {
+                Some(oldest) => drop(values.remove(oldest)),
+                None if values.len() <= LONGEST_SEARCH => {}
+                None => {
+                    let mut indexed = Box::new(Arrivals::default());
+                    values.drain(..).for_each(|value| indexed.push_back(value));
+                    indexed.remove(value.into());
+                    *self = Self::Indexed(indexed);
+                }
+            },
+        }
+    }
+}
+
+impl Serialize for Values {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Plain(values) => values.serialize(serializer),
+            Self::Indexed(values) => Vec::from_iter(values.iter()).serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Values {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        VecDeque::deserialize(deserializer).map(Self::Plain)
+    }
+}
+
 impl Fold for List {
     type Input = Rows;
-    type State = VecDeque<Row>;
-    type Output = VecDeque<Row>;
+    type State = Values;
+    type Output = Vec<Row>;
 
     fn input(&self, operands: &[ArrayRef]) -> Result<Rows> {
         Ok(Rows::encode(operands, operands[0].len()))
     }
 
-    fn change(&self, list: &mut VecDeque<Row>, input: &Rows, row: usize, weight: i64) {
-        let value = input.get(row);
-        if weight > 0 {
-            list.push_back(value.into());
-        } else if let Some(oldest) = list.iter().position(|other| **other == *value) {
-            list.remove(oldest);
+    fn change(&self, list: &mut Values, input: &Rows, row: usize, weight: i64) {
+        if weight > 0 { list.push_back(input.get(row).into()) } else { list.remove(input.get(row)) }
+    }
+
+    fn merge(&self, list: &mut Values, later: &Values) {
+        match later {
+            Values::Plain(later) => later.iter().for_each(|value| list.push_back(value.clone())),
+            Values::Indexed(later) => later.iter().for_each(|value| list.push_back(value.clone())),
         }
     }
 
-    fn merge(&self, list: &mut VecDeque<Row>, later: &VecDeque<Row>) {
-        list.extend(later.iter().cloned());
+    fn absorb(&self, list: &mut Values, later: Values) {
+        if later.len() <= list.len() {
+            return self.merge(list, &later);
+        }
+        let earlier = std::mem::replace(list, later);
+        earlier.to_vec().into_iter().rev().for_each(|value| list.push_front(value));
     }
 
-    fn output(&self, list: &VecDeque<Row>) -> VecDeque<Row> {
-        list.clone()
+    fn output(&self, list: &Values) -> Vec<Row> {
+        list.to_vec()
     }
 
-    fn column(&self, lists: Vec<VecDeque<Row>>) -> Result<ArrayRef> {
+    fn column(&self, lists: Vec<Vec<Row>>) -> Result<ArrayRef> {
         let mut values = decode_rows(&self.operands, lists.iter().flatten().map(|row| &**row))?;
-        let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(VecDeque::len));
+        let offsets = OffsetBuffer::<i32>::from_lengths(lists.iter().map(Vec::len));
         let groups = offsets.windows(2).map(|bounds| bounds[0] as usize..bounds[1] as usize);
         Ok(match &self.shape {
             Shape::Array => {

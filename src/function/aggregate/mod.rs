@@ -4,6 +4,7 @@
 //! one operator, and makes [`Accumulators`]: their state for any number of groups, a column per call.
 
 mod accumulators;
+mod arrivals;
 mod call;
 mod distinct;
 mod dyadic;
@@ -13,6 +14,7 @@ mod list;
 mod multiset;
 mod numeric;
 mod pick;
+mod set;
 #[cfg(test)]
 mod tests;
 mod value;

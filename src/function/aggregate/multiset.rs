@@ -13,6 +13,14 @@ use crate::data::Row;
 use crate::error::Result;
 use crate::state::ordered::Multiset;
 
+/// Adds the smaller of two bags to the larger, and leaves the result in the first.
+pub fn unite<V: Value>(bag: &mut Multiset<V>, mut other: Multiset<V>) {
+    if other.len() > bag.len() {
+        std::mem::swap(bag, &mut other);
+    }
+    bag.add_all(&other);
+}
+
 /// COLLECT, with its result type.
 pub struct Collect(pub DataType);
 
@@ -31,6 +39,10 @@ impl Fold for Collect {
 
     fn merge(&self, bag: &mut Multiset<Row>, later: &Multiset<Row>) {
         bag.add_all(later);
+    }
+
+    fn absorb(&self, bag: &mut Multiset<Row>, later: Multiset<Row>) {
+        unite(bag, later);
     }
 
     fn output(&self, bag: &Multiset<Row>) -> Self::Output {
@@ -75,6 +87,10 @@ impl Fold for Percentile {
 
     fn merge(&self, bag: &mut Multiset<i64>, later: &Multiset<i64>) {
         bag.add_all(later);
+    }
+
+    fn absorb(&self, bag: &mut Multiset<i64>, later: Multiset<i64>) {
+        unite(bag, later);
     }
 
     fn output(&self, bag: &Multiset<i64>) -> Self::Output {

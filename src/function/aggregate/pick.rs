@@ -6,10 +6,12 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
+use super::arrivals::Arrivals;
 use super::fold::{Accumulator, Fold, accumulator};
+use super::multiset::unite;
 use super::value::Value;
 use crate::error::Result;
-use crate::state::ordered::{Multiset, Ordered};
+use crate::state::ordered::Multiset;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pick {
@@ -24,7 +26,7 @@ impl Pick {
         match self {
             _ if !retracting => accumulator(Picker::<Option<V>>(self, data_type, PhantomData)),
             Self::Min | Self::Max => accumulator(Picker::<Multiset<V>>(self, data_type, PhantomData)),
-            Self::First | Self::Last => accumulator(Picker::<Queue<V>>(self, data_type, PhantomData)),
+            Self::First | Self::Last => accumulator(Picker::<Arrivals<V>>(self, data_type, PhantomData)),
         }
     }
 
@@ -51,6 +53,10 @@ trait Candidates: Default + Serialize + for<'de> Deserialize<'de> + 'static {
     fn change(&mut self, pick: Pick, column: &<Self::Value as Value>::Column, row: usize, weight: i64);
     fn merge(&mut self, pick: Pick, later: &Self);
     fn picked(&self, pick: Pick) -> Option<&Self::Value>;
+
+    fn absorb(&mut self, pick: Pick, later: Self) {
+        self.merge(pick, &later);
+    }
 }
 
 struct Picker<C>(Pick, DataType, PhantomData<C>);
@@ -71,6 +77,10 @@ impl<C: Candidates> Fold for Picker<C> {
 
     fn merge(&self, state: &mut C, later: &C) {
         state.merge(self.0, later);
+    }
+
+    fn absorb(&self, state: &mut C, later: C) {
+        state.absorb(self.0, later);
     }
 
     fn output(&self, state: &C) -> Self::Output {
@@ -115,54 +125,35 @@ impl<V: Value> Candidates for Multiset<V> {
         self.add_all(later);
     }
 
+    fn absorb(&mut self, _pick: Pick, later: Self) {
+        unite(self, later);
+    }
+
     fn picked(&self, pick: Pick) -> Option<&V> {
         pick.end_of(self.iter()).map(|(value, _)| value)
     }
 }
 
-/// Values in order of arrival. As in Flink, a retraction takes the oldest copy of its value.
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "V: Value")]
-struct Queue<V> {
-    values: Ordered<u64, V>,
-    places: Ordered<(V, u64), ()>,
-}
-
-impl<V> Default for Queue<V> {
-    fn default() -> Self {
-        Self { values: Ordered::default(), places: Ordered::default() }
-    }
-}
-
-impl<V: Value> Queue<V> {
-    fn push(&mut self, value: V) {
-        let place = self.values.last_key().map_or(0, |last| last + 1);
-        self.values.insert(place, value.clone());
-        self.places.insert((value, place), ());
-    }
-}
-
-impl<V: Value> Candidates for Queue<V> {
+impl<V: Value> Candidates for Arrivals<V> {
     type Value = V;
 
     fn change(&mut self, _pick: Pick, column: &V::Column, row: usize, weight: i64) {
-        if weight > 0 {
-            return self.push(V::get(column, row));
-        }
-        let mut copy = (V::get(column, row), 0);
-        let oldest = self.places.range(&copy..).next().map(|(oldest, ())| oldest);
-        if let Some(&(_, place)) = oldest.filter(|(value, _)| *value == copy.0) {
-            copy.1 = place;
-            self.values.remove(&place);
-            self.places.remove(&copy);
-        }
+        if weight > 0 { self.push_back(V::get(column, row)) } else { self.remove(V::get(column, row)) }
     }
 
     fn merge(&mut self, _pick: Pick, later: &Self) {
-        later.values.iter().for_each(|(_, value)| self.push(value.clone()));
+        later.iter().for_each(|value| self.push_back(value.clone()));
+    }
+
+    fn absorb(&mut self, pick: Pick, later: Self) {
+        if later.len() <= self.len() {
+            return self.merge(pick, &later);
+        }
+        let earlier = std::mem::replace(self, later);
+        earlier.iter().rev().for_each(|value| self.push_front(value.clone()));
     }
 
     fn picked(&self, pick: Pick) -> Option<&V> {
-        pick.end_of(self.values.iter()).map(|(_, value)| value)
+        pick.end_of(self.iter())
     }
 }

@@ -149,6 +149,59 @@ fn functions_of_several_arguments() {
 }
 
 #[test]
+fn parts_that_absorb_each_other_in_any_order_give_the_result_of_the_whole() {
+    let mut rng = StdRng::seed_from_u64(1);
+    let lists = ["ARRAY_AGG", "LISTAGG", "COUNT", "COLLECT", "MAX"];
+    for round in 0..60 {
+        let names = if round % 3 == 0 { &["FIRST_VALUE", "LAST_VALUE", "LISTAGG"][..] } else { &lists };
+        let retracting = round % 2 == 0;
+        let mut calls = Vec::new();
+        for (distinct, filter) in [(false, None), (true, None), (true, Some(1))] {
+            // A set knows only when a value first came, which is too little for a filtered pick.
+            let names = names.iter().filter(|name| filter.is_none() || !name.ends_with("VALUE"));
+            calls.extend(
+                names.map(|name| AggregateCall::new(name, vec![reference(0, &Utf8)], distinct, filter).unwrap()),
+            );
+        }
+        let rows = 120;
+        let texts: StringArray = (0..rows).map(|_| Some(rng.random_range(0..70).to_string())).collect();
+        let passes: BooleanArray = (0..rows).map(|_| Some(rng.random_bool(0.6))).collect();
+        let aggregates = Aggregates::new(&calls, retracting);
+        let inputs = aggregates.inputs(&[Arc::new(texts), Arc::new(passes)], rows).unwrap();
+        let mut accumulators = aggregates.accumulators();
+        accumulators.grow(41);
+        let whole = 40;
+        accumulators.apply(&inputs, &Vec::from_iter((0..rows).map(|row| Step::add(row, whole))));
+        accumulators.apply(&inputs, &Vec::from_iter((0..rows).map(|row| Step::add(row, row as u32 / 3))));
+        let mut parts = Vec::from_iter(0..whole);
+        while parts.len() > 1 {
+            let later = rng.random_range(1..parts.len());
+            accumulators.absorb(parts.remove(later), parts[later - 1]).unwrap();
+        }
+        if retracting {
+            let retractions = (0..rows).step_by(2).flat_map(|row| [0, whole].map(|slot| Step::change(row, slot, -1)));
+            accumulators.apply(&inputs, &Vec::from_iter(retractions));
+        }
+        assert_eq!(accumulators.read(&[0]).unwrap(), accumulators.read(&[whole]).unwrap(), "round {round}");
+    }
+}
+
+#[test]
+fn a_long_list_loses_the_oldest_copy_of_a_value_wherever_it_is() {
+    let call = AggregateCall::new("LISTAGG", vec![reference(0, &Utf8)], false, None).unwrap();
+    let aggregates = Aggregates::new(&[call], true);
+    let inputs = aggregates.inputs(&[column("a b c d e f e g x", &Utf8)], 9).unwrap();
+    let mut accumulators = aggregates.accumulators();
+    accumulators.grow(2);
+    accumulators.apply(&inputs, &Vec::from_iter((0..8).map(|row| Step::add(row, 0))));
+    accumulators.apply(&inputs, &[6, 8, 1].map(|row| Step::change(row, 0, -1)));
+    let mut saved = Vec::new();
+    accumulators.save(0, &mut saved);
+    accumulators.load(1, &mut &saved[..]).unwrap();
+    assert_eq!(&accumulators.read(&[0, 1]).unwrap()[0], &column("a,c,d,f,e,g a,c,d,f,e,g", &Utf8));
+}
+
+#[test]
 fn the_saved_form_is_fixed() {
     let call = |name, distinct| AggregateCall::new(name, vec![reference(0, &Int8)], distinct, None).unwrap();
     let aggregates = Aggregates::new(&[call("SUM", false), call("MAX", false), call("COUNT", true)], false);
