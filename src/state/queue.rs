@@ -22,8 +22,8 @@ enum Form<T> {
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "T: Stored")]
 struct Numbered<T> {
-    items: SortedPages<usize, T>,
-    first: usize,
+    items: SortedPages<isize, T>,
+    first: isize,
 }
 
 impl<T> Default for Queue<T> {
@@ -37,7 +37,7 @@ impl<T: Stored> From<VecDeque<T>> for Queue<T> {
         if items.len() <= FEW {
             return Self(Form::Few(items));
         }
-        Self(Form::Many(Box::new(Numbered { items: items.into_iter().enumerate().collect(), first: 0 })))
+        Self(Form::Many(Box::new(Numbered { items: (0..).zip(items).collect(), first: 0 })))
     }
 }
 
@@ -58,7 +58,7 @@ impl<T: Stored> Queue<T> {
     pub fn get(&self, index: usize) -> Option<&T> {
         match &self.0 {
             Form::Few(items) => items.get(index),
-            Form::Many(many) => many.items.get_consecutive(many.first + index),
+            Form::Many(many) => many.items.get_consecutive(many.first + index as isize),
         }
     }
 
@@ -74,7 +74,7 @@ impl<T: Stored> Queue<T> {
         match &self.0 {
             Form::Few(items) => Either::Small(items.range(range)),
             Form::Many(many) => {
-                let numbers = many.first + range.start..many.first + range.end;
+                let numbers = many.first + range.start as isize..many.first + range.end as isize;
                 Either::Large(many.items.range(numbers).map(|(_, item)| item))
             }
         }
@@ -89,7 +89,21 @@ impl<T: Stored> Queue<T> {
                     *self = std::mem::take(items).into();
                 }
             }
-            Form::Many(many) => many.items.insert(many.first + many.items.len(), item),
+            Form::Many(many) => many.items.insert(many.first + many.items.len() as isize, item),
+        }
+    }
+
+    /// Adds the items of another queue at the back. Only those of the shorter one move.
+    pub fn append(&mut self, mut later: Self) {
+        if let Form::Many(many) = &mut later.0
+            && many.items.len() > self.len()
+        {
+            many.first -= self.len() as isize;
+            let earlier = std::iter::from_fn(|| self.pop_front());
+            (many.first..).zip(earlier).for_each(|(number, item)| many.items.insert(number, item));
+            *self = later;
+        } else {
+            self.extend(std::iter::from_fn(|| later.pop_front()));
         }
     }
 

@@ -262,12 +262,12 @@ impl<K: Ord + Clone + Stored, V: Stored> SortedPages<K, V> {
     }
 }
 
-impl<V: Stored> SortedPages<usize, V> {
+impl<V: Stored> SortedPages<isize, V> {
     /// [`get`](Self::get) with no search within the page, for keys that have no gaps between them.
     #[inline]
-    pub fn get_consecutive(&self, key: usize) -> Option<&V> {
+    pub fn get_consecutive(&self, key: isize) -> Option<&V> {
         let entries = self.leaves.get(self.leaf_of(&key))?.entries.get();
-        entries.get(key.checked_sub(entries.front()?.0)?).map(|(_, value)| value)
+        entries.get(usize::try_from(key - entries.front()?.0).ok()?).map(|(_, value)| value)
     }
 }
 

@@ -10,6 +10,7 @@ mod grid;
 mod margin;
 mod sessions;
 mod slices;
+mod span_list;
 mod spans;
 #[cfg(test)]
 mod tests;

@@ -1,68 +1,65 @@
 //! Merging rows into sessions, and the SESSION table function on its own.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use arrow::datatypes::SchemaRef;
 use chrono_tz::Tz;
-use serde::{Deserialize, Serialize};
 
 use super::clock::{wall_clock, window_columns};
+use super::span_list::{Span, Spans};
 use super::{WindowAssign, closes_at};
-use crate::data::time::{self, Millis};
+use crate::data::time::Millis;
 use crate::data::{Batch, Keys, Row, RowKind, Rows};
 use crate::error::Result;
 use crate::operator::Context;
 use crate::operator::timed::Timed;
-use crate::state::{KeyedStore, Slot, Slots, Store};
+use crate::state::{KeyedStore, Queue, Slot, Slots, Store};
 
-/// A window and what it holds.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Span<T> {
-    pub start: Millis,
-    pub end: Millis,
-    pub contents: T,
-}
-
-/// One key's windows, in order of their ends.
-pub(super) type Spans<T> = VecDeque<Span<T>>;
-
-/// Merges a row's own window with the sessions that it touches, and returns the place of the session that results.
-/// That has the contents of the first of them, and the contents of the others go to `absorbed`.
+/// Merges a row's own window with the sessions that it touches, and returns the contents of the session that results.
+/// Those are the first one's, and the contents of the others go to `absorbed`.
 ///
 /// Sessions that `watermark` has closed are left alone, though they may not have fired yet. The row is late,
 /// and the result `None`, if it touches no open session and its own window is closed.
 #[inline]
-pub(super) fn join_sessions<T: Default>(
-    sessions: &mut Spans<T>,
+pub(super) fn join_sessions<'a, T: Default>(
+    sessions: &'a mut Spans<T>,
     own: Range<Millis>,
     watermark: Millis,
     zone: Option<Tz>,
     absorbed: &mut Vec<T>,
-) -> Option<usize> {
+) -> Option<&'a mut T> {
     let is_closed = |end: Millis| closes_at(end, zone) <= watermark;
-    let is_behind = |session: &Span<T>| session.end < own.start || is_closed(session.end);
+    let is_behind = |end: Millis| end < own.start || is_closed(end);
     // Most rows extend the newest session.
-    if let Some(newest) = sessions.len().checked_sub(1)
-        && sessions[newest].start <= own.start
-        && !is_behind(&sessions[newest])
-        && (newest == 0 || is_behind(&sessions[newest - 1]))
-    {
-        sessions[newest].end = own.end.max(sessions[newest].end);
-        return Some(newest);
+    if sessions.last_mut().is_some_and(|(newest, end_before)| {
+        newest.start <= own.start && !is_behind(newest.end) && end_before.is_none_or(is_behind)
+    }) {
+        let (newest, _) = sessions.last_mut()?;
+        newest.end = own.end.max(newest.end);
+        return Some(&mut newest.contents);
     }
-    let (place, mut merged, mut contents) = (sessions.partition_point(is_behind), own.clone(), None);
-    while sessions.get(place).is_some_and(|session| session.start <= own.end) {
-        let session = sessions.remove(place)?;
+    let mut earliest_end = own.start;
+    if sessions.first_from(earliest_end).is_some_and(|first| is_closed(first.end)) {
+        let (newest, _) = sessions.last_mut()?;
+        earliest_end = first_open_end(own.start..newest.end + 1, is_closed);
+    }
+    let mut merged = own.clone();
+    let mut first_contents = None;
+    while let Some(session) = sessions.first_from(earliest_end).filter(|session| session.start <= own.end) {
         merged = merged.start.min(session.start)..merged.end.max(session.end);
-        if contents.is_none() { contents = Some(session.contents) } else { absorbed.push(session.contents) }
+        let contents = sessions.remove(&session)?;
+        if first_contents.is_none() { first_contents = Some(contents) } else { absorbed.push(contents) }
     }
-    if is_closed(merged.end) {
-        return None;
+    (!is_closed(merged.end)).then(|| sessions.entry(merged, || first_contents.unwrap_or_default()))
+}
+
+/// The first of some ends that is not closed, or the one after them all.
+fn first_open_end(Range { mut start, mut end }: Range<Millis>, is_closed: impl Fn(Millis) -> bool) -> Millis {
+    while start < end {
+        let middle = start + (end - start) / 2;
+        if is_closed(middle) { start = middle + 1 } else { end = middle }
     }
-    let place = sessions.partition_point(|session| session.end <= merged.end);
-    sessions.insert(place, Span { start: merged.start, end: merged.end, contents: contents.unwrap_or_default() });
-    Some(place)
+    start
 }
 
 /// Sets a key's timer for the end of its first window, or removes the key if it has none left.
@@ -73,7 +70,7 @@ pub(super) fn await_end<S: Slots>(store: &mut KeyedStore<S>, slot: Slot, end: Op
     }
 }
 
-type Changes = Vec<(RowKind, Row)>;
+type Changes = Queue<(RowKind, Row)>;
 
 /// Holds rows until their session has closed, as its bounds are not known before.
 pub(super) struct SessionAssign {
@@ -82,14 +79,12 @@ pub(super) struct SessionAssign {
     zone: Option<Tz>,
     gap: Millis,
     sessions: KeyedStore<Vec<Spans<Changes>>>,
-    /// The rows of closed sessions that did not fit the last batch.
-    ready: VecDeque<Span<(RowKind, Row)>>,
 }
 
 impl SessionAssign {
     pub fn new(spec: &WindowAssign, gap: Millis) -> Self {
         let (schema, zone) = (spec.schema(), spec.window_zone());
-        Self { spec: spec.clone(), schema, zone, gap, sessions: KeyedStore::default(), ready: VecDeque::new() }
+        Self { spec: spec.clone(), schema, zone, gap, sessions: KeyedStore::default() }
     }
 }
 
@@ -103,36 +98,41 @@ impl Timed for SessionAssign {
                 (self.sessions.entry(keys.get(row)), self.spec.time.progress_at(&batch, row, context));
             let sessions = self.sessions.get_mut(slot);
             match join_sessions(sessions, time..time + self.gap, progress, self.zone, &mut absorbed) {
-                Some(place) => {
-                    let change = (batch.kind(row), rows.get(row).into());
-                    sessions[place].contents.extend(absorbed.drain(..).flatten().chain([change]));
+                Some(changes) => {
+                    absorbed.drain(..).for_each(|later| changes.append(later));
+                    changes.push_back((batch.kind(row), rows.get(row).into()));
                 }
                 None => context.count_late(1),
             }
-            let end = sessions.front().map(|session| session.end);
+            let end = sessions.first_end();
             await_end(&mut self.sessions, slot, end, self.zone);
         }
         Ok(())
     }
 
     fn next_due(&self) -> Option<Millis> {
-        if self.ready.is_empty() { self.sessions.next_due() } else { Some(time::START) }
+        self.sessions.next_due()
     }
 
     fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()> {
-        while self.ready.len() < context.batch_rows
+        let mut rows = Vec::new();
+        while rows.len() < context.batch_rows
             && let Some(slot) = self.sessions.pop_due(progress)
         {
             let sessions = self.sessions.get_mut(slot);
-            if let Some(Span { start, end, contents }) =
-                sessions.pop_front_if(|session| closes_at(session.end, self.zone) <= progress)
+            if let Some(Span { start, end, contents }) = sessions.first_mut()
+                && closes_at(end, self.zone) <= progress
             {
-                self.ready.extend(contents.into_iter().map(|contents| Span { start, end, contents }));
+                // A long session stays in the store until its last batch, as it may be larger than memory.
+                let changes = std::iter::from_fn(|| contents.pop_front()).take(context.batch_rows - rows.len());
+                rows.extend(changes.map(|contents| Span { start, end, contents }));
+                if contents.is_empty() {
+                    sessions.pop_first();
+                }
             }
-            let end = sessions.front().map(|session| session.end);
+            let end = sessions.first_end();
             await_end(&mut self.sessions, slot, end, self.zone);
         }
-        let rows: Vec<_> = self.ready.drain(..self.ready.len().min(context.batch_rows)).collect();
         let mut columns = Batch::decode(&self.spec.input, rows.iter().map(|row| &*row.contents.1))?.columns().to_vec();
         let (starts, ends) = rows.iter().map(|row| (row.start, row.end)).unzip();
         columns.extend(window_columns(starts, ends, self.zone));

@@ -1,12 +1,9 @@
 //! The aggregate for windows whose bounds come from the rows: sessions, and windows on windows.
 
-use std::ops::Range;
-
-use chrono_tz::Tz;
-
 use super::aggregate::Grouping;
 use super::clock::wall_clock;
-use super::sessions::{Span, Spans, await_end, join_sessions};
+use super::sessions::{await_end, join_sessions};
+use super::span_list::Spans;
 use super::{TimeSource, closes_at};
 use crate::data::time::Millis;
 use crate::data::{Batch, Keys, Rows};
@@ -65,13 +62,13 @@ impl Slots for Windows {
 
     fn reset(&mut self, slot: Slot) {
         let spans = std::mem::take(&mut self.spans[slot as usize]);
-        spans.into_iter().filter_map(|span| span.contents).for_each(|pooled| self.pool.release(pooled));
+        spans.iter().filter_map(|span| *span.contents).for_each(|pooled| self.pool.release(pooled));
     }
 
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
         let spans = &self.spans[slot as usize];
         state::save(&spans.len(), out);
-        for span in spans {
+        for span in spans.iter() {
             state::save(&(span.start, span.end), out);
             self.pool.accumulators.save(span.contents.expect("a window has a row"), out);
         }
@@ -80,7 +77,7 @@ impl Slots for Windows {
     fn size(&self, slot: Slot) -> usize {
         self.spans[slot as usize]
             .iter()
-            .filter_map(|span| span.contents)
+            .filter_map(|span| *span.contents)
             .map(|pooled| self.pool.accumulators.size(pooled))
             .sum()
     }
@@ -89,27 +86,11 @@ impl Slots for Windows {
         self.reset(slot);
         for _ in 0..state::load::<usize>(bytes)? {
             let ((start, end), pooled) = (state::load(bytes)?, self.pool.acquire());
-            self.spans[slot as usize].push_back(Span { start, end, contents: Some(pooled) });
+            self.spans[slot as usize].entry(start..end, || Some(pooled));
             self.pool.accumulators.load(pooled, bytes)?;
         }
         Ok(())
     }
-}
-
-/// The place of the window with exactly these bounds, which is made if it is new, or `None` if it has closed.
-#[inline]
-fn find_window<T: Default>(
-    spans: &mut Spans<T>,
-    own: Range<Millis>,
-    watermark: Millis,
-    zone: Option<Tz>,
-) -> Option<usize> {
-    (closes_at(own.end, zone) > watermark).then(|| {
-        spans.binary_search_by_key(&(own.end, own.start), |span| (span.end, span.start)).unwrap_or_else(|place| {
-            spans.insert(place, Span { start: own.start, end: own.end, contents: T::default() });
-            place
-        })
-    })
 }
 
 pub(super) struct SpanAggregate {
@@ -142,12 +123,12 @@ impl Timed for SpanAggregate {
             let (slot, progress) = (self.windows.entry(key), self.time.progress_at(&batch, row, context));
             let Windows { spans, pool } = self.windows.values_mut();
             let (spans, own) = (&mut spans[slot as usize], starts[row]..ends[row]);
-            let place = match self.placement {
+            let window = match self.placement {
                 Placement::Session { .. } => join_sessions(spans, own, progress, zone, &mut absorbed),
-                Placement::Assigned { .. } => find_window(spans, own, progress, zone),
+                Placement::Assigned { .. } => (closes_at(own.end, zone) > progress).then(|| spans.entry(own, || None)),
             };
-            if let Some(place) = place {
-                let pooled = *spans[place].contents.get_or_insert_with(|| pool.acquire());
+            if let Some(window) = window {
+                let pooled = *window.get_or_insert_with(|| pool.acquire());
                 if !absorbed.is_empty() {
                     pool.accumulators.apply(&inputs, &steps);
                     steps.clear();
@@ -160,7 +141,7 @@ impl Timed for SpanAggregate {
             } else {
                 context.count_late(1);
             }
-            let end = spans.front().map(|span| span.end);
+            let end = spans.first_end();
             await_end(&mut self.windows, slot, end, zone);
         }
         self.windows.values_mut().pool.accumulators.apply(&inputs, &steps);
@@ -179,8 +160,9 @@ impl Timed for SpanAggregate {
         {
             let spans = &mut self.windows.values_mut().spans[slot as usize];
             // A timer is not moved when its session grows, so it may be early.
-            let closed = spans.pop_front_if(|span| closes_at(span.end, zone) <= progress);
-            let next_end = spans.front().map(|span| span.end);
+            let is_closed = spans.first_end().is_some_and(|end| closes_at(end, zone) <= progress);
+            let closed = if is_closed { spans.pop_first() } else { None };
+            let next_end = spans.first_end();
             if let Some(span) = closed {
                 keys.push(&[self.windows.key(slot)]);
                 pooled.extend(span.contents);

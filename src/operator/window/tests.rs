@@ -135,6 +135,29 @@ fn sessions_take_rows_back() {
 }
 
 #[test]
+fn many_sessions_of_one_key_merge_in_any_order() {
+    let window = Window::Session { gap: 3 };
+    for seed in 0..4 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut times = Vec::from_iter((0..300).filter(|time| time % 100 < 95).map(|time| time * 2));
+        times.shuffle(&mut rng);
+        let row = |time| (Insert, vec![Some(1), Some(time), Some(time % 70), Some(time % 4 / 2)]);
+        let stream = Vec::from_iter(times.into_iter().map(|time| (row(time), time::START)));
+        let (groups, _) = naive_groups(window, &stream);
+        let changes = run(aggregate(window, calls(false), seed % 2 == 0), &stream, &mut rng).finish();
+        assert_eq!(fold(&changes), naive_table(&groups), "seed {seed}");
+
+        // The rows of an earlier session come before those of a later one that it has merged with.
+        let mut harness = Harness::new(move || assign(window).build());
+        feed(&mut harness, &schema(), &stream, &mut rng);
+        let expected = groups.into_iter().flat_map(|((_, start, end), changes)| {
+            changes.into_iter().map(move |(kind, row)| (kind, [row, bounds(start, end)].concat()))
+        });
+        assert_eq!(harness.finish(), Vec::from_iter(expected), "seed {seed}");
+    }
+}
+
+#[test]
 fn aggregates_that_depend_on_order_do_not_depend_on_batches() {
     for (seed, window) in (0..).zip(WINDOWS) {
         let mut rng = StdRng::seed_from_u64(seed);
