@@ -95,6 +95,25 @@ fn top_n_folds_to_the_best_rows_of_its_table() {
 }
 
 #[test]
+fn long_ties_enter_and_leave_the_output_whole() {
+    let mut rng = StdRng::seed_from_u64(4);
+    for round in 0..60 {
+        let function = [RankFunction::Rank, RankFunction::DenseRank][round / 2 % 2];
+        let from = rng.random_range(1..5);
+        let to = from + rng.random_range(0..if function == RankFunction::Rank { 30 } else { 4 });
+        let spec = TopN { keys: Vec::new(), function, from, to, ..random_top(&mut rng, round % 2 == 0) };
+        // The values fall, so that new ties push the shown ones out.
+        let mut rows = 0;
+        let log = random_changelog(&mut rng, 150, spec.updating, |rng| {
+            rows += 1;
+            insert([0, rows % 3, rng.random_range(0..4) - rows / 15]).1
+        });
+        let expected = naive(&spec, &log);
+        assert_eq!(fold(&run(Harness::new(move || spec.build()), &log, &mut rng)), expected, "round {round}");
+    }
+}
+
+#[test]
 fn top_n_emits_one_net_change_for_a_batch() {
     let spec = top_one(Some(TIME), false);
     let mut harness = Harness::new(move || TopN { updating: false, ..spec.clone() }.build());

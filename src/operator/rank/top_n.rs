@@ -47,16 +47,17 @@ impl Contest {
     }
 
     /// Encodes the rows that these contenders' rankings have kept.
-    pub fn keep_winners(&self, store: &mut Rankings, contenders: &[(Slot, u32)]) -> Result<()> {
+    pub fn keep_winners(&self, spec: &TopN, store: &mut Rankings, contenders: &[(Slot, u32)]) -> Result<()> {
         let slots = || by_key(contenders).map(|(slot, _)| slot);
         let mut winners = Vec::new();
-        slots().for_each(|slot| winners.extend(store.get_mut(slot).fresh().filter_map(|entry| entry.fresh)));
+        slots().for_each(|slot| store.get_mut(slot).for_each_fresh(spec, |entry| winners.extend(entry.fresh)));
         let picked = Picked::encode(&self.batch, &winners)?;
         let mut rows = picked.iter();
         for slot in slots() {
-            for (entry, row) in store.get_mut(slot).fresh().zip(&mut rows) {
-                (entry.row, entry.fresh) = (row.into(), None);
-            }
+            store.get_mut(slot).for_each_fresh(spec, |entry| {
+                entry.row = rows.next().expect("each winner has been encoded").into();
+                entry.fresh = None;
+            });
         }
         Ok(())
     }
@@ -177,7 +178,7 @@ impl Operator for Ranker {
             }
         }
         if encoded.is_none() && *done > first {
-            contest.keep_winners(&mut self.store, &contenders[first..*done])?;
+            contest.keep_winners(spec, &mut self.store, &contenders[first..*done])?;
         }
         output.emit(spec, Some(&contest.batch), context)?;
         self.work.take_if(|work| work.done == work.contenders.len());

@@ -60,7 +60,7 @@ impl Operator for WindowRanker {
             let store = self.windows.window(end);
             let contenders = contest.contenders(top, store, rows.into_iter());
             by_key(&contenders).for_each(|(slot, run)| contest.offer(top, store.get_mut(slot), run, &mut Vec::new()));
-            contest.keep_winners(store, &contenders)?;
+            contest.keep_winners(top, store, &contenders)?;
         }
         Ok(())
     }
