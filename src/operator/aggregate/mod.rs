@@ -1,5 +1,7 @@
 //! GROUP BY without a window.
 
+mod backlog;
+
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::distinct;
@@ -7,9 +9,11 @@ use arrow::compute::{concat, take, take_arrays};
 use arrow::datatypes::{DataType, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use self::backlog::Backlog;
 use super::input::{check_kinds, named_columns};
-use super::{Context, Operator};
-use crate::data::{Batch, Key, Keys, RowKind, Rows, canonical, time, types};
+use super::{Context, InFlight, Operator};
+use crate::data::time::{self, Millis};
+use crate::data::{Batch, Key, Keys, RowKind, Rows, canonical, types, value_bytes};
 use crate::error::Result;
 use crate::function::aggregate::{Accumulators, AggregateCall, Aggregates, Step};
 use crate::state::{KeyedStore, Slot, Store};
@@ -35,7 +39,13 @@ impl GroupAggregate {
     pub fn build(&self) -> Box<dyn Operator> {
         let aggregates = Aggregates::new(&self.calls, self.updating);
         let groups = KeyedStore::new((Vec::new(), aggregates.accumulators()));
-        Box::new(Grouping { spec: self.clone(), schema: self.schema(), aggregates, groups })
+        Box::new(Grouping {
+            spec: self.clone(),
+            schema: self.schema(),
+            aggregates,
+            groups,
+            backlog: Backlog::default(),
+        })
     }
 }
 
@@ -60,6 +70,7 @@ struct Grouping {
     schema: SchemaRef,
     aggregates: Aggregates,
     groups: KeyedStore<(Vec<Group>, Accumulators)>,
+    backlog: Backlog,
 }
 
 impl Grouping {
@@ -73,12 +84,13 @@ impl Grouping {
         }
         Ok(())
     }
-}
 
-impl Operator for Grouping {
-    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
-        check_kinds(&batch, self.spec.updating)?;
-        let slots = self.groups.entries_for(&Keys::of(&batch, &self.spec.keys));
+    fn clear_backlog(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.backlog.take()?.map_or(Ok(()), |batch| self.aggregate(&batch, context))
+    }
+
+    fn aggregate(&mut self, batch: &Batch, context: &mut Context<'_>) -> Result<()> {
+        let slots = self.groups.entries_for(&Keys::of(batch, &self.spec.keys));
         let (groups, accumulators) = self.groups.values_mut();
 
         let mut steps = Vec::with_capacity(slots.len());
@@ -102,6 +114,8 @@ impl Operator for Grouping {
         accumulators
             .apply(&self.aggregates.inputs(&batch.select(self.aggregates.columns()), batch.num_rows())?, &steps);
         let after = accumulators.read(&reached)?;
+        let collections = after.iter().filter(|column| !column.data_type().is_primitive());
+        self.backlog.note_results(collections.map(|column| value_bytes(column, 0..column.len())).sum());
         let changed = differences(&before, &after, reached.len())?;
 
         // A version is a row of `before` followed by `after`.
@@ -137,9 +151,37 @@ impl Operator for Grouping {
         context.emit(Batch::new(&self.schema, columns, kinds.len())?.with_kinds(kinds));
         Ok(())
     }
+}
+
+impl Operator for Grouping {
+    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        check_kinds(&batch, self.spec.updating)?;
+        let due = self.backlog.add(batch, context.watermark, context.now)?;
+        due.map_or(Ok(()), |batch| self.aggregate(&batch, context))
+    }
 
     fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
-        if context.watermark == time::END { self.show_empty(context) } else { Ok(()) }
+        if context.watermark == time::END {
+            self.clear_backlog(context)?;
+            self.show_empty(context)?;
+        }
+        Ok(())
+    }
+
+    fn output_watermark(&self, input: Millis) -> Millis {
+        self.backlog.watermark().unwrap_or(input)
+    }
+
+    fn poll(&mut self, _context: &mut Context<'_>) -> Result<InFlight> {
+        Ok(if self.backlog.deadline().is_some() { InFlight::Some } else { InFlight::Nothing })
+    }
+
+    fn next_alarm(&self) -> Option<Millis> {
+        self.backlog.deadline()
+    }
+
+    fn on_clock(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.clear_backlog(context)
     }
 
     fn stores(&mut self) -> Vec<&mut dyn Store> {

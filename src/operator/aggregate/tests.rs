@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, SchemaRef};
 use rand::prelude::*;
 
@@ -113,6 +114,30 @@ fn a_batch_makes_one_net_change_per_key() {
     let expected =
         [(Insert, 1, 2), (Insert, 2, 5), (Insert, 3, 1), (UpdateBefore, 1, 2), (UpdateAfter, 1, 4), (Delete, 3, 1)];
     assert_eq!(harness.finish(), expected.map(|(kind, key, max)| (kind, vec![Some(key), Some(max)])));
+}
+
+#[test]
+fn a_list_that_keeps_growing_is_emitted_ever_more_seldom() {
+    let list = AggregateCall::new("ARRAY_AGG", vec![value()], false, None).unwrap();
+    let mut harness = harness(&[KEY], vec![list], true);
+    let lengths = |harness: &Harness| {
+        let lists = harness.output.batches.iter().map(|(_, batch)| batch.column(1).as_list::<i32>());
+        Vec::from_iter(lists.map(|lists| lists.value_length(lists.len() - 1)))
+    };
+    for start in (0..100_000).step_by(200) {
+        push(&mut harness, &Vec::from_iter((start..start + 200).map(|value| (Insert, 1, value))));
+    }
+    // A list for each batch would make 25 million elements.
+    assert!(lengths(&harness).iter().sum::<i32>() < 3_000_000);
+
+    // What waits holds the watermark back, and leaves by the clock or at the end.
+    harness.set_clock(1_000);
+    assert_eq!(lengths(&harness).last(), Some(&100_000));
+    assert_eq!(harness.watermark(5), 5);
+    push(&mut harness, &[(Delete, 1, 70_000)]);
+    assert_eq!(harness.watermark(9), 5);
+    harness.watermark(time::END);
+    assert_eq!(lengths(&harness).last(), Some(&99_999));
 }
 
 #[test]
