@@ -114,12 +114,14 @@ pub fn name(data_type: &DataType) -> String {
 /// As in Flink, a name that is taken gets a number: `id`, `id0`, `id1`.
 pub fn unique_names(names: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut taken = std::collections::HashSet::new();
+    let mut untried = std::collections::HashMap::new();
     let unique = |base: String| {
-        let numbered = (0..).map(|number| format!("{base}{number}"));
-        std::iter::once(base.clone())
-            .chain(numbered)
-            .find(|name| taken.insert(name.clone()))
-            .expect("numbers do not run out")
+        if taken.insert(base.clone()) {
+            return base;
+        }
+        let numbers = untried.entry(base.clone()).or_insert(0_usize..);
+        let mut numbered = numbers.map(|number| format!("{base}{number}"));
+        numbered.find(|name| taken.insert(name.clone())).expect("numbers do not run out")
     };
     names.into_iter().map(unique).collect()
 }

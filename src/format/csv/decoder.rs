@@ -2,14 +2,14 @@
 
 use arrow::datatypes::{DataType, SchemaRef};
 
-use super::header::Opening;
+use super::header::{Opening, Titles};
 use super::record::{Broken, Record, line_length};
 use super::{Csv, DELIMITERS, is_word_for_null};
 use crate::data::Batch;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::Column;
 use crate::format::declared::{Required, null_key};
-use crate::format::{Decoder, FileState, Ignored, excerpt, find_name};
+use crate::format::{Decoder, FileState, Ignored, excerpt};
 
 /// Where a record holds a column that is read.
 struct Place {
@@ -96,10 +96,11 @@ impl CsvDecoder {
     }
 
     fn follow(&mut self, header: &[String]) -> Result<()> {
+        let titles = Titles::new(header);
         for (place, column) in self.places.iter_mut().zip(self.schema.fields()) {
             let name = column.name();
-            place.field = find_name(header.iter(), name).ok_or_else(|| error!(Data, "the header lacks `{name}`"))?;
-            if header[place.field + 1..].contains(&header[place.field]) {
+            place.field = titles.find(name).ok_or_else(|| error!(Data, "the header lacks `{name}`"))?;
+            if titles.is_repeated(&header[place.field]) {
                 bail!(Data, "the header has `{name}` twice")
             }
         }

@@ -1,12 +1,14 @@
 //! Finds out what a file's first rows are: a title, a header or data.
 
+use std::collections::{HashMap, HashSet};
+
 use serde::{Deserialize, Serialize};
 
 use super::Csv;
 use super::record::Record;
 use crate::data::types;
 use crate::error::{Result, bail};
-use crate::format::{FileState, find_name};
+use crate::format::FileState;
 
 /// After this many rows no header is looked for.
 const LONGEST_TITLE: u8 = 20;
@@ -19,6 +21,37 @@ pub enum Opening {
     /// There have been this many rows, and none with more than one value, as is true of titles.
     SparseRows(u8),
     Over,
+}
+
+/// Finds names among a row's titles, of which there may be thousands.
+pub(super) struct Titles<'a> {
+    /// Each title's first place, and whether it occurs again.
+    exact: HashMap<&'a str, (usize, bool)>,
+    lower_case: HashMap<String, usize>,
+}
+
+impl<'a> Titles<'a> {
+    pub fn new(titles: &'a [String]) -> Self {
+        let mut index = Self { exact: HashMap::new(), lower_case: HashMap::new() };
+        for (place, title) in titles.iter().enumerate() {
+            index.exact.entry(title).and_modify(|(_, is_repeated)| *is_repeated = true).or_insert((place, false));
+            index.lower_case.entry(title.to_lowercase()).or_insert(place);
+        }
+        index
+    }
+
+    pub fn exactly(&self, name: &str) -> Option<usize> {
+        self.exact.get(name).map(|&(place, _)| place)
+    }
+
+    /// Where a name is: exactly if it is, or else in another case.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.exactly(name).or_else(|| self.lower_case.get(&name.to_lowercase()).copied())
+    }
+
+    pub fn is_repeated(&self, title: &str) -> bool {
+        self.exact.get(title).is_some_and(|&(_, is_repeated)| is_repeated)
+    }
 }
 
 impl Csv {
@@ -54,7 +87,8 @@ impl Csv {
             }
             None if is_first && self.is_most(named) => {
                 let names = self.columns.fields().iter().map(|field| field.name().as_str());
-                let missing: Vec<_> = names.filter(|name| find_name(titles.iter(), name).is_none()).collect();
+                let titles = Titles::new(&titles);
+                let missing: Vec<_> = names.filter(|name| titles.find(name).is_none()).collect();
                 bail!(
                     Data,
                     "the first row looks like a header, but lacks `{}`; set '{prefix}header' to 'true' to skip it and \
@@ -71,10 +105,12 @@ impl Csv {
         let columns = self.columns.fields();
         while titles.len() > columns.len() && titles.pop_if(|title| title.is_empty()).is_some() {}
         let names = column_names(&titles);
-        if let Some(extra) = names.iter().find(|name| columns.find(name).is_none()) {
+        let declared: HashSet<_> = columns.iter().map(|column| column.name()).collect();
+        if let Some(extra) = names.iter().find(|name| !declared.contains(name)) {
             bail!(Data, "the header has `{extra}`, which the table lacks; declare the columns")
         }
-        match columns.iter().find(|column| !names.contains(column.name())) {
+        let titles = Titles::new(&names);
+        match columns.iter().find(|column| titles.exactly(column.name()).is_none()) {
             Some(missing) => bail!(Data, "the header lacks `{}`; declare the columns", missing.name()),
             None => Ok(names),
         }
@@ -93,7 +129,8 @@ impl Csv {
     /// How many of the table's columns a record names, in any case.
     pub(super) fn names_in(&self, record: &Record, text: &[u8]) -> usize {
         let names = record.strings(text);
-        self.columns.fields().iter().filter(|field| find_name(names.iter(), field.name()).is_some()).count()
+        let titles = Titles::new(&names);
+        self.columns.fields().iter().filter(|field| titles.find(field.name()).is_some()).count()
     }
 
     /// Whether so many column names in one row cannot be chance.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::header::column_names;
+use super::header::{Titles, column_names};
 use super::record::{Broken, Record, Syntax, line_length};
 use super::{Csv, DELIMITERS, is_word_for_null};
 use crate::error::{Result, bail};
@@ -248,7 +248,8 @@ impl Sampler for CsvSampler {
             names = column_names(&titles);
             for file in &self.files {
                 let own = if has_header { column_names(&file.first) } else { names.clone() };
-                let values = |name| file.rest.get(own.iter().position(|title| title == name)?).cloned();
+                let own = Titles::new(&own);
+                let values = |name| file.rest.get(own.exactly(name)?).cloned();
                 widen(&mut types, names.iter().map(|name| values(name).unwrap_or_default()));
                 widen(&mut types, file.first_types.iter().filter(|_| !has_header).cloned());
             }

@@ -88,10 +88,9 @@ impl Translator {
 
     /// Checks a definition, and returns its columns. Options that a hint or LIKE can add may be missing.
     pub fn check_table(&mut self, table: &CreateTable) -> Result<SchemaRef> {
-        for (position, column) in table.columns.iter().enumerate() {
-            if table.columns[..position].iter().any(|earlier| earlier.name == column.name) {
-                bail!(Invalid, "two columns are called '{}'", column.name);
-            }
+        let mut names = HashSet::new();
+        if let Some(column) = table.columns.iter().find(|column| !names.insert(&column.name)) {
+            bail!(Invalid, "two columns are called '{}'", column.name);
         }
         let options = self.catalog.options(&table.options)?;
         let connector = match connector::create(&self.table_spec(table)?, &options) {
@@ -201,7 +200,7 @@ impl Translator {
         let schema =
             DFSchema::try_from(types::schema(own.iter().map(|column| (&column.name, column.data_type.clone()))))?;
         let visible: Vec<_> = own.iter().map(|column| column.id).collect();
-        let plan = Plan::new(Op::Values(Vec::new()), own, Vec::new());
+        let plan = Plan::new(Op::Values(Default::default()), own, Vec::new());
         let mut input = Relation { schema: Arc::new(schema), ..Relation::new(plan.clone(), visible.clone()) };
         let value = self.expr(&bind::expression(expr, &input.schema)?, &mut input)?;
         if !input.plan.is(&plan) {
