@@ -83,6 +83,27 @@ fn large_and_deep_sql_runs_on_a_small_stack() {
 }
 
 #[test]
+fn long_lists_of_literals_keep_their_values_types_and_errors() {
+    let sandbox = Sandbox::new();
+    let last_line = |sql: &str| run_capped(&sandbox, sql).ok().stdout.lines().last().unwrap().to_owned();
+    let rows = numbered(3_000, "(#, 'n#', ARRAY[#])", ", ");
+    let values = |more: &str| format!("(VALUES {rows}, {more}, {rows}) AS v (n, s, list)");
+    let totals =
+        format!("SELECT SUM(n), COUNT(s), MAX(s), SUM(list[1]) FROM {}", values("(0.5, NULL, ARRAY[5000000000])"));
+    assert_eq!(last_line(&totals), "+I\t8997000.5\t6000\tn999\t5008997000");
+    let short_row = format!("SELECT * FROM {}", values("(1, 'short')"));
+    run_capped(&sandbox, &short_row).fails_with(&["row 3001 of VALUES has 2 values, and the first has 3"]);
+    let broken_row = format!("SELECT * FROM {}", values("\n(1 2)"));
+    run_capped(&sandbox, &broken_row).fails_with(&["expected ), found 2"]);
+
+    let test = format!("a + 1700 IN ({})", numbered(3_000, "#", ", "));
+    let respaced = test.replace(", ", ",");
+    assert_eq!(last_line(&format!("SELECT {test}, COUNT(*) FROM t GROUP BY {respaced}")), "+I\tTRUE\t1");
+    let table = format!("CREATE TABLE w (a INT, known AS {test}) WITH ('connector' = 'datagen'); SHOW CREATE TABLE w");
+    assert!(run_capped(&sandbox, &table).ok().stdout.replace(' ', "").contains(&test.replace(' ', "")));
+}
+
+#[test]
 fn the_widest_cube_is_planned() {
     let columns = numbered(11, "c#", ", ");
     let table = format!("CREATE TABLE w ({}) WITH ('connector' = 'datagen')", numbered(11, "c# INT", ", "));

@@ -62,6 +62,15 @@ pub fn expression(expr: &ast::Expr, columns: &DFSchema) -> Result<datafusion_exp
     Ok(SqlToRel::new(&Provider::new(Vec::new())).sql_to_expr(expr.clone(), columns, &mut PlannerContext::new())?)
 }
 
+/// Rows of expressions that read no column.
+pub fn constants(rows: Vec<Vec<ast::Expr>>) -> Result<Vec<Vec<datafusion_expr::Expr>>> {
+    let provider = Provider::new(Vec::new());
+    let planner = SqlToRel::new(&provider);
+    let no_columns = DFSchema::empty();
+    let bind = |expr| Ok(planner.sql_to_expr(expr, &no_columns, &mut PlannerContext::new())?);
+    rows.into_iter().map(|row| row.into_iter().map(bind).collect()).collect()
+}
+
 struct Provider {
     catalog: Option<Arc<Catalog>>,
     options: ConfigOptions,

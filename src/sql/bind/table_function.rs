@@ -46,15 +46,6 @@ fn values(rows: &[&ast::Expr], context: Context<'_>) -> Result<(LeafKind, Column
     let mut bound: Vec<Vec<Expr>> = Vec::new();
     for row in rows {
         let fields = as_call(row).map(|(_, fields)| fields).unwrap_or_default();
-        if let Some(first) = bound.first().filter(|first| first.len() != fields.len()) {
-            bail!(
-                Invalid,
-                "row {} of VALUES has {} values, and the first has {}",
-                bound.len() + 1,
-                fields.len(),
-                first.len()
-            );
-        }
         bound.push(fields.into_iter().map(|field| constant(field, context)).collect::<Result<_>>()?);
     }
     let columns = numbered("EXPR$", bound[0].len());

@@ -12,7 +12,7 @@ use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::runtime::EventTime;
 use crate::sql::plan::expr::reads_only;
-use crate::sql::plan::{Column, Needs, Plan, StreamScan, TableScan};
+use crate::sql::plan::{Column, ExprList, Needs, Plan, StreamScan, TableScan, Values};
 use crate::state::checkpoint::StateIdentity;
 use crate::stream::Stream;
 
@@ -147,15 +147,16 @@ impl Lowering {
         Flow::new(Stream::of(self.streams[scan.stream].clone(), schema), origins, history.clone())
     }
 
-    pub(super) fn values(&mut self, rows: &[Vec<Expr>], columns: &[Column]) -> Result<Flow> {
+    pub(super) fn values(&mut self, values: &Values, columns: &[Column]) -> Result<Flow> {
         let one_row = Batch::new(&Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), 1)?;
-        let column = |position: usize| {
-            let values = rows.iter().map(|row| row[position].evaluate(&one_row)).collect::<Result<Vec<_>>>()?;
+        let column = |constants: &ExprList| {
+            let values = constants.iter().map(|value| value.evaluate(&one_row)).collect::<Result<Vec<_>>>()?;
             Ok(concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
         };
         let schema = types::schema(columns.iter().map(|column| (&column.name, column.data_type.clone())));
-        let batch = Batch::new(&schema, (0..columns.len()).map(column).collect::<Result<_>>()?, rows.len())?;
-        let history = digest(&rows.iter().flatten().map(|value| value.display(&[]) + ",").collect::<String>());
+        let batch = Batch::new(&schema, values.columns.iter().map(column).collect::<Result<_>>()?, values.rows)?;
+        let by_row = (0..values.rows).flat_map(|row| values.columns.iter().map(move |column| column.get(row)));
+        let history = digest(&by_row.map(|value| value.display(&[]) + ",").collect::<String>());
         let identity = StateIdentity { name: "VALUES".into(), meaning: history.clone(), variant: String::new() };
         let source = Arc::new(Constant { location: format!("values:{history}"), batch });
         let origins =

@@ -7,6 +7,7 @@ use sqlparser::tokenizer::Token;
 
 use super::limits::{MAX_COLUMNS, check_count};
 use super::normalize::normalize;
+use super::packed;
 use super::render::token_text;
 use super::statement::{Name, ObjectKind, Statement, query, refuse_next};
 use super::{SqlType, Words, error_here, is_word, parse_options, types};
@@ -255,7 +256,10 @@ fn set_primary_key(parser: &mut Parser<'_>, table: &mut CreateTable, columns: Ve
 fn expression(parser: &mut Parser<'_>) -> Result<(Expr, String)> {
     let start = parser.index();
     let expr = normalize(parser.parse_expr()?)?;
-    let tokens = (start..parser.index()).map(|index| token_text(&parser.token_at(index).token));
+    let is_run = |index| packed::run_in(&parser.token_at(index).token).is_some();
+    // The brackets around a run were not written.
+    let written = (start..parser.index()).filter(|&index| !is_run(index - 1) && !is_run(index + 1));
+    let tokens = written.map(|index| token_text(&parser.token_at(index).token));
     Ok((expr, tokens.collect::<String>().trim().to_owned()))
 }
 

@@ -7,7 +7,7 @@ use sqlparser::ast::{
 };
 
 use super::syntax::{self, as_call, as_text, call, not_if, text};
-use super::{place_of, quantified, unsupported};
+use super::{packed, place_of, quantified, unsupported};
 use crate::error::{Result, bail, error};
 
 /// The functions that are written without brackets.
@@ -17,6 +17,7 @@ const BARE_FUNCTIONS: [&str; 5] = ["CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT
 pub fn rewrite(expr: Expr) -> Result<Expr> {
     let unary = |name: &str, operand: Box<Expr>| call(name, [*operand]);
     Ok(match expr {
+        Expr::Identifier(name) if packed::is_run(&name) => call(syntax::PACKED, [text(name.value)]),
         Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Subquery(_) | Expr::Exists { .. } => expr,
         Expr::GroupingSets(_) => expr,
         Expr::Rollup(groups) => {

@@ -6,7 +6,7 @@ use sqlparser::ast::{Expr, GroupByExpr, Query, Select, Visit, Visitor};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::{place_of, syntax};
+use super::{packed, place_of, syntax};
 use crate::error::{Error, Result, bail, error};
 
 /// How deep brackets, subqueries and CASE may nest. The parser takes two of these for a subquery.
@@ -149,6 +149,7 @@ impl Visitor for Measure {
         let (first, all) = (operands.first().copied().unwrap_or(0), self.terms - before);
         // The copies that rewriting it will make.
         self.terms += 1 + match expr {
+            Expr::Identifier(name) if packed::is_run(name) => packed::RUN_ITEMS,
             Expr::Between { .. } => first,
             Expr::Case { operand: Some(_), conditions, .. } => first * conditions.len(),
             Expr::AllOp { .. } | Expr::AnyOp { .. } => all * 3,

@@ -10,6 +10,7 @@ mod hint;
 mod interval;
 pub mod limits;
 mod normalize;
+pub mod packed;
 mod parameter;
 mod pattern;
 mod quantified;
@@ -17,6 +18,7 @@ pub mod render;
 mod script;
 mod statement;
 pub mod syntax;
+mod tokens;
 mod types;
 mod variable;
 

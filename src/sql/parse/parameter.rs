@@ -3,6 +3,7 @@
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::render::token_text;
+use super::tokens::Piece;
 use super::{is_word, place_of};
 use crate::error::{Result, bail, error};
 
@@ -63,10 +64,10 @@ impl Parameter {
 }
 
 /// Puts the parameters in place of the marks, in order. Within `PATTERN (…)` a `?` is a quantifier.
-pub(super) fn bind(tokens: &mut [TokenWithSpan], texts: &mut [String], parameters: &[Parameter]) -> Result<()> {
+pub(super) fn bind(pieces: &mut [Piece], parameters: &[Parameter]) -> Result<()> {
     let (mut marks, mut pattern_depth, mut follows_pattern) = (0, 0, false);
     let mut unbound = None;
-    for (TokenWithSpan { token, span }, text) in tokens.iter_mut().zip(texts) {
+    for (TokenWithSpan { token, span }, text) in pieces {
         match token {
             Token::Whitespace(_) => continue,
             Token::LParen if follows_pattern || pattern_depth > 0 => pattern_depth += 1,

@@ -2,7 +2,7 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::{ColumnDefinition, ColumnKind, CreateTable};
+use super::{ColumnDefinition, ColumnKind, CreateTable, packed};
 
 pub fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -18,6 +18,7 @@ pub(super) fn token_text(token: &Token) -> String {
         Token::SingleQuotedString(text) | Token::UnicodeStringLiteral(text) | Token::NationalStringLiteral(text) => {
             quoted(text)
         }
+        _ if let Some(run) = packed::run_in(token) => run.to_owned(),
         Token::Word(word) if word.quote_style.is_some() => identifier(&word.value),
         Token::Whitespace(_) => " ".to_owned(),
         other => other.to_string(),

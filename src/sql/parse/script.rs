@@ -2,10 +2,11 @@
 
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::dialect::FlinkDialect;
+use super::packed::{self, Packer};
+use super::tokens::{self, Piece};
 use super::{Parameter, Statement, Variables, discreet, parameter, parser_of, statement, unexpected, variable};
 use crate::error::{Error, Place, Result, error};
 use crate::secret;
@@ -21,7 +22,7 @@ pub struct Located {
 #[derive(Clone, Debug)]
 pub struct Source {
     /// A statement's tokens, each with its text. The first and the last are not spaces.
-    pieces: Vec<(TokenWithSpan, String)>,
+    pieces: Vec<Piece>,
     /// The names of the variables that its string literals refer to, and that have no value.
     pub unfilled: Vec<String>,
 }
@@ -37,19 +38,19 @@ pub fn parse_script_with(sql: &str, parameters: &[Parameter], variables: &Variab
 
 /// Like [`parse_script_with`], but a statement that does not parse keeps no other from it.
 pub fn parse_each(sql: &str, parameters: &[Parameter], variables: &Variables) -> Vec<Result<Located>> {
-    let (sql, mut tokens) = (sql.trim_start_matches('\u{feff}'), Vec::new());
-    let tokenized = Tokenizer::new(&FlinkDialect, sql).tokenize_with_location_into_buf(&mut tokens);
-    let mut texts = texts(sql, &tokens);
+    let mut packer = Packer::default();
+    let tokenized = tokens::read(sql.trim_start_matches('\u{feff}'), |piece| packer.push(piece));
+    let mut pieces = packer.pieces;
     if tokenized.is_ok()
-        && let Err(error) = parameter::bind(&mut tokens, &mut texts, parameters)
+        && let Err(error) = parameter::bind(&mut pieces, parameters)
     {
         return vec![Err(error)];
     }
-    if let Err(error) = tokens.iter().try_for_each(check_comment) {
+    if let Err(error) = pieces.iter().try_for_each(|(token, _)| check_comment(token)) {
         return vec![Err(error)];
     }
-    let (ends, total) = (statement_ends(&tokens), tokens.len());
-    let (mut pieces, mut start, mut statements) = (tokens.into_iter().zip(texts), 0, Vec::new());
+    let (ends, total) = (statement_ends(&pieces), pieces.len());
+    let (mut pieces, mut start, mut statements) = (pieces.into_iter(), 0, Vec::new());
     for end in ends.into_iter().chain(tokenized.is_ok().then_some(total)) {
         statements.extend(
             Source::new(pieces.by_ref().take(end - start).collect(), variables)
@@ -63,13 +64,17 @@ pub fn parse_each(sql: &str, parameters: &[Parameter], variables: &Variables) ->
 
 /// Whether typed text is ready to run: it ends with a semicolon outside any quote, comment or statement set.
 pub fn is_complete(sql: &str) -> bool {
-    match Tokenizer::new(&FlinkDialect, sql).tokenize_with_location() {
-        Ok(tokens) => tokens[statement_ends(&tokens).pop().unwrap_or(0)..].iter().all(is_space),
+    let mut packer = Packer::default();
+    match tokens::read(sql, |piece| packer.push(piece)) {
+        Ok(()) => {
+            let rest = &packer.pieces[statement_ends(&packer.pieces).pop().unwrap_or(0)..];
+            rest.iter().all(|(token, _)| is_space(token))
+        }
         Err(error) => !["Unterminated", "EOF"].iter().any(|sign| error.message.contains(sign)),
     }
 }
 
-fn is_space(token: &TokenWithSpan) -> bool {
+pub(super) fn is_space(token: &TokenWithSpan) -> bool {
     matches!(token.token, Token::Whitespace(_))
 }
 
@@ -81,10 +86,11 @@ fn hint_in(token: &Token) -> Option<&str> {
 }
 
 /// The position after each semicolon that is not within a statement set.
-fn statement_ends(tokens: &[TokenWithSpan]) -> Vec<usize> {
+fn statement_ends(pieces: &[Piece]) -> Vec<usize> {
     let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
     let (mut ends, mut in_set, mut previous) = (Vec::new(), false, &Token::EOF);
-    for (position, TokenWithSpan { token, .. }) in tokens.iter().enumerate().filter(|(_, token)| !is_space(token)) {
+    let tokens = pieces.iter().map(|(token, _)| token);
+    for (position, TokenWithSpan { token, .. }) in tokens.enumerate().filter(|(_, token)| !is_space(token)) {
         in_set |= is(previous, Keyword::STATEMENT) && is(token, Keyword::SET);
         in_set &= !(*previous == Token::SemiColon && is(token, Keyword::END));
         ends.extend((*token == Token::SemiColon && !in_set).then_some(position + 1));
@@ -93,22 +99,17 @@ fn statement_ends(tokens: &[TokenWithSpan]) -> Vec<usize> {
     ends
 }
 
-/// Each token as it was written. Its own display loses escapes.
-fn texts(sql: &str, tokens: &[TokenWithSpan]) -> Vec<String> {
-    let (mut characters, mut at) = (sql.chars(), Location::new(1, 1));
-    let text = |token: &TokenWithSpan| {
-        let next = || {
-            let character = (at < token.span.end).then(|| characters.next())??;
-            at = if character == '\n' { Location::new(at.line + 1, 1) } else { Location::new(at.line, at.column + 1) };
-            Some(character)
-        };
-        std::iter::from_fn(next).collect()
-    };
-    tokens.iter().map(text).collect()
+pub(super) fn without_comments(pieces: &[Piece]) -> String {
+    let texts = pieces.iter().map(|(token, text)| match &token.token {
+        Token::Whitespace(Whitespace::SingleLineComment { .. }) => &text[text.trim_end_matches('\n').len()..],
+        comment @ Token::Whitespace(Whitespace::MultiLineComment(_)) if hint_in(comment).is_none() => " ",
+        _ => text,
+    });
+    texts.collect()
 }
 
 /// Only LF ends a comment, so in a file with other line ends it would swallow the statements after it.
-fn check_comment(token: &TokenWithSpan) -> Result<()> {
+pub(super) fn check_comment(token: &TokenWithSpan) -> Result<()> {
     match &token.token {
         Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r') => {
             let error = error!(Invalid, "the line ends with CR alone; save the file with LF or CRLF");
@@ -130,8 +131,8 @@ pub fn place_of(Span { start, end }: Span) -> Option<Place> {
 
 impl Source {
     /// There is none if there are only spaces and comments.
-    fn new(mut pieces: Vec<(TokenWithSpan, String)>, variables: &Variables) -> Option<Self> {
-        let counts = |(token, _): &(TokenWithSpan, String)| !is_space(token) || hint_in(&token.token).is_some();
+    fn new(mut pieces: Vec<Piece>, variables: &Variables) -> Option<Self> {
+        let counts = |(token, _): &Piece| !is_space(token) || hint_in(&token.token).is_some();
         pieces.truncate(pieces.iter().rposition(counts)? + 1);
         pieces.drain(..pieces.iter().position(counts)?);
         let unfilled = variable::fill(&mut pieces, variables);
@@ -140,7 +141,7 @@ impl Source {
 
     fn parse(self) -> Result<Located> {
         let end = self.pieces[self.pieces.len() - 1].0.span.end;
-        let tokens = self.pieces.iter().map(|(token, _)| token.clone());
+        let tokens = self.pieces.iter().flat_map(|(token, _)| packed::for_parser(token));
         let tokens = tokens.chain([TokenWithSpan::new(Token::EOF, Span::new(end, end))]).collect();
         let whole = |parser: &mut Parser<'_>| {
             let statement = statement::parse(parser)?;
@@ -172,12 +173,7 @@ impl Source {
 
     /// The statement as it was written, without its comments and its semicolon.
     pub fn text(&self) -> String {
-        let pieces = self.pieces.iter().map(|(token, text)| match &token.token {
-            Token::Whitespace(Whitespace::SingleLineComment { .. }) => &text[text.trim_end_matches('\n').len()..],
-            comment @ Token::Whitespace(Whitespace::MultiLineComment(_)) if hint_in(comment).is_none() => " ",
-            _ => text,
-        });
-        pieces.collect::<String>().trim_end_matches(';').trim_end().to_owned()
+        without_comments(&self.pieces).trim_end_matches(';').trim_end().to_owned()
     }
 
     /// The same for statements that differ only in their spacing and comments.
@@ -185,8 +181,12 @@ impl Source {
         let counts = |token: &TokenWithSpan| {
             token.token != Token::SemiColon && (!is_space(token) || hint_in(&token.token).is_some())
         };
-        let words: Vec<_> =
-            self.pieces.iter().filter(|(token, _)| counts(token)).map(|(_, text)| text.as_str()).collect();
+        let words: Vec<_> = self
+            .pieces
+            .iter()
+            .filter(|(token, _)| counts(token))
+            .map(|(token, text)| packed::run_in(&token.token).unwrap_or(text))
+            .collect();
         format!("{:016x}", xxh3_64(words.join(" ").as_bytes()))
     }
 
@@ -215,6 +215,29 @@ mod tests {
             ["SELECT 1", "SELECT ';", "SELECT 1 -- ;", "/* ;", "EXECUTE STATEMENT SET BEGIN INSERT INTO a SELECT 1;"]
         {
             assert!(!is_complete(open), "{open}");
+        }
+    }
+
+    #[test]
+    fn only_literals_are_packed_and_a_statement_keeps_its_text_and_digest() {
+        let rows = "(1, 'a'), (-2,'b''s'), ROW(3, NULL), /* c */ (4, 'd'), (5, 'e')";
+        for (sql, runs) in [
+            (format!("VALUES {rows}"), 1),
+            (format!("SELECT (a, b) IN ({rows}, {rows}) FROM t"), 2),
+            ("SELECT a IN (1, 2, b, 4, 5, DATE '2026-01-01', 7, 8) FROM t".to_owned(), 1),
+            ("SELECT a IN ('a', 'b', '${C}', 'd', 'e') FROM t".to_owned(), 0),
+            ("SELECT a IN (SELECT 1, 2, 3, 4, 5, 6), COALESCE(1, 2, 3, 4, 5, 6) FROM t".to_owned(), 0),
+            ("VALUES (1) UNION SELECT (1), (2), (3), (4), (5), (6)".to_owned(), 0),
+        ] {
+            let source = parse_script(&sql).unwrap().remove(0).source;
+            assert_eq!(
+                source.pieces.iter().filter_map(|(token, _)| packed::run_in(&token.token)).count(),
+                runs,
+                "{sql}"
+            );
+            let mut unpacked = Source { pieces: Vec::new(), unfilled: Vec::new() };
+            tokens::read(&sql, |piece| unpacked.pieces.push(piece)).unwrap();
+            assert_eq!((source.text(), source.digest()), (unpacked.text(), unpacked.digest()));
         }
     }
 

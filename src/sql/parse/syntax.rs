@@ -36,6 +36,8 @@ pub const SET_OPERATION: &str = "$SET_OPERATION";
 pub const LATERAL_TABLE: &str = "$LATERAL_TABLE";
 /// In FROM: `(ROW(…), …)`.
 pub const VALUES: &str = "$VALUES";
+/// `('text')`: a [run](super::packed) of an IN list's items, or as a row's only value, a run of the rows of VALUES.
+pub const PACKED: &str = "$PACKED";
 /// Entries of MATCH_RECOGNIZE's DEFINE: its input as a subquery, and the length of WITHIN.
 pub const PATTERN_INPUT: &str = "$INPUT";
 pub const PATTERN_WITHIN: &str = "$WITHIN";

@@ -10,6 +10,7 @@ mod needs;
 mod pattern;
 mod properties;
 mod pushdown;
+mod values;
 
 use std::ops::Deref;
 use std::rc::Rc;
@@ -22,6 +23,7 @@ pub use self::join::{JoinPlan, JoinStrategy};
 pub use self::needs::Needs;
 pub use self::pattern::Matching;
 pub use self::properties::RankStrategy;
+pub use self::values::{ExprList, Values};
 use crate::connector::Connector;
 use crate::function::{Expr, UserFunction};
 use crate::operator::join::JoinKind;
@@ -99,7 +101,7 @@ pub enum Op {
     /// The unreadable records of the scan with this identity.
     DeadLetters(String),
     /// Rows of constants.
-    Values(Vec<Vec<Expr>>),
+    Values(Rc<Values>),
     /// Adds a column for each expression.
     Compute(Vec<Expr>),
     /// Conditions, which are tried in order.

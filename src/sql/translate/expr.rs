@@ -12,8 +12,9 @@ use super::{Relation, Translator};
 use crate::data::types;
 use crate::error::{Error, Result, bail, error};
 use crate::function::{self, Expr};
-use crate::sql::bind::place_of_columns;
-use crate::sql::parse::{SqlType, parse_type, syntax};
+use crate::sql::bind::{self, place_of_columns};
+use crate::sql::parse::{SqlType, packed, parse_type, syntax};
+use crate::sql::plan::ExprList;
 use crate::sql::plan::expr::{all_of, conjuncts, is_constant};
 
 pub fn boolean(value: bool) -> Expr {
@@ -48,6 +49,14 @@ fn as_text(expr: &Logical) -> &str {
     match expr {
         Logical::Literal(ScalarValue::Utf8(Some(text)), _) => text,
         _ => "",
+    }
+}
+
+/// The text of a [packed] run of literals.
+pub fn as_run(expr: &Logical) -> Option<&str> {
+    match as_call(expr)? {
+        (syntax::PACKED, [run]) => Some(as_text(run)),
+        _ => None,
     }
 }
 
@@ -148,7 +157,7 @@ impl Translator {
                 bail!(Invalid, "{name}_START, {name}_END and their like need the same {name}(…) in GROUP BY")
             }
             _ => {
-                let values = self.exprs(args, input)?;
+                let values = if name == "IN" { self.in_list(args, input)? } else { self.exprs(args, input)? };
                 let call = match self.catalog.function(name) {
                     Some(function) => function.call(values, &self.env),
                     None => self.call(name, values),
@@ -156,6 +165,21 @@ impl Translator {
                 call.map_err(|error| in_call(error, name, args))
             }
         }
+    }
+
+    /// The operands of IN, with its runs unpacked.
+    fn in_list(&mut self, args: &[Logical], input: &mut Relation) -> Result<Vec<Expr>> {
+        let mut values = ExprList::default();
+        for arg in args {
+            let Some(run) = as_run(arg) else {
+                values.push(self.expr(arg, input)?)?;
+                continue;
+            };
+            for item in bind::constants(packed::items(run)?)?.iter().flatten() {
+                values.push(self.expr(item, input)?)?;
+            }
+        }
+        Ok(values.iter().collect())
     }
 
     fn written_cast(&self, value: Expr, target: &SqlType, or_null: bool) -> Result<Expr> {

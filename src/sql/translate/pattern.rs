@@ -37,7 +37,7 @@ impl Translator {
             terms.push((Column { role, ..self.new_column(field.name(), data_type) }, term));
         }
         let (columns, ids) = terms.iter().map(|(column, _)| (column.clone(), column.id)).unzip();
-        let scope = Relation::new(Plan::new(Op::Values(Vec::new()), columns, Vec::new()), ids);
+        let scope = Relation::new(Plan::new(Op::Values(Default::default()), columns, Vec::new()), ids);
         let mut scope = Relation { schema: Arc::clone(&clause.term_columns), ..scope };
 
         let mut pattern = Pattern { variables: Vec::new(), within: None, skip: clause.skip };

@@ -1,14 +1,19 @@
 //! VALUES, UNION, INTERSECT and EXCEPT.
 
+use std::rc::Rc;
+
 use arrow::datatypes::DataType;
 use datafusion_expr::{Expr as Logical, LogicalPlan};
 
+use super::expr::as_run;
 use super::{Relation, Translator};
 use crate::data::types;
-use crate::error::{Result, error};
-use crate::function::{Expr, common_type};
+use crate::error::{Result, bail, error};
+use crate::function::common_type;
 use crate::operator::join::JoinKind;
-use crate::sql::plan::{Column, Joining, Op, Plan};
+use crate::sql::bind;
+use crate::sql::parse::packed;
+use crate::sql::plan::{Column, ExprList, Joining, Op, Plan, Values};
 
 /// The type of one column of several rows or queries.
 fn column_type(position: usize, found: impl Iterator<Item = DataType>, place: &str) -> Result<DataType> {
@@ -26,18 +31,37 @@ fn ids(columns: &[Column]) -> Vec<usize> {
 
 impl Translator {
     pub(super) fn values(&mut self, written: &[Vec<Logical>]) -> Result<Relation> {
-        let rows = written.iter().map(|row| row.iter().map(|value| self.constant(value)).collect());
-        let mut rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
+        let mut found = Values { columns: vec![ExprList::default(); written[0].len()], rows: 0 };
+        for row in written {
+            if let [only] = &row[..]
+                && let Some(run) = as_run(only)
+            {
+                for row in bind::constants(packed::rows(run)?)? {
+                    self.add_row(&row, &mut found)?;
+                }
+            } else {
+                self.add_row(row, &mut found)?;
+            }
+        }
         let mut columns = Vec::new();
-        for position in 0..rows[0].len() {
-            let data_type = column_type(position, rows.iter().map(|row| row[position].data_type()), "VALUES")?;
-            for row in &mut rows {
-                row[position] = self.cast(row[position].clone(), &data_type)?;
+        for (position, values) in found.columns.iter_mut().enumerate() {
+            let data_type = column_type(position, values.iter().map(|value| value.data_type()), "VALUES")?;
+            for value in std::mem::take(values).iter() {
+                values.push(self.cast(value, &data_type)?)?;
             }
             columns.push(self.new_column(format!("EXPR${position}"), data_type));
         }
         let visible = ids(&columns);
-        Ok(Relation::new(Plan::new(Op::Values(rows), columns, Vec::new()), visible))
+        Ok(Relation::new(Plan::new(Op::Values(Rc::new(found)), columns, Vec::new()), visible))
+    }
+
+    fn add_row(&mut self, row: &[Logical], found: &mut Values) -> Result<()> {
+        found.rows += 1;
+        if row.len() != found.columns.len() {
+            let first = found.columns.len();
+            bail!(Invalid, "row {} of VALUES has {} values, and the first has {first}", found.rows, row.len());
+        }
+        row.iter().zip(&mut found.columns).try_for_each(|(value, column)| column.push(self.constant(value)?))
     }
 
     pub(super) fn set_operation(&mut self, name: &str, operands: &[LogicalPlan]) -> Result<Relation> {
