@@ -28,6 +28,27 @@ chain with parallelism 2, from #1 by key
 }
 
 #[test]
+fn a_join_with_its_own_maximum_holds_only_the_rows_that_can_reach_it() {
+    let by_key = |on| format!("SELECT v FROM t JOIN (SELECT k AS g, MAX(v) AS m FROM t GROUP BY k) ON {on}");
+    for (query, has_top_n) in [
+        ("SELECT v FROM t WHERE v >= (SELECT MAX(v) FROM t)".into(), true),
+        ("SELECT v FROM (SELECT MIN(v) AS m FROM t WHERE k > 1), t WHERE m >= v AND k > 1 AND k < 9".into(), true),
+        ("SELECT v FROM t a WHERE v >= (SELECT MAX(v) FROM t b WHERE a.k = b.k)".into(), true),
+        (by_key("k = g AND v >= m"), true),
+        (by_key("v >= m"), false),
+        (by_key("v = g AND v >= m"), false),
+        (by_key("k = g AND v <= m"), false),
+        (by_key("k = g AND k >= m"), false),
+        (by_key("k = g AND v >= m").replace("JOIN", "LEFT JOIN"), false),
+        ("SELECT v FROM t WHERE v >= (SELECT MAX(v) FROM few)".into(), false),
+        ("SELECT v FROM t WHERE v >= (SELECT MAX(v) FROM t WHERE k > 1)".into(), false),
+        ("SELECT v FROM t WHERE v >= (SELECT MAX(v) FILTER (WHERE k > 1) FROM t)".into(), false),
+    ] {
+        assert_eq!(plan(&format!("EXPLAIN {query}")).contains("Top-N"), has_top_n, "{query}");
+    }
+}
+
+#[test]
 fn each_state_has_its_bound() {
     let windows = |time| {
         format!(

@@ -97,6 +97,23 @@ fn a_job_is_known_by_its_places_and_keeps_its_state_through_edits() {
 }
 
 #[test]
+fn a_join_with_its_own_maximum_resumes_with_and_without_its_top_n() {
+    let best = "INSERT INTO counts SELECT w.word, n FROM words w
+        JOIN (SELECT word, MAX(n) AS most FROM words GROUP BY word) m ON w.word = m.word AND n >= most";
+    // Under a time to live the join holds all rows, as it does in format version 1.
+    let with_all_rows = format!("SET 'table.exec.state.ttl' = '1 d'; {best}");
+    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
+    job.add("a,1\na,5\na,5\nb,7\n");
+    job.run_until(&with_all_rows, &["a|5", "a|5", "b|7"]);
+    job.add("a,5\na,2\nb,3\nc,1\n");
+    assert!(job.run_until(best, &["a|5", "a|5", "a|5", "b|7", "c|1"]).stderr.contains("Top-N by word is new"));
+    job.add("a,6\nb,4\nc,1\n");
+    job.run_until(best, &["a|6", "b|7", "c|1", "c|1"]);
+    job.add("a,6\nc,2\n");
+    job.run_until(&with_all_rows, &["a|6", "a|6", "b|7", "c|2"]);
+}
+
+#[test]
 fn state_that_no_longer_fits_is_named_and_dropped_only_on_request() {
     let mut job = Counting::stopped();
     job.add("c,7\n");

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::contenders::Contest;
 use super::flow::{Flow, by_position, identity, render};
 use super::{Lowering, keeps};
 use crate::data::Spell;
@@ -24,11 +25,18 @@ impl Lowering {
             check_temporal(plan, joining, &chosen)?;
         }
         let input_needs = plan.input_needs(needs);
-        let left = self.lower(&plan.inputs[0], &input_needs)?;
+        let mut left = self.lower(&plan.inputs[0], &input_needs)?;
         self.keeps_versions = is_temporal;
         let right = self.lower(&plan.inputs[1], &input_needs);
         self.keeps_versions = false;
-        let right = right?;
+        let mut right = right?;
+        let planned_updating = [plan.inputs[0].is_updating(), plan.inputs[1].is_updating()];
+        let mut updating = planned_updating;
+        if let Some(contest) = Contest::find(plan, joining, &chosen) {
+            let rows = if contest.side == 0 { &mut left } else { &mut right };
+            (*rows, updating[contest.side]) =
+                self.contenders(&plan.inputs[contest.side], rows.clone(), &contest, &input_needs)?;
+        }
         chosen.keys.sort_by_cached_key(|key| (left.lineage(&key.sides[0]), right.lineage(&key.sides[1])));
         let labels =
             chosen.keys.iter().map(|key| format!("{} = {}", left.label(&key.sides[0]), right.label(&key.sides[1])));
@@ -67,13 +75,15 @@ impl Lowering {
         let truncates = is_temporal && right.bare_deletes.as_ref().is_some_and(|deletes| deletes.may_lack_key);
         let mut step = match chosen.strategy {
             JoinStrategy::Regular => {
-                let updating = [plan.inputs[0].is_updating(), plan.inputs[1].is_updating()];
                 let [of_left, of_right] = joining.time_to_live.map(|hinted| self.time_to_live(hinted));
                 // A pair ends with the first of its rows.
                 let time_to_live = vec![of_left, of_right, of_left.into_iter().chain(of_right).min()];
                 Step {
                     time_to_live,
-                    ..step!(identity("join", format!("join {}", updating.spelt())), RegularJoin { join, updating })
+                    ..step!(
+                        identity("join", format!("join {}", planned_updating.spelt())),
+                        RegularJoin { join, updating }
+                    )
                 }
             }
             JoinStrategy::Interval { times, clock, lower, upper } => {

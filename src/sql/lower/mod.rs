@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod changelog;
+mod contenders;
 mod flow;
 mod join;
 mod keeps;
