@@ -1,12 +1,17 @@
 //! Filters rows and computes their columns.
 
 use arrow::array::Array;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 
 use super::{Context, Operator};
-use crate::data::{Batch, types};
+use crate::data::{BATCH_BYTES, Batch, types};
 use crate::error::{Result, bail};
 use crate::function::Expr;
+
+/// Functions such as REPEAT can make any row wide. So this many rows are computed first, to see how wide they come out.
+const FIRST_STEP_ROWS: usize = 64;
+/// A step has at most this many times the rows of the one before.
+const STEP_GROWTH: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Calc {
@@ -24,7 +29,10 @@ impl Calc {
     pub fn build(&self) -> Box<dyn Operator> {
         let (mut paths, mut columns) = (Vec::new(), self.columns.clone());
         columns.iter_mut().for_each(|column| extract_paths(column, &mut paths));
+        let can_widen = |column: &Expr| !is_path(column) && !is_fixed_width(&column.data_type());
         Box::new(Calculator {
+            step_rows: self.columns.iter().any(can_widen).then_some(FIRST_STEP_ROWS),
+            unfinished: None,
             reads_watermark: self.condition.iter().chain(&self.columns).any(reads_watermark),
             path_schema: None,
             condition: self.condition.clone(),
@@ -55,6 +63,10 @@ fn is_path(expr: &Expr) -> bool {
     matches!(expr, Expr::Column { .. }) || matches!(expr, Expr::Field { row, .. } if is_path(row))
 }
 
+fn is_fixed_width(data_type: &DataType) -> bool {
+    data_type.is_primitive() || *data_type == DataType::Boolean
+}
+
 struct Calculator {
     condition: Option<Expr>,
     /// What the columns read. Only that is copied for the rows that pass.
@@ -64,6 +76,10 @@ struct Calculator {
     columns: Vec<Expr>,
     output: SchemaRef,
     reads_watermark: bool,
+    /// How many rows are computed at once. `None` if no column can be wider than its input.
+    step_rows: Option<usize>,
+    /// The rows that have passed, and how many of them are done.
+    unfinished: Option<(Batch, usize)>,
 }
 
 fn project(batch: &Batch, exprs: &[Expr], schema: &SchemaRef) -> Result<Batch> {
@@ -85,9 +101,28 @@ impl Operator for Calculator {
         if let Some(condition) = &self.condition {
             kept = kept.filter(&condition.holds(&batch)?)?;
         }
-        if !kept.is_empty() {
-            context.emit(project(&kept, &self.columns, &self.output)?);
+        self.unfinished = (!kept.is_empty()).then_some((kept, 0));
+        self.resume(context)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
+    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let Some((kept, done)) = self.unfinished.take() else { return Ok(()) };
+        let left = kept.num_rows() - done;
+        // Rust values cannot be sliced.
+        let rows = self.step_rows.filter(|_| kept.payload().is_none()).map_or(left, |most| most.min(left));
+        let step = if rows == kept.num_rows() { &kept } else { &kept.slice(done, rows) };
+        let computed = project(step, &self.columns, &self.output)?;
+        if let Some(step_rows) = &mut self.step_rows {
+            // A full batch that only grows a little is not worth cutting.
+            let fitting = 2 * BATCH_BYTES / computed.bytes().div_ceil(rows).max(1);
+            *step_rows = fitting.clamp(1, step_rows.saturating_mul(STEP_GROWTH));
         }
+        context.emit(computed);
+        self.unfinished = (rows < left).then_some((kept, done + rows));
         Ok(())
     }
 }
@@ -127,5 +162,29 @@ impl Operator for RequireValues {
         }
         context.emit(batch);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::AsArray;
+    use arrow::datatypes::Int32Type;
+
+    use super::*;
+    use crate::data::{RowKind, testing};
+    use crate::operator::testing::Harness;
+
+    #[test]
+    fn rows_that_come_out_wide_are_computed_a_few_at_a_time() {
+        let input = types::schema([("n", DataType::Int32)]);
+        let output = types::schema([("n", DataType::Int32), ("wide", DataType::Utf8)]);
+        let columns = vec![Expr::column(0, DataType::Int32), Expr::text(&"x".repeat(BATCH_BYTES / 50))];
+        let spec = Calc { condition: None, columns, output };
+        let mut harness = Harness::new(move || spec.build());
+        let rows: Vec<_> = (0..300).map(|n| (RowKind::Insert, vec![Some(n)])).collect();
+        harness.push(0, testing::batch(&input, &rows)).unwrap();
+        let batches = || harness.output.batches.iter().map(|(_, batch)| batch);
+        assert!(batches().all(|batch| batch.bytes() <= 2 * BATCH_BYTES));
+        assert!(batches().flat_map(|batch| batch.column(0).as_primitive::<Int32Type>().values().to_vec()).eq(0..300));
     }
 }

@@ -50,8 +50,10 @@ impl OpenFile {
             let path = root.join(&self.part.hidden_name);
             let file = File::options().append(true).open(&path);
             file.and_then(|mut file| file.write_all(&self.buffer)).map_err(cannot("write", &path))?;
-            self.buffer.clear();
         }
+        // Of thousands of partitions, each may once have filled the whole buffer.
+        self.buffer.shrink_to(4 * self.buffer.len());
+        self.buffer.clear();
         if self.part.length - self.synced > slack {
             self.synced = self.part.length;
             bench.sync(&self.part.hidden_name);
