@@ -8,10 +8,10 @@ use rand::prelude::*;
 use super::{Context, Operator, Output};
 use crate::data::testing::{Change, Values, batch, changes};
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, KeyGroups, Keys, RowKind, types};
+use crate::data::{Batch, Keys, RowKind, types};
 use crate::error::Result;
-use crate::state::Share;
-use crate::state::testing::stored;
+use crate::state::testing::{self as stores, stored_by_version_1};
+use crate::state::{Share, Snapshot};
 
 /// The columns of [`schema`].
 pub const KEY: usize = 0;
@@ -45,6 +45,8 @@ pub struct Harness {
     keys: Vec<Vec<usize>>,
     watermark: Millis,
     now: Millis,
+    /// Whether all state goes to disk after each call of the operator. Unless it is set, the first disturbance decides.
+    pub spills: Option<bool>,
     pub batch_rows: usize,
     pub output: Output,
 }
@@ -52,8 +54,8 @@ pub struct Harness {
 struct Subtask {
     operator: Box<dyn Operator>,
     share: Share,
-    /// Each store's snapshots since the last full one.
-    saved: Vec<Vec<Vec<u8>>>,
+    /// Each store's latest snapshot.
+    saved: Vec<Snapshot>,
 }
 
 impl Harness {
@@ -69,6 +71,7 @@ impl Harness {
             keys: keys.to_vec(),
             watermark: time::START,
             now: 0,
+            spills: std::env::var_os("WEIR_SPILL").map(|_| true),
             batch_rows: 4,
             output: Output::default(),
         };
@@ -79,11 +82,16 @@ impl Harness {
     fn call(&mut self, call: impl Fn(&mut dyn Operator, &Share, &mut Context<'_>) -> Result<()>) -> Result<()> {
         let mut context =
             Context { watermark: self.watermark, now: self.now, batch_rows: self.batch_rows, output: &mut self.output };
+        let spill = |operator: &mut dyn Operator| {
+            operator.stores().into_iter().filter(|_| self.spills == Some(true)).for_each(stores::spill);
+        };
         for Subtask { operator, share, .. } in &mut self.subtasks {
             call(&mut **operator, share, &mut context)?;
             operator.poll(&mut context)?;
+            spill(&mut **operator);
             while operator.is_busy() {
                 operator.resume(&mut context)?;
+                spill(&mut **operator);
             }
         }
         Ok(())
@@ -125,15 +133,9 @@ impl Harness {
             .for_each(|store| store.expire(now, cutoff));
     }
 
-    /// Takes an incremental snapshot.
     pub fn checkpoint(&mut self) {
         for Subtask { operator, saved, .. } in &mut self.subtasks {
-            let (full, stores) = (saved.is_empty(), operator.stores());
-            saved.resize(stores.len(), Vec::new());
-            for (store, chunks) in stores.into_iter().zip(saved) {
-                store.begin_snapshot(full);
-                while !store.continue_snapshot(64, chunks) {}
-            }
+            *saved = operator.stores().into_iter().map(stores::snapshot).collect();
         }
     }
 
@@ -144,11 +146,8 @@ impl Harness {
 
     /// Restarts from the snapshot of this name, which a release has taken at the same point of the same test.
     pub fn restart_from_stored(&mut self, name: &str) {
-        self.checkpoint();
-        let saved = &mut self.subtasks[0].saved;
-        let stores =
-            stored(name, || (0..).zip(&*saved).map(|(store, all)| (format!("store {store}"), all.concat())).collect());
-        *saved = stores.into_values().map(|chunk| vec![chunk]).collect();
+        let logs = stored_by_version_1(name).into_values();
+        self.subtasks[0].saved = logs.map(|log| Snapshot { chunks: vec![log], layers: Vec::new() }).collect();
         self.restore_as(1);
     }
 
@@ -159,13 +158,16 @@ impl Harness {
 
     fn restore_as(&mut self, parallelism: usize) {
         let restore = |subtask| {
-            let (mut operator, share) = ((self.build)(), Share::new(KeyGroups::default(), subtask, parallelism));
+            let (mut operator, share) = ((self.build)(), stores::share(subtask, parallelism));
+            let disk = stores::disk(subtask, parallelism);
+            operator.stores().into_iter().for_each(|store| store.attach(&disk));
             for earlier in &self.subtasks {
-                let common = share.common(&earlier.share);
-                for (store, chunks) in operator.stores().into_iter().zip(&earlier.saved) {
-                    let chunks = chunks.iter().filter(|_| !common.owned.is_empty());
-                    chunks.for_each(|chunk| store.restore(chunk, &common).unwrap());
+                for (store, snapshot) in operator.stores().into_iter().zip(&earlier.saved) {
+                    stores::restore(store, snapshot, &share.common(&earlier.share));
                 }
+            }
+            if self.spills != Some(true) {
+                operator.stores().into_iter().for_each(|store| store.load_all());
             }
             Subtask { operator, share, saved: Vec::new() }
         };
@@ -173,8 +175,9 @@ impl Harness {
         self.call(|operator, _, context| operator.open(context)).unwrap();
     }
 
-    /// Sometimes takes a snapshot and sometimes restarts, neither of which may change the output.
+    /// Sometimes takes a snapshot and sometimes restarts, and in half of all runs spills. None of that may change the output.
     pub fn disturb(&mut self, rng: &mut StdRng) {
+        self.spills.get_or_insert(rng.random());
         match rng.random_range(0..8) {
             0 => self.restart_as(if self.keys.is_empty() { 1 } else { rng.random_range(1..=4) }),
             1 | 2 => self.checkpoint(),
@@ -190,14 +193,17 @@ impl Harness {
 
     /// The number of keys in the operator's stores.
     pub fn state_entries(&mut self) -> usize {
-        self.subtasks.iter_mut().flat_map(|subtask| subtask.operator.stores()).map(|store| store.entries()).sum()
+        self.live_sizes().map(|(keys, _)| keys).sum()
     }
 
-    /// The size of a full snapshot of the operator's stores.
+    /// The size of the keys and values in the operator's stores.
     pub fn state_bytes(&mut self) -> usize {
-        self.subtasks.iter_mut().for_each(|subtask| subtask.saved.clear());
+        self.live_sizes().map(|(_, bytes)| bytes).sum()
+    }
+
+    fn live_sizes(&mut self) -> impl Iterator<Item = (usize, usize)> {
         self.checkpoint();
-        self.subtasks.iter().flat_map(|subtask| &subtask.saved).flatten().map(Vec::len).sum()
+        self.subtasks.iter().flat_map(|subtask| &subtask.saved).map(stores::live_size)
     }
 
     /// All that was emitted so far.

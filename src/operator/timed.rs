@@ -55,15 +55,20 @@ impl TimeSource {
     }
 }
 
-/// An operator that works the same in either kind of time.
+/// An operator that fires as time passes. It says what is due, and is called until nothing is, in either kind of time.
 pub(super) trait Timed: Sized + 'static {
-    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()>;
+    fn accept(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()>;
 
     /// A time before which there is nothing to emit.
     fn next_due(&self) -> Option<Millis>;
 
     /// Emits about a batch's worth of what is due at `progress`.
     fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()>;
+
+    /// See [`Operator::output_watermark`].
+    fn output_watermark(&self, input: Millis) -> Millis {
+        input
+    }
 
     fn stores(&mut self) -> Vec<&mut dyn Store>;
 
@@ -78,9 +83,21 @@ struct Driver<T> {
     busy: bool,
 }
 
+impl<T: Timed> Driver<T> {
+    fn is_due(&self, context: &Context<'_>) -> bool {
+        self.timed.next_due().is_some_and(|due| due <= self.time.progress(context))
+    }
+}
+
 impl<T: Timed> Operator for Driver<T> {
-    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
-        self.timed.accept(batch, context)
+    fn on_batch(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        self.timed.accept(input, batch, context)?;
+        self.busy = self.time.is_event_time() && self.is_due(context);
+        Ok(())
+    }
+
+    fn output_watermark(&self, input: Millis) -> Millis {
+        self.timed.output_watermark(input)
     }
 
     fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
@@ -100,12 +117,10 @@ impl<T: Timed> Operator for Driver<T> {
     }
 
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let progress = self.time.progress(context);
-        let is_due = |timed: &T| timed.next_due().is_some_and(|due| due <= progress);
-        if is_due(&self.timed) {
-            self.timed.fire(progress, context)?;
+        if self.is_due(context) {
+            self.timed.fire(self.time.progress(context), context)?;
         }
-        self.busy = is_due(&self.timed);
+        self.busy = self.is_due(context);
         Ok(())
     }
 

@@ -179,9 +179,7 @@ impl Chain {
             shared.round.worked |= self.begin_checkpoint(barrier)?;
         }
         if self.saving {
-            let saving = self.links.iter_mut().filter(|_| !shared.drops_state);
-            let mut turns = saving.map(|link| link.stage.continue_checkpoint());
-            let turn = turns.find(|&turn| turn != Turn::Drained);
+            let turn = if shared.drops_state { None } else { self.continue_checkpoint()? };
             shared.round.worked |= turn != Some(Turn::Blocked);
             self.saving = turn.is_some();
             if !self.saving {
@@ -191,6 +189,9 @@ impl Chain {
             }
         }
         if self.stopwatch.is_due() {
+            for Link { stage, place, .. } in &mut self.links {
+                stage.tend().map_err(|error| error.at(place.name()))?;
+            }
             self.measure();
         }
         self.add_to(&mut shared.round, shared.now);
@@ -309,6 +310,17 @@ impl Chain {
             (self.epoch, self.saving) = (barrier.epoch, true);
         }
         Ok(ready)
+    }
+
+    /// Returns the turn of the first stage that has not saved all, if there is one.
+    fn continue_checkpoint(&mut self) -> Result<Option<Turn>> {
+        for Link { stage, place, .. } in &mut self.links {
+            let turn = stage.continue_checkpoint().map_err(|error| error.at(place.name()))?;
+            if turn != Turn::Drained {
+                return Ok(Some(turn));
+            }
+        }
+        Ok(None)
     }
 
     fn add_to(&self, round: &mut Round, now: Millis) {

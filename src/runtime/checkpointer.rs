@@ -1,11 +1,11 @@
 //! Gathers the workers' parts into checkpoints, and commits the output that they hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::control::{Assignment, Barrier, Part, Report, Snapshot, StoreChunk};
+use super::control::{Assignment, Barrier, Part, Report, StoreChunk, spill_folder};
 use super::graph::{JobGraph, NodeId};
 use super::recovery::{Origin, Saved, StartingPoint};
 use super::supervisor::Supervisor;
@@ -13,13 +13,11 @@ use crate::connector::{Committer, JobIdentity, Prepared, Start};
 use crate::data::time;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::fault::crash_point;
+use crate::spill::SpillFolder;
 use crate::state::checkpoint::{
     Folder, JobState, Manifest, OperatorState, SavepointOrigin, Segment, SinkState, SourceState, Status, StoreSegment,
     write_savepoint,
 };
-
-/// After this many incremental checkpoints comes a full one, however small they were.
-const LONGEST_CHAIN: u64 = 60;
 
 /// Without a state folder it only commits output.
 pub struct Checkpointer<'a> {
@@ -35,10 +33,10 @@ pub struct Checkpointer<'a> {
     /// The running checkpoint's output, by sink and subtask.
     prepared: BTreeMap<(NodeId, usize), Prepared>,
     epoch: u64,
-    /// The epoch of the last full snapshot.
-    last_full: Option<u64>,
-    /// How much of the saved state is not outdated. A full snapshot pays once that is less than half.
-    current_bytes: u64,
+    /// Where the state of the checkpoint before the latest one is, by file and offset.
+    earlier_segments: BTreeSet<(String, u64)>,
+    /// For the runs that pass through this process on their way to or from a savepoint.
+    spill: SpillFolder,
 }
 
 impl<'a> Checkpointer<'a> {
@@ -84,8 +82,8 @@ impl<'a> Checkpointer<'a> {
             sinks: BTreeMap::new(),
             prepared: BTreeMap::new(),
             epoch: 0,
-            last_full: None,
-            current_bytes: 0,
+            earlier_segments: BTreeSet::new(),
+            spill: spill_folder(&job.settings, None),
         };
         match start.origin {
             Origin::Nothing => {}
@@ -115,6 +113,9 @@ impl<'a> Checkpointer<'a> {
         let state = self.state.as_mut().expect("a savepoint turns checkpoints on");
         for part in saved.operators.values_mut().flat_map(|operator| &mut operator.segments) {
             part.segment = state.append(saved.folder.read_segment(&part.segment)?)?;
+        }
+        for run in saved.operators.values_mut().flat_map(|operator| &mut operator.runs) {
+            state.import(run, &saved.folder, &self.spill)?;
         }
         // A copy of a dead job's checkpoint may hold output that the job never committed.
         let Manifest { job, run, generation, checkpoint, .. } = &saved.manifest;
@@ -170,7 +171,7 @@ impl<'a> Checkpointer<'a> {
             self.publish()?;
         }
         // This also shows that the job is still ours, so what the sinks have found is no successor's.
-        self.clean_up(true)?;
+        self.clean_up()?;
         for (&node, committer) in &mut self.committers {
             committer.remove_leftovers().map_err(at(self.graph, node))?;
         }
@@ -221,24 +222,23 @@ impl<'a> Checkpointer<'a> {
     /// Begins the next checkpoint. One that ends a finished job needs no state.
     pub fn begin(&mut self, last: bool, with_state: bool) -> Barrier {
         self.epoch += 1;
-        let outgrown = |epoch| self.epoch - epoch > LONGEST_CHAIN || self.state_bytes() > 2 * self.current_bytes;
-        let snapshot = match self.last_full {
-            _ if self.state.is_none() || !with_state => Snapshot::Nothing,
-            Some(last_full) if !outgrown(last_full) => Snapshot::Changes,
-            _ => Snapshot::Full,
-        };
-        if snapshot != Snapshot::Changes {
-            self.operators.clear();
-            self.last_full = None;
-        }
-        self.current_bytes = 0;
+        self.earlier_segments = self.state_segments().map(|segment| (segment.file.clone(), segment.offset)).collect();
         self.sources.clear();
+        self.operators.clear();
         self.sinks.clear();
-        Barrier { epoch: self.epoch, snapshot, last }
+        Barrier { epoch: self.epoch, with_state: with_state && self.state.is_some(), last }
     }
 
-    pub fn state_bytes(&self) -> u64 {
-        self.operators.values().flat_map(|operator| &operator.segments).map(|part| part.segment.length).sum()
+    fn state_segments(&self) -> impl Iterator<Item = &Segment> {
+        self.operators.values().flat_map(OperatorState::segments)
+    }
+
+    /// The size of the latest checkpoint's state, and how much of that no earlier one has.
+    pub fn state_bytes(&self) -> (u64, u64) {
+        let by_place = self.state_segments().map(|segment| ((segment.file.clone(), segment.offset), segment.length));
+        let lengths: BTreeMap<_, _> = by_place.collect();
+        let new = lengths.iter().filter(|(place, _)| !self.earlier_segments.contains(place));
+        (lengths.values().sum(), new.map(|(_, length)| length).sum())
     }
 
     pub fn write(&mut self, chunk: StoreChunk) -> Result<Report> {
@@ -253,18 +253,26 @@ impl<'a> Checkpointer<'a> {
                 source.watermarks.extend(watermarks);
             }
             Part::Operator { watermark } => {
-                let new = || OperatorState { identity: Default::default(), watermark, segments: Vec::new() };
+                let new = || OperatorState {
+                    identity: Default::default(),
+                    watermark,
+                    segments: Vec::new(),
+                    runs: Vec::new(),
+                };
                 let operator = self.operators.entry(node).or_insert_with(new);
                 operator.watermark = operator.watermark.max(watermark);
             }
             Part::Stored { store, segment } => {
-                let operator = self.operators.get_mut(&node).expect("an operator's snapshot begins before its stores'");
                 let parallelism = self.graph.nodes[node].parallelism;
-                operator.segments.push(StoreSegment { store, subtask, parallelism, segment });
+                self.operator(node).segments.push(StoreSegment { store, subtask, parallelism, segment });
             }
-            Part::CurrentBytes(bytes) => self.current_bytes += bytes,
+            Part::Run(run) => self.operator(node).runs.push(run),
             Part::Sink(prepared) => drop(self.prepared.insert((node, subtask), prepared)),
         }
+    }
+
+    fn operator(&mut self, node: NodeId) -> &mut OperatorState {
+        self.operators.get_mut(&node).expect("an operator's snapshot begins before its stores'")
     }
 
     /// Makes the running checkpoint real, and then its output visible.
@@ -279,7 +287,6 @@ impl<'a> Checkpointer<'a> {
                 self.sinks.insert(node, SinkState { identity: Default::default(), parts });
             }
         }
-        self.last_full = self.last_full.or(Some(self.epoch));
         (self.header.checkpoint, self.header.taken_at) = (self.header.checkpoint + 1, time::now());
         self.header.status = status;
         self.publish()?;
@@ -298,7 +305,7 @@ impl<'a> Checkpointer<'a> {
         for (node, source) in self.graph.sources().filter(|_| self.state.is_some()) {
             source.on_checkpoint(&self.identity, &self.sources[&node].positions);
         }
-        self.clean_up(!last)
+        self.clean_up()
     }
 
     fn manifest(&self) -> Manifest {
@@ -326,9 +333,9 @@ impl<'a> Checkpointer<'a> {
         self.state.as_mut().map_or(Ok(()), |state| state.publish(&manifest))
     }
 
-    fn clean_up(&mut self, more_to_come: bool) -> Result<()> {
+    fn clean_up(&mut self) -> Result<()> {
         let manifest = self.manifest();
-        self.state.as_mut().map_or(Ok(()), |state| state.clean_up(&manifest, more_to_come))
+        self.state.as_mut().map_or(Ok(()), |state| state.clean_up(&manifest))
     }
 
     /// Copies the latest checkpoint to a new folder below `parent`, and returns that.
@@ -338,7 +345,7 @@ impl<'a> Checkpointer<'a> {
         };
         let Manifest { job, run, checkpoint, .. } = &self.header;
         let target = Folder::at(parent)?.child(&format!("savepoint-{}-{}-{checkpoint}", job.id, &run[..8]));
-        write_savepoint(&self.manifest(), folder, &target)?;
+        write_savepoint(&self.manifest(), folder, &target, &self.spill)?;
         Ok(target.to_string().into())
     }
 }

@@ -21,7 +21,8 @@ use crate::data::KeyGroups;
 use crate::data::time::Millis;
 use crate::error::{Error, Result};
 use crate::spill::SpillFolder;
-use crate::state::checkpoint::{Chunk, Folder, JobState, OperatorState, Segment, SourceState};
+use crate::state::Layer;
+use crate::state::checkpoint::{Chunk, Folder, JobState, OperatorState, SavedRun, Segment, SourceState};
 
 /// Where an attempt starts. It is the same on all processes.
 #[derive(Serialize, Deserialize)]
@@ -132,17 +133,10 @@ pub enum Command {
 pub struct Barrier {
     /// The epoch that begins after it.
     pub epoch: u64,
-    pub snapshot: Snapshot,
+    /// Whether the checkpoint saves the stores.
+    pub with_state: bool,
     /// Nothing is processed after it.
     pub last: bool,
-}
-
-/// How much of the stores a checkpoint saves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Snapshot {
-    Nothing,
-    Changes,
-    Full,
 }
 
 /// To the supervisor.
@@ -172,14 +166,24 @@ pub struct StoreChunk {
     pub node: NodeId,
     pub subtask: usize,
     pub store: usize,
-    pub bytes: Chunk,
+    pub content: Saving,
+}
+
+pub enum Saving {
+    Chunk(Chunk),
+    /// A run with its window.
+    Run(Millis, Layer),
 }
 
 impl StoreChunk {
     pub fn write(self, state: Option<&mut JobState>) -> Result<Report> {
-        let Self { node, subtask, store, bytes } = self;
-        let segment = state.expect("only a job with checkpoints takes snapshots").append(bytes)?;
-        Ok(Report::Part { node, subtask, part: Part::Stored { store, segment } })
+        let Self { node, subtask, store, content } = self;
+        let state = state.expect("only a job with checkpoints takes snapshots");
+        let part = match content {
+            Saving::Chunk(chunk) => Part::Stored { store, segment: state.append(chunk)? },
+            Saving::Run(window, layer) => Part::Run(state.keep(store, window, &layer)?),
+        };
+        Ok(Report::Part { node, subtask, part })
     }
 }
 
@@ -225,7 +229,6 @@ pub enum Part {
         store: usize,
         segment: Segment,
     },
-    /// How much of a store's snapshots, this one included, is not outdated.
-    CurrentBytes(u64),
+    Run(SavedRun),
     Sink(#[serde(with = "crate::data::wire::slices")] Prepared),
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::checkpointer::Checkpointer;
 use super::cluster::Crew;
-use super::control::{Attempt, Barrier, Command, Message, Report, SavepointRequest, Snapshot};
+use super::control::{Attempt, Barrier, Command, Message, Report, SavepointRequest};
 use super::job::{JobStatus, Stop};
 use super::monitor::Monitor;
 use super::recovery::{self, Origin, StartingPoint};
@@ -222,8 +222,8 @@ impl<'a> Coordinator<'a> {
         let (number, took) = (self.checkpointer.header.checkpoint, began.elapsed());
         tracing::debug!("checkpoint {number} took {took:?}");
         if self.checkpointer.folder().is_some() {
-            let (bytes, full) = (self.checkpointer.state_bytes(), barrier.snapshot != Snapshot::Changes);
-            self.job.metrics.borrow().journal.checkpoint(number, took, bytes, full);
+            let (bytes, written_bytes) = self.checkpointer.state_bytes();
+            self.job.metrics.borrow().journal.checkpoint(number, took, bytes, written_bytes);
         }
         for SavepointRequest { parent, reply } in savepoints {
             reply.send(self.checkpointer.write_savepoint(&parent)).ok();

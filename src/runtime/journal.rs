@@ -36,10 +36,17 @@ impl Journal {
         self.warn(&format!("{fault}; restarting from the last checkpoint in {backoff:?}"));
     }
 
-    pub fn checkpoint(&self, number: u64, duration: Duration, bytes: u64, full: bool) {
+    pub fn checkpoint(&self, number: u64, duration: Duration, bytes: u64, written_bytes: u64) {
         let (mut history, duration_millis) = (self.history(), duration.as_millis() as u64);
         history.checkpoint_count += 1;
-        let checkpoint = CheckpointSnapshot { number, completed_at: time::now(), duration_millis, bytes, full };
+        let checkpoint = CheckpointSnapshot {
+            number,
+            completed_at: time::now(),
+            duration_millis,
+            bytes,
+            written_bytes,
+            full: written_bytes == bytes,
+        };
         remember(&mut history.checkpoints, checkpoint);
     }
 

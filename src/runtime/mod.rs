@@ -15,10 +15,10 @@ mod dataflow;
 mod describe;
 mod exchange;
 mod graph;
-mod handover;
 mod job;
 mod journal;
 mod lead;
+mod memory;
 mod metrics;
 mod monitor;
 mod pace;
@@ -36,13 +36,14 @@ mod suspects;
 mod watermark;
 mod worker;
 
-pub use budget::{Holding, SETTING as MEMORY_LIMIT_SETTING, dedicate_process};
+pub use budget::{Holding, SETTING as MEMORY_LIMIT_SETTING};
 pub use describe::{Bound, Facts, Keeps};
 pub use graph::{
     Codec, DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning,
     Task, TimeUse,
 };
 pub use job::{Job, JobStatus, JobWatch, Stop};
+pub use memory::dedicate_process;
 pub use metrics::{Figure, OperatorMetrics};
 pub use panic::panic_message;
 pub use settings::{CheckpointSettings, JobSettings};

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, error};
 /// Turns a panic into an error, so that it ends the job and nothing else.
 pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| match panic.downcast::<Error>() {
-        Ok(of_user_function) => Err(*of_user_function),
+        Ok(raised) => Err(*raised),
         Err(panic) => Err(error!(Internal, "internal error: {}", panic_message(&*panic))),
     })
 }

@@ -124,7 +124,7 @@ impl NodeState for OperatorState {
     }
 
     fn matters(&self) -> bool {
-        !self.segments.is_empty()
+        self.segments().next().is_some()
     }
 }
 

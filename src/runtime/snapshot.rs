@@ -99,12 +99,18 @@ pub struct SubtaskSnapshot {
     pub dead_letters: u64,
     /// A source's rows that were too far ahead of the clock to move the watermark.
     pub future_rows: u64,
-    /// The keys in its state.
+    /// The keys in its state. It is an estimate if some are on disk.
     pub state_entries: u64,
     /// An estimate of the memory that its state takes.
     pub state_bytes: u64,
     /// The most that this has been.
     pub peak_state_bytes: u64,
+    /// The size of its state on disk. What it has in memory may be there too.
+    pub state_disk_bytes: u64,
+    /// How many keys it has looked up in its state.
+    pub state_lookups: u64,
+    /// How many of those it had to read from disk.
+    pub state_disk_reads: u64,
     /// How long it has worked, or waited for an outside system.
     pub busy_nanos: u64,
     /// How long it has been paused because later operators were behind.
@@ -175,6 +181,8 @@ pub struct CheckpointSnapshot {
     pub duration_millis: u64,
     /// The size of the state that it holds, with what it shares with earlier checkpoints.
     pub bytes: u64,
+    /// How much of that it has added.
+    pub written_bytes: u64,
     /// Whether it wrote all state, and not only the changes.
     pub full: bool,
 }

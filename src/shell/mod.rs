@@ -112,10 +112,10 @@ enum Command {
     },
 }
 
-/// Runs the command that the process was started with.
-pub fn main() -> ExitCode {
+/// Runs the command that the process was started with. `release_memory` makes the allocator give back what is free.
+pub fn main(release_memory: fn()) -> ExitCode {
     let mut cli = Cli::parse();
-    crate::runtime::dedicate_process();
+    crate::runtime::dedicate_process(release_memory);
     let is_for_people = cli.common.log_format == LogFormat::Text;
     cli.common.how.logs_for_machines = !is_for_people;
     crate::connector::print_through(|to_error, lines| {

@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::data::time;
 use crate::error::{ErrorKind, Result, bail, suggestion};
 use crate::session::Rows;
+use crate::spill::SpillFolder;
 use crate::state::checkpoint::{Folder, JobState, Manifest, StateDir, Status, write_savepoint};
 
 pub fn list(folder: &Path) -> Result<Rows> {
@@ -44,7 +45,7 @@ pub fn copy_out(folder: &Path, id: &str, savepoint: &Path) -> Result<()> {
     }
     let source = state_dir.job_folder(id);
     let is_replaced = || matches!(JobState::latest(&source), Ok(Some(latest)) if latest.label() != manifest.label());
-    match write_savepoint(&manifest, &source, &target) {
+    match write_savepoint(&manifest, &source, &target, &SpillFolder::new(None)) {
         Err(error) if error.kind() == ErrorKind::State && is_replaced() => {
             bail!(Transient, "job '{id}' replaced its checkpoint during the copy. Try again, or stop the job first")
         }

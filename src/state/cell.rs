@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Share, Store, record};
+use super::{Progress, Share, Snapshot, Store, Usage, codec};
 use crate::error::Result;
 
 /// One small value per subtask, saved whole in every snapshot.
@@ -41,34 +41,31 @@ impl<T> DerefMut for Cell<T> {
 }
 
 impl<T: Serialize + DeserializeOwned> Store for Cell<T> {
-    fn begin_snapshot(&mut self, _full: bool) {
-        record::save(&self.value, self.snapshot.insert(Vec::new()));
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.snapshot = Some(codec::encode(&self.value));
+        Ok(())
     }
 
-    fn continue_snapshot(&mut self, _budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool {
-        chunks.extend(self.snapshot.take());
-        true
+    fn continue_snapshot(&mut self, snapshot: &mut Snapshot) -> Result<Progress> {
+        snapshot.chunks.extend(self.snapshot.take());
+        Ok(Progress::Done)
     }
 
     fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()> {
         if self.sources.is_empty() {
-            record::save(&self.value, &mut self.sources.push_mut((0..0, Vec::new())).1);
+            codec::save(&self.value, &mut self.sources.push_mut((0..0, Vec::new())).1);
         }
-        // A log of incremental snapshots holds outdated values too, which must not be merged in.
+        // The log of an earlier format holds outdated values too, which must not be merged in.
         self.sources.retain(|(groups, _)| groups.is_empty() || *groups != share.owned);
         self.sources.push((share.owned.clone(), chunk.to_vec()));
-        self.value = record::load(&mut &self.sources[0].1[..])?;
+        self.value = codec::load(&mut &self.sources[0].1[..])?;
         for (_, saved) in &self.sources[1..] {
-            (self.merge)(&mut self.value, record::load(&mut &saved[..])?);
+            (self.merge)(&mut self.value, codec::load(&mut &saved[..])?);
         }
         Ok(())
     }
 
-    fn entries(&self) -> usize {
-        0
-    }
-
-    fn bytes(&self) -> u64 {
-        record::size(&self.value) as u64
+    fn usage(&self) -> Usage {
+        Usage { memory_bytes: codec::size(&self.value) as u64, ..Usage::default() }
     }
 }

@@ -1,46 +1,63 @@
-//! Records on their way into a snapshot.
+//! Reads the snapshots of format versions 1 and 2, in which a keyed store is a log of changes.
+//!
+//! The log is a full snapshot and then the changes of each later checkpoint, in chunks of whole records. Replaying it in
+//! order gives the state. Each entry then counts as changed, so the next checkpoint has it in a run.
 
-/// A chunk is closed once it has this many bytes, so that none is ever copied to make it grow.
-pub const CHUNK_BYTES: usize = 4 << 20;
+use serde::Deserialize;
 
-/// Whole records, in chunks.
-#[derive(Default)]
-pub struct Log {
-    closed: Vec<Vec<u8>>,
-    open: Vec<u8>,
-    bytes: usize,
+use super::run::Stamps;
+use super::share::order_of;
+use super::{HashRange, Share, codec};
+use crate::data::Key;
+use crate::data::time::Millis;
+use crate::error::Result;
+
+/// `window` is 0 in a store that has no windows.
+#[derive(Deserialize)]
+enum Record<'a> {
+    /// The entry's value follows, after a four-byte length.
+    Put {
+        window: Millis,
+        key: &'a [u8],
+        timer: Option<Millis>,
+        written: Option<Millis>,
+    },
+    Remove {
+        window: Millis,
+        key: &'a [u8],
+    },
+    /// Removes all of the writer's keys from a window.
+    DropWindow {
+        window: Millis,
+    },
 }
 
-impl Log {
-    /// Adds the record that `write` appends, and returns its size.
-    #[inline]
-    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> usize {
-        if self.open.len() >= CHUNK_BYTES {
-            self.close_chunk();
-            self.expect_much();
+pub enum Change<'a> {
+    Put(Key<'a>, Stamps, &'a [u8]),
+    Remove(Key<'a>),
+    RemoveAll(HashRange),
+}
+
+/// Calls `apply` with each change in a chunk that concerns the share, and with its window.
+pub fn replay<'a>(
+    mut chunk: &'a [u8],
+    share: &Share,
+    mut apply: impl FnMut(Millis, Change<'a>) -> Result<()>,
+) -> Result<()> {
+    let owned = share.hashes();
+    while !chunk.is_empty() {
+        let (window, change) = match codec::load(&mut chunk)? {
+            Record::Put { window, key, timer, written } => {
+                let stamps = Stamps { timers: [timer, None], written };
+                (window, Change::Put(Key::new(key), stamps, codec::load_sized(&mut chunk)?))
+            }
+            Record::Remove { window, key } => (window, Change::Remove(Key::new(key))),
+            Record::DropWindow { window } => (window, Change::RemoveAll(owned)),
+        };
+        match change {
+            Change::Put(key, ..) | Change::Remove(key) if !owned.contains(order_of(key)) => {}
+            change => apply(window, change)?,
         }
-        let start = self.open.len();
-        write(&mut self.open);
-        self.bytes += self.open.len() - start;
-        self.open.len() - start
     }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// Makes room for a whole chunk and the record that completes it.
-    pub fn expect_much(&mut self) {
-        self.open.reserve_exact((CHUNK_BYTES + CHUNK_BYTES / 8).saturating_sub(self.open.len()));
-    }
-
-    pub fn move_to(&mut self, chunks: &mut Vec<Vec<u8>>) {
-        self.close_chunk();
-        chunks.append(&mut self.closed);
-        self.bytes = 0;
-    }
-
-    fn close_chunk(&mut self) {
-        self.closed.extend(Some(std::mem::take(&mut self.open)).filter(|chunk| !chunk.is_empty()));
-    }
+    Ok(())
 }

@@ -5,7 +5,7 @@
 //! the value's record lists their numbers. When the value is loaded again, a page is read when it is first used. So a
 //! checkpoint costs what has changed, and a value may be larger than memory.
 //!
-//! serde passes no context, so the store leaves one in a thread-local variable while it saves or loads a value.
+//! serde passes no context, so the store leaves a [`Scope`] in a thread-local variable while it saves or loads a value.
 //!
 //! A page that is not loaded must stay in its value: a record that the value no longer lists may be dropped at any
 //! time. [`Page::into_inner`] takes one out.
@@ -19,7 +19,8 @@ use std::rc::Rc;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::record;
+use super::codec;
+use super::run::{Extent, RunWriter};
 use crate::error::Result;
 
 /// The size that a collection should aim at for a page. In tests nearly every value has several.
@@ -28,29 +29,44 @@ pub const PAGE_BYTES: usize = if cfg!(test) { 128 } else { 16 << 10 };
 /// A page's number among those of its key. It is never 0, which stands for the value itself.
 pub type PageNumber = u64;
 
-/// Where one key's pages are kept.
-pub(super) struct Home {
-    read: Box<dyn Fn(PageNumber) -> Result<Vec<u8>>>,
-    last_number: Cell<PageNumber>,
-}
+type ReadPage = Box<dyn Fn(PageNumber) -> Result<Vec<u8>>>;
 
-impl Home {
-    pub fn new(last_number: PageNumber, read: impl Fn(PageNumber) -> Result<Vec<u8>> + 'static) -> Rc<Self> {
-        Rc::new(Self { read: Box::new(read), last_number: Cell::new(last_number) })
-    }
+/// Where one key's pages are kept.
+#[derive(Default)]
+pub(super) struct Home {
+    /// The store sets it as soon as it knows that the key has pages.
+    pub read: OnceCell<ReadPage>,
+    pub last_number: Cell<PageNumber>,
+    /// How often the key has been written, and the size of the pages that it listed the last time.
+    pub version: Cell<u64>,
+    pub bytes: Cell<u64>,
 }
 
 /// Some of a value, which is in memory only if it has been used since the value was loaded.
 pub struct Page<T> {
     content: OnceCell<T>,
     /// Where it is saved, unless it has changed since.
-    saved: RefCell<Option<(Rc<Home>, PageNumber)>>,
+    saved: RefCell<Option<Saved>>,
+}
+
+#[derive(Clone)]
+struct Saved {
+    home: Rc<Home>,
+    /// The version of the key that has listed it last.
+    version: u64,
+    address: Address,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Address {
+    number: PageNumber,
+    bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Form<T> {
     Inline(T),
-    Saved(PageNumber),
+    Saved(Address),
 }
 
 impl<T> Page<T> {
@@ -92,93 +108,118 @@ impl<T: DeserializeOwned> Page<T> {
 
     #[cold]
     fn read(&self) -> Result<T> {
-        let (home, number) = self.saved.borrow().clone().expect("a page that is not in memory is saved");
-        record::load(&mut &(home.read)(number)?[..])
+        let Saved { home, address, .. } = self.saved.borrow().clone().expect("a page that is not in memory is saved");
+        let read = home.read.get().expect("a key with saved pages has a way to read them");
+        codec::load(&mut &read(address.number)?[..])
     }
 }
 
 impl<T: Serialize + DeserializeOwned> Serialize for Page<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if WITHIN_PAGE.get() {
-            // It may have been saved by itself before it moved here. The value no longer lists that record.
-            let content = self.get();
-            self.saved.take();
-            return Form::Inline(content).serialize(serializer);
-        }
-        let form = match CONTEXT.with_borrow(|context| context.as_ref().map(|context| context.writes_pages)) {
+        let form = match SCOPE.with_borrow(|scope| scope.as_ref().map(|scope| scope.writer.is_some())) {
             // The value is only being measured, which must read nothing.
-            None => self.loaded().map_or(Form::Saved(0), Form::Inline),
-            Some(true) => Form::Saved(self.write()),
-            Some(false) => self.number_at_home().map_or_else(|| Form::Inline(self.get()), Form::Saved),
+            None => self.loaded().map_or(Form::Saved(Address::default()), Form::Inline),
+            Some(true) => Form::Saved(self.list()),
+            Some(false) => self.valid_address().map_or_else(|| Form::Inline(self.get()), Form::Saved),
         };
         form.serialize(serializer)
     }
 }
 
 impl<T: Serialize + DeserializeOwned> Page<T> {
-    /// Its number, if it is saved as it is, and under the key that is in hand.
-    fn number_at_home(&self) -> Option<PageNumber> {
+    /// Its address, if it is saved as it is, and the latest record of the key in hand lists it.
+    fn valid_address(&self) -> Option<Address> {
         let saved = self.saved.borrow();
-        let (home, number) = saved.as_ref()?;
-        with_context(|context| context.home.as_ref().is_some_and(|own| Rc::ptr_eq(own, home))).then_some(*number)
+        let Saved { home, version, address } = saved.as_ref()?;
+        let is_at_home = in_scope(|scope| scope.home.as_ref().is_some_and(|own| Rc::ptr_eq(own, home)));
+        (is_at_home && *version == home.version.get()).then_some(*address)
     }
 
-    /// Lists the page in the value's record, and hands over its content unless that is saved already.
-    fn write(&self) -> PageNumber {
-        let number = self.number_at_home().unwrap_or_else(|| {
-            let content = without_context(|| record::encode(self.get()));
-            with_context(|context| {
-                let home = Rc::clone(context.home.get_or_insert_with(&context.new_home));
-                let number = home.last_number.get() + 1;
-                home.last_number.set(number);
-                context.written.push((number, content));
-                self.saved.replace(Some((home, number)));
-                number
-            })
+    /// Lists the page in the key's next record, and writes its content unless that is saved already.
+    fn list(&self) -> Address {
+        let address = self.valid_address().unwrap_or_else(|| self.write());
+        in_scope(|scope| {
+            let home = Rc::clone(scope.home.as_ref().expect("a saved page has a home"));
+            self.saved.replace(Some(Saved { version: home.version.get() + 1, home, address }));
+            scope.listed.push(address.number);
+            scope.listed_bytes += address.bytes;
         });
-        with_context(|context| context.listed.push(number));
-        number
+        address
+    }
+
+    fn write(&self) -> Address {
+        // In a scope without a key, any pages within this one become part of it.
+        let content = Scope::default().enter(|| codec::encode(self.get()));
+        in_scope(|scope| {
+            let last_number = &scope.home.get_or_insert_default().last_number;
+            last_number.set(last_number.get() + 1);
+            let writer = scope.writer.as_ref().expect("the key is being written");
+            scope.written.push((last_number.get(), writer.borrow_mut().write_piece(&content)));
+            scope.written_bytes += content.len() as u64;
+            Address { number: last_number.get(), bytes: content.len() as u64 }
+        })
     }
 }
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Page<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Form::deserialize(deserializer)? {
-            Form::Inline(content) => Ok(Self::new(content)),
-            Form::Saved(number) => {
-                let home = CONTEXT.with_borrow(|context| context.as_ref()?.home.clone());
-                let home = home.ok_or_else(|| D::Error::custom("a page without its key"))?;
-                Ok(Self { content: OnceCell::new(), saved: RefCell::new(Some((home, number))) })
-            }
-        }
+        let address = match Form::deserialize(deserializer)? {
+            Form::Inline(content) => return Ok(Self::new(content)),
+            Form::Saved(address) => address,
+        };
+        let home = SCOPE.with_borrow_mut(|scope| {
+            let scope = scope.as_mut()?;
+            scope.listed_bytes += address.bytes;
+            scope.home.clone()
+        });
+        let home = home.ok_or_else(|| D::Error::custom("a page without its key"))?;
+        let saved = Saved { version: home.version.get(), home, address };
+        Ok(Self { content: OnceCell::new(), saved: RefCell::new(Some(saved)) })
     }
 }
 
 /// What a store tells the pages of the value that it saves or loads, and what they tell it.
-pub(super) struct Context {
+#[derive(Default)]
+pub(super) struct Scope {
     pub home: Option<Rc<Home>>,
-    pub new_home: Box<dyn Fn() -> Rc<Home>>,
-    /// Whether changed pages become records. Otherwise they are put inline, for a copy that stays in memory.
-    pub writes_pages: bool,
+    /// Where changed pages go. Without it they are put inline, for a copy that stays in memory.
+    pub writer: Option<Rc<RefCell<RunWriter>>>,
+    /// All pages of the value.
     pub listed: Vec<PageNumber>,
-    pub written: Vec<(PageNumber, Vec<u8>)>,
+    pub listed_bytes: u64,
+    /// Those that had changed.
+    pub written: Vec<(PageNumber, Extent)>,
+    pub written_bytes: u64,
 }
 
 thread_local! {
-    static CONTEXT: RefCell<Option<Context>> = const { RefCell::new(None) };
-    static WITHIN_PAGE: Cell<bool> = const { Cell::new(false) };
+    static SCOPE: RefCell<Option<Scope>> = const { RefCell::new(None) };
 }
 
-fn with_context<T>(work: impl FnOnce(&mut Context) -> T) -> T {
-    CONTEXT.with_borrow_mut(|context| work(context.as_mut().expect("a store is saving the value")))
+impl Scope {
+    pub fn at(home: Option<Rc<Home>>) -> Self {
+        Self { home, ..Self::default() }
+    }
+
+    /// Lets the pages see this scope while `work` saves or loads a value.
+    #[inline]
+    pub fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        /// It also leaves the scope when a page that cannot be read unwinds.
+        struct Entered<'a>(&'a mut Scope, Option<Scope>);
+
+        impl Drop for Entered<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                *self.0 = SCOPE.replace(self.1.take()).unwrap_or_default();
+            }
+        }
+
+        let outer = SCOPE.replace(Some(std::mem::take(self)));
+        let _entered = Entered(self, outer);
+        work()
+    }
 }
 
-/// Pages within a page are part of it.
-fn without_context<T>(work: impl FnOnce() -> T) -> T {
-    let context = CONTEXT.take();
-    WITHIN_PAGE.set(true);
-    let result = work();
-    WITHIN_PAGE.set(false);
-    CONTEXT.set(context);
-    result
+fn in_scope<T>(work: impl FnOnce(&mut Scope) -> T) -> T {
+    SCOPE.with_borrow_mut(|scope| work(scope.as_mut().expect("a store is saving the value")))
 }

@@ -14,7 +14,7 @@ use std::ops::{Bound, RangeBounds};
 use serde::de::{DeserializeOwned, Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{PAGE_BYTES, Page, record};
+use super::{PAGE_BYTES, Page, codec};
 
 /// A page with fewer entries is not split. The directory copies a key of each page, and keys may be wide.
 const FEWEST_TO_SPLIT: usize = if cfg!(test) { 3 } else { 16 };
@@ -45,7 +45,7 @@ struct Leaf<K, V> {
 
 /// About the memory that an entry takes.
 fn bytes_of<T: Serialize>(entry: &T) -> usize {
-    size_of::<T>() + record::size(entry)
+    size_of::<T>() + codec::size(entry)
 }
 
 impl<K: Ord + Stored, V: Stored> Leaf<K, V> {

@@ -1,46 +1,61 @@
-//! State by window and key, where a window is dropped whole.
+//! State by window and key, where a window is dropped whole, with its runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
+use std::sync::Arc;
 
-use super::record::{self, Record};
-use super::{KeyedStore, Share, Slots, Store};
-use crate::data::Key;
+use super::log::{self, Change};
+use super::{Disk, KeyedStore, Layer, Progress, Share, Slots, Snapshot, Store, Usage};
 use crate::data::time::Millis;
 use crate::error::Result;
 
 const SAMPLED_WINDOWS: usize = 4;
+/// A snapshot or a spill finishes at most this many windows before the operator has its turn again.
+const WINDOWS_PER_SLICE: usize = 64;
 
 /// One [`KeyedStore`] for each window or slice, named by a time such as its end.
 pub struct WindowedStore<S> {
-    windows: BTreeMap<Millis, Window<S>>,
+    windows: BTreeMap<Millis, KeyedStore<S>>,
     new_values: Box<dyn Fn() -> S>,
-    /// Saved windows that were taken since the last snapshot began.
-    dropped: Vec<u8>,
-    /// What the running snapshot holds ahead of the windows that are still here.
-    owed: Vec<Vec<u8>>,
-}
-
-struct Window<S> {
-    store: KeyedStore<S>,
-    /// Whether a snapshot has begun since the window was made.
-    saved: bool,
+    disk: Option<Arc<Disk>>,
+    /// The windows that the running snapshot has yet to finish, and what it holds of the others.
+    unsaved: BTreeSet<Millis>,
+    saved: Vec<(Millis, Layer)>,
+    /// The windows that the running spill has yet to finish.
+    unspilled: BTreeSet<Millis>,
 }
 
 impl<S: Slots> WindowedStore<S> {
     pub fn new(new_values: impl Fn() -> S + 'static) -> Self {
-        Self { windows: BTreeMap::new(), new_values: Box::new(new_values), dropped: Vec::new(), owed: Vec::new() }
+        Self {
+            windows: BTreeMap::new(),
+            new_values: Box::new(new_values),
+            disk: None,
+            unsaved: BTreeSet::new(),
+            saved: Vec::new(),
+            unspilled: BTreeSet::new(),
+        }
     }
 
     /// A window's store, which is made if it is not there.
     pub fn window(&mut self, window: Millis) -> &mut KeyedStore<S> {
-        let new = || Window { store: KeyedStore::in_window((self.new_values)(), window), saved: false };
-        &mut self.windows.entry(window).or_insert_with(new).store
+        self.windows.entry(window).or_insert_with(|| {
+            let mut store = KeyedStore::new((self.new_values)());
+            self.disk.iter().for_each(|disk| store.attach(disk));
+            store
+        })
     }
 
     /// The windows in a range, in order.
-    pub fn range(&self, range: impl RangeBounds<Millis>) -> impl DoubleEndedIterator<Item = (Millis, &KeyedStore<S>)> {
-        self.windows.range(range).map(|(&window, entry)| (window, &entry.store))
+    pub fn range(&self, range: impl RangeBounds<Millis>) -> impl DoubleEndedIterator<Item = &KeyedStore<S>> {
+        self.windows.range(range).map(|(_, store)| store)
+    }
+
+    pub fn range_mut(
+        &mut self,
+        range: impl RangeBounds<Millis>,
+    ) -> impl DoubleEndedIterator<Item = &mut KeyedStore<S>> {
+        self.windows.range_mut(range).map(|(_, store)| store)
     }
 
     /// The earliest window.
@@ -48,78 +63,109 @@ impl<S: Slots> WindowedStore<S> {
         self.windows.keys().next().copied()
     }
 
-    /// Removes a window and hands over its contents.
-    pub fn take(&mut self, window: Millis) -> Option<KeyedStore<S>> {
-        let Window { mut store, saved } = self.windows.remove(&window)?;
-        if saved {
-            store.continue_snapshot(usize::MAX, &mut self.owed);
-            record::save(&Record::DropWindow { window }, &mut self.dropped);
+    /// Drops a window, if it is there.
+    pub fn remove(&mut self, window: Millis) -> Result<()> {
+        if self.unsaved.contains(&window) {
+            self.window(window).finish_flush()?;
+            self.continue_saving(window)?;
         }
-        Some(store)
+        self.unspilled.remove(&window);
+        self.windows.remove(&window);
+        Ok(())
     }
 
-    /// Replays another subtask's drop, which must leave the keys that this one has from elsewhere.
-    fn drop_saved(&mut self, window: Millis, share: &Share) {
-        let store = self.window(window);
-        let dropped: Vec<_> = store.slots().filter(|&slot| share.holds(Key::new(store.key(slot)))).collect();
-        if dropped.len() == store.entries() {
-            self.windows.remove(&window);
-        } else {
-            dropped.into_iter().for_each(|slot| store.remove(slot));
+    fn continue_saving(&mut self, window: Millis) -> Result<Progress> {
+        let mut snapshot = Snapshot::default();
+        let progress = self.window(window).continue_snapshot(&mut snapshot)?;
+        self.saved.extend(snapshot.layers.into_iter().map(|(_, layer)| (window, layer)));
+        if progress == Progress::Done {
+            self.unsaved.remove(&window);
         }
+        Ok(progress)
     }
 }
 
 impl<S: Slots> Store for WindowedStore<S> {
-    fn begin_snapshot(&mut self, full: bool) {
-        let dropped = std::mem::take(&mut self.dropped);
-        self.owed.extend((!full && !dropped.is_empty()).then_some(dropped));
-        for window in self.windows.values_mut() {
-            window.saved = true;
-            window.store.begin_snapshot(full);
+    fn attach(&mut self, disk: &Arc<Disk>) {
+        self.disk = Some(Arc::clone(disk));
+    }
+
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.saved.clear();
+        self.unsaved = self.windows.keys().copied().collect();
+        self.windows.values_mut().try_for_each(Store::begin_snapshot)
+    }
+
+    fn continue_snapshot(&mut self, snapshot: &mut Snapshot) -> Result<Progress> {
+        for _ in 0..WINDOWS_PER_SLICE {
+            let Some(&window) = self.unsaved.first() else {
+                snapshot.layers.append(&mut self.saved);
+                return Ok(Progress::Done);
+            };
+            match self.continue_saving(window)? {
+                Progress::Done => {}
+                unfinished => return Ok(unfinished),
+            }
         }
-    }
-
-    fn continue_snapshot(&mut self, budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool {
-        chunks.append(&mut self.owed);
-        let mut left = budget;
-        self.windows.values_mut().filter(|window| window.saved).all(|window| {
-            let before = chunks.len();
-            let complete = window.store.continue_snapshot(left, chunks);
-            left = left.saturating_sub(chunks[before..].iter().map(Vec::len).sum());
-            complete
-        })
-    }
-
-    fn current_bytes(&self) -> u64 {
-        self.windows.values().map(|window| window.store.current_bytes()).sum()
+        Ok(Progress::Working)
     }
 
     fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()> {
-        record::replay(chunk, |record, value| match record {
-            Record::Put { key, .. } | Record::Remove { key, .. } if !share.holds(Key::new(key)) => Ok(()),
-            Record::Put { window, .. } | Record::Remove { window, .. } => {
-                self.window(window).apply(&record, value, share)
-            }
-            Record::DropWindow { window } => {
-                self.drop_saved(window, share);
-                Ok(())
-            }
+        log::replay(chunk, share, |window, change| {
+            let drops_window = matches!(change, Change::RemoveAll(_));
+            let store = self.window(window);
+            store.apply(change)?;
+            // The window stays if it has keys from another subtask.
+            let has_keys = !drops_window || store.counts().disk_bytes > 0 || store.counts().keys > 0;
+            if has_keys { Ok(()) } else { self.remove(window) }
         })
     }
 
-    fn keys(&self) -> Vec<&[u8]> {
-        self.windows.values().flat_map(|window| window.store.keys()).collect()
+    fn restore_layer(&mut self, window: Millis, layer: Layer) -> Result<()> {
+        self.window(window).restore_layer(window, layer)
     }
 
-    fn entries(&self) -> usize {
-        self.windows.values().map(|window| window.store.entries()).sum()
+    fn load_all(&mut self) {
+        self.windows.values_mut().for_each(Store::load_all);
     }
 
-    fn bytes(&self) -> u64 {
-        let sample = self.windows.values().step_by(self.windows.len() / SAMPLED_WINDOWS + 1);
-        let (bytes, entries) = sample
-            .fold((0, 0), |(bytes, entries), Window { store, .. }| (bytes + store.bytes(), entries + store.entries()));
-        bytes / entries.max(1) as u64 * self.entries() as u64
+    fn spill(&mut self) -> Result<Progress> {
+        if self.unspilled.is_empty() {
+            let in_memory = self.windows.iter().filter(|(_, store)| store.slots_allocated() > 0);
+            self.unspilled = in_memory.map(|(&window, _)| window).collect();
+        }
+        let (mut leased, mut finished) = (0, 0);
+        while let Some(&window) = self.unspilled.iter().nth_back(leased) {
+            match self.window(window).spill()? {
+                Progress::Leased => leased += 1,
+                Progress::Done => {
+                    self.unspilled.remove(&window);
+                    finished += 1;
+                }
+                unfinished => return Ok(unfinished),
+            }
+            if finished == WINDOWS_PER_SLICE && self.unspilled.len() > leased {
+                return Ok(Progress::Working);
+            }
+        }
+        Ok(if leased > 0 { Progress::Leased } else { Progress::Done })
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        self.windows.values_mut().try_for_each(Store::compact)
+    }
+
+    fn keys_in_memory(&self) -> Vec<&[u8]> {
+        self.windows.values().flat_map(Store::keys_in_memory).collect()
+    }
+
+    fn usage(&self) -> Usage {
+        let in_memory = || self.windows.values().filter(|store| store.slots_allocated() > 0);
+        let sample = || in_memory().step_by(in_memory().count() / SAMPLED_WINDOWS + 1);
+        let sampled_bytes: u64 = sample().map(|store| store.usage().memory_bytes).sum();
+        let [sampled_slots, slots]: [usize; 2] =
+            [sample().map(KeyedStore::slots_allocated).sum(), in_memory().map(KeyedStore::slots_allocated).sum()];
+        let memory_bytes = sampled_bytes / sampled_slots.max(1) as u64 * slots as u64;
+        Usage { memory_bytes, ..self.windows.values().map(KeyedStore::counts).sum() }
     }
 }

@@ -13,10 +13,8 @@ use crate::datastream::records::{Records, Stamp, Stamped};
 use crate::datastream::{Data, Persist};
 use crate::error::Result;
 use crate::operator::{self, Operator, Subtask};
-use crate::state::{Cell, Slot, Store};
+use crate::state::{Cell, Clock, Lease, Slot, Store};
 
-/// Expired state is looked for at most this often, and a millisecond later for each thousand keys.
-const SWEEP_INTERVAL: Millis = 1_000;
 const PREFETCHED_ROWS: usize = 128;
 
 pub struct Keyed<K, In, B, F: KeyedBroadcastProcessFunction<K, In, B>> {
@@ -31,9 +29,9 @@ pub struct Keyed<K, In, B, F: KeyedBroadcastProcessFunction<K, In, B>> {
     /// The batch's keys, and their slots until a key is forgotten, whose slot may then go to another.
     keys: Keys,
     slots: Vec<Slot>,
+    lease: Option<Lease>,
     busy: bool,
     closed: bool,
-    earliest_sweep: Millis,
     broadcast_records: PhantomData<B>,
 }
 
@@ -49,41 +47,38 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
             next_row: 0,
             keys: Keys::default(),
             slots: Vec::new(),
+            lease: None,
             busy: false,
             closed: false,
-            earliest_sweep: time::START,
             broadcast_records: PhantomData,
         }
     }
-
-    fn next_sweep(&self) -> Option<Millis> {
-        self.context.store.values().0.next_expiry().map(|expiry| expiry.max(self.earliest_sweep))
-    }
-
-    /// Frees the state that has outlived its time, which no function can see any more.
-    fn sweep(&mut self, now: Millis) {
-        let context = &mut self.context;
-        for slot in context.store.values_mut().0.expired(now) {
-            context.slot = slot;
-            context.store.touch(slot);
-            context.store.values_mut().0.clear_expired(slot, now);
-            context.release();
-        }
-        self.earliest_sweep = now + SWEEP_INTERVAL + context.store.entries() as Millis / 1_000;
-    }
 }
 
-/// Takes the next timer that is due, and makes its key the one in hand.
-fn next_timer<K: Persist, Out: Data>(context: &mut KeyedContext<K, Out>, clock: Millis) -> Option<Timer> {
+/// The domain in which a key may be due, with its progress. Event time goes first.
+fn due_domain<K: Persist, Out: Data>(context: &KeyedContext<K, Out>, clock: Millis) -> Option<(TimeDomain, Millis)> {
     let progress = [(TimeDomain::Event, context.watermark()), (TimeDomain::Processing, clock)];
-    let timers = &mut context.store.values_mut().1;
-    let (domain, slot) =
-        progress.into_iter().find_map(|(domain, time)| Some((domain, timers.next_due(domain, time)?)))?;
-    context.store.touch(slot);
-    let timer = context.store.values_mut().1.pop(domain, slot);
+    progress
+        .into_iter()
+        .find(|&(domain, time)| context.store.next_due_on(domain.clock()).is_some_and(|due| due <= time))
+}
+
+/// Makes a key that was due at `time` the one in hand, frees its expired state, and takes its timer if it has one.
+fn wake<K: Persist, Out: Data>(
+    context: &mut KeyedContext<K, Out>,
+    domain: TimeDomain,
+    (time, slot): (Millis, Slot),
+) -> Option<Timer> {
+    let (columns, timers) = context.store.values_mut();
+    let timer = timers.pop_at(domain, slot, time);
+    if timer.is_none() && domain == TimeDomain::Processing {
+        columns.clear_expired(slot, time);
+    }
+    // The store has cleared the key's timer.
+    timers.has_news = true;
     context.slot = slot;
-    context.stamp = if domain == TimeDomain::Event { Stamp::at(timer.time) } else { Stamp::NONE };
-    Some(timer)
+    context.stamp = if domain == TimeDomain::Event { Stamp::at(time) } else { Stamp::NONE };
+    timer
 }
 
 impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> Operator for Keyed<K, In, B, F> {
@@ -104,6 +99,7 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
             self.keys = guard(|| Ok(self.write_key.keys(&records.values)))?;
             // In a loop of their own, the lookups' cache misses overlap.
             self.slots = self.context.store.entries_for(&self.keys);
+            self.lease = Some(self.context.store.lease());
             (self.records, self.next_row) = (records.into_iter(), 0);
             return self.resume(job);
         }
@@ -120,15 +116,10 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
     }
 
     fn next_alarm(&self) -> Option<Millis> {
-        let timer =
-            self.context.store.values().1.next_look(TimeDomain::Processing).and_then(|time| time.checked_add(1));
-        timer.into_iter().chain(self.next_sweep()).min().filter(|_| !self.closed)
+        self.context.store.next_due_on(Clock::Wall).filter(|_| !self.closed)?.checked_add(1)
     }
 
     fn on_clock(&mut self, job: &mut operator::Context<'_>) -> Result<()> {
-        if self.next_sweep().is_some_and(|time| time <= job.now) {
-            self.sweep(job.now);
-        }
         self.resume(job)
     }
 
@@ -161,16 +152,22 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
                     self.slots.clear();
                 }
             }
-            let mut fired = 0;
-            while !context.is_full()
-                && fired < most_timers
-                && let Some(timer) = next_timer(context, clock)
-            {
-                self.function.on_timer(timer, &self.broadcast, context)?;
-                context.release();
-                fired += 1;
+            if !context.is_full() {
+                self.lease = None;
             }
-            self.busy = context.is_full() || fired == most_timers;
+            let mut woken = 0;
+            while !context.is_full()
+                && woken < most_timers
+                && let Some((domain, progress)) = due_domain(context, clock)
+                && let Some(due) = context.store.pop_due_on(domain.clock(), progress)
+            {
+                if let Some(timer) = wake(context, domain, due) {
+                    self.function.on_timer(timer, &self.broadcast, context)?;
+                }
+                context.release();
+                woken += 1;
+            }
+            self.busy = context.is_full() || due_domain(context, clock).is_some();
             if has_ended && !self.busy && !std::mem::replace(&mut self.closed, true) {
                 context.stamp = Stamp::NONE;
                 self.function.close(context)?;

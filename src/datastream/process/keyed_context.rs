@@ -92,13 +92,16 @@ impl<K: Persist, Out: Data> KeyedContext<K, Out> {
         Self { context, store: KeyedStore::new(Default::default()), slot: 0, key: PhantomData }
     }
 
-    /// Forgets the key in hand if nothing is left of it, and says whether it has.
+    /// Forgets the key in hand if nothing is left of it, and says whether it has. Otherwise the store learns when it is due.
     #[inline]
     pub(super) fn release(&mut self) -> bool {
-        let (columns, timers) = self.store.values();
+        let (columns, timers) = self.store.values_mut();
         let is_empty = columns.is_empty(self.slot) && timers.is_empty(self.slot);
+        let has_news = std::mem::take(&mut columns.has_news) | std::mem::take(&mut timers.has_news);
         if is_empty {
             self.store.remove(self.slot);
+        } else if has_news {
+            self.store.schedule(self.slot);
         }
         is_empty
     }

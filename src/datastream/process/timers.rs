@@ -1,13 +1,10 @@
-//! Any number of timers for each key, in both kinds of time.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+//! Any number of timers for each key, in both kinds of time. The store wakes the key for the first of each kind.
 
 use crate::data::time::Millis;
 use crate::datastream::queue::Queue;
 use crate::datastream::{StateValue, Window};
 use crate::error::Result;
-use crate::state::{Slot, Slots};
+use crate::state::{Clock, Slot, Slots};
 
 /// Which time is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,29 +37,21 @@ impl Timer {
     }
 }
 
-/// By domain.
 #[derive(Default)]
-pub struct Timers([Agenda; 2]);
-
-#[derive(Default)]
-struct Agenda {
-    /// Each slot's timers, in order.
-    timers: Vec<Queue<(Millis, Window)>>,
-    /// When to look at each slot, which is never after its first timer. Putting a timer off leaves it as it is.
-    looks: Vec<Option<Millis>>,
-    /// Holds outdated looks too.
-    queue: BinaryHeap<Reverse<(Millis, Slot)>>,
+pub struct Timers {
+    /// By domain, each slot's timers in order.
+    queues: [Vec<Queue<(Millis, Window)>>; 2],
+    /// Whether a timer of each domain has ever been there.
+    is_used: [bool; 2],
+    /// Whether a key has got a new first timer, which its store has yet to hear of. Putting one off needs no word.
+    pub has_news: bool,
 }
 
-impl Agenda {
-    #[inline]
-    fn schedule(&mut self, slot: Slot) {
-        let (Some(&(first, _)), look) = (self.timers[slot as usize].get(0), &mut self.looks[slot as usize]) else {
-            return;
-        };
-        if look.is_none_or(|look| first < look) {
-            *look = Some(first);
-            self.queue.push(Reverse((first, slot)));
+impl TimeDomain {
+    pub(super) fn clock(self) -> Clock {
+        match self {
+            Self::Event => Clock::Main,
+            Self::Processing => Clock::Wall,
         }
     }
 }
@@ -70,18 +59,18 @@ impl Agenda {
 impl Timers {
     #[inline]
     pub fn set(&mut self, slot: Slot, Timer { time, domain, window }: Timer) {
-        let agenda = &mut self.0[domain as usize];
-        let timers = &mut agenda.timers[slot as usize];
+        let timers = &mut self.queues[domain as usize][slot as usize];
         let position = timers.partition_point(|&other| other < (time, window));
         if timers.get(position) != Some(&(time, window)) {
             timers.insert(position, (time, window));
-            agenda.schedule(slot);
+            self.is_used[domain as usize] = true;
+            self.has_news |= position == 0;
         }
     }
 
     #[inline]
     pub fn delete(&mut self, slot: Slot, Timer { time, domain, window }: Timer) {
-        let timers = &mut self.0[domain as usize].timers[slot as usize];
+        let timers = &mut self.queues[domain as usize][slot as usize];
         let position = timers.partition_point(|&other| other < (time, window));
         if timers.get(position) == Some(&(time, window)) {
             timers.remove(position);
@@ -90,66 +79,52 @@ impl Timers {
 
     #[inline]
     pub fn is_empty(&self, slot: Slot) -> bool {
-        self.0.iter().all(|agenda| agenda.timers[slot as usize].is_empty())
+        self.queues.iter().all(|queues| queues[slot as usize].is_empty())
     }
 
     /// See [`Columns::prefetch`](crate::datastream::state::Columns::prefetch).
     pub fn prefetch(&self, slots: &[Slot]) {
-        for agenda in self.0.iter().filter(|agenda| !agenda.queue.is_empty()) {
-            std::hint::black_box(slots.iter().map(|&slot| agenda.timers[slot as usize].len()).sum::<usize>());
+        for (queues, _) in self.queues.iter().zip(self.is_used).filter(|(_, is_used)| *is_used) {
+            std::hint::black_box(slots.iter().map(|&slot| queues[slot as usize].len()).sum::<usize>());
         }
     }
 
-    /// A time before which no timer is due.
-    pub fn next_look(&self, domain: TimeDomain) -> Option<Millis> {
-        self.0[domain as usize].queue.peek().map(|Reverse((time, _))| *time)
-    }
-
-    /// The slot with the earliest timer at or before `progress`. [`pop`](Self::pop) must follow.
-    pub fn next_due(&mut self, domain: TimeDomain, progress: Millis) -> Option<Slot> {
-        while self.next_look(domain)? <= progress {
-            let agenda = &mut self.0[domain as usize];
-            let Reverse((time, slot)) = agenda.queue.pop()?;
-            if agenda.looks[slot as usize].take_if(|look| *look == time).is_some() {
-                if agenda.timers[slot as usize].get(0).is_some_and(|&(first, _)| first == time) {
-                    return Some(slot);
-                }
-                agenda.schedule(slot);
-            }
-        }
-        None
-    }
-
-    pub fn pop(&mut self, domain: TimeDomain, slot: Slot) -> Timer {
-        let agenda = &mut self.0[domain as usize];
-        let (time, window) = agenda.timers[slot as usize].remove(0).expect("the slot was due");
-        agenda.schedule(slot);
-        Timer { time, domain, window }
+    /// Takes the first timer, if it is set for this time. It may have been deleted since the key was scheduled.
+    pub fn pop_at(&mut self, domain: TimeDomain, slot: Slot, time: Millis) -> Option<Timer> {
+        let timers = &mut self.queues[domain as usize][slot as usize];
+        timers.get(0).filter(|(first, _)| *first == time)?;
+        timers.remove(0).map(|(time, window)| Timer { time, domain, window })
     }
 }
 
 impl Slots for Timers {
     fn grow(&mut self, slots: usize) {
-        for agenda in &mut self.0 {
-            agenda.timers.grow(slots);
-            agenda.looks.resize(slots, None);
-        }
+        self.queues.iter_mut().for_each(|queues| queues.grow(slots));
+    }
+
+    fn clear(&mut self) {
+        self.queues = Default::default();
     }
 
     fn reset(&mut self, slot: Slot) {
-        self.0.iter_mut().for_each(|agenda| agenda.timers.reset(slot));
+        self.queues.iter_mut().for_each(|queues| queues.reset(slot));
     }
 
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
-        self.0.iter().for_each(|agenda| agenda.timers.save(slot, out));
+        self.queues.iter().for_each(|queues| queues.save(slot, out));
     }
 
     fn size(&self, slot: Slot) -> usize {
-        self.0.iter().map(|agenda| agenda.timers.size(slot)).sum()
+        self.queues.iter().map(|queues| queues.size(slot)).sum()
     }
 
     fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
-        self.0.iter_mut().try_for_each(|agenda| agenda.timers.load(slot, bytes).map(|()| agenda.schedule(slot)))
+        self.queues.iter_mut().try_for_each(|queues| queues.load(slot, bytes))
+    }
+
+    #[inline]
+    fn due(&self, slot: Slot) -> [Option<Millis>; 2] {
+        self.queues.each_ref().map(|queues| queues[slot as usize].get(0).map(|(time, _)| *time))
     }
 }
 
@@ -160,24 +135,39 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+    use crate::data::Key;
+    use crate::state::{KeyedStore, Store, testing};
 
     #[test]
-    fn timers_fire_once_and_in_order_whatever_was_set_and_deleted() {
-        let (mut rng, mut timers, mut model) = (StdRng::seed_from_u64(1), Timers::default(), BTreeSet::new());
-        timers.grow(5);
+    fn timers_fire_once_and_in_order_whatever_was_set_deleted_and_spilled() {
+        let (mut rng, mut store, mut model) =
+            (StdRng::seed_from_u64(1), KeyedStore::<Timers>::default(), BTreeSet::new());
+        store.attach(&testing::disk(0, 1));
         for progress in 0..2_000 {
             for _ in 0..4 {
-                let (time, slot) = (progress + rng.random_range(-2..20), rng.random_range(0..5));
+                let (time, key) = (progress + rng.random_range(-2..20), rng.random_range(0..5));
+                let slot = store.entry(Key::new(&[key]));
                 if rng.random() {
-                    timers.set(slot, Timer::event_time(time));
-                    model.insert((time, slot));
+                    store.values_mut().set(slot, Timer::event_time(time));
+                    model.insert((time, key));
                 } else {
-                    timers.delete(slot, Timer::event_time(time));
-                    model.remove(&(time, slot));
+                    store.values_mut().delete(slot, Timer::event_time(time));
+                    model.remove(&(time, key));
+                }
+                if std::mem::take(&mut store.values_mut().has_news) {
+                    store.schedule(slot);
                 }
             }
-            while let Some(slot) = timers.next_due(TimeDomain::Event, progress) {
-                assert_eq!(Some((timers.pop(TimeDomain::Event, slot).time, slot)), model.pop_first());
+            if rng.random_bool(0.1) {
+                testing::spill(&mut store);
+            }
+            while store.is_due(progress) {
+                let Some((time, slot)) = store.pop_due_on(Clock::Main, progress) else { continue };
+                if store.values_mut().pop_at(TimeDomain::Event, slot, time).is_some() {
+                    assert_eq!(model.first().map(|(first, _)| *first), Some(time));
+                    assert!(model.remove(&(time, store.key(slot)[0])));
+                }
+                store.schedule(slot);
             }
             assert!(model.first().is_none_or(|&(time, _)| time > progress));
         }

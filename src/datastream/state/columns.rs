@@ -4,15 +4,18 @@ use std::any::{Any, TypeId};
 
 use super::{State, StateValue, decode, wrong_type};
 use crate::data::time::{self, Millis};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::state::{Slot, Slots, load, save};
+
+/// A key is woken to free its expired values at most this often. No function can see them meanwhile.
+const FREEING_INTERVAL: Millis = 1_000;
 
 #[derive(Default)]
 pub struct Columns {
     columns: Vec<Column>,
     slots: usize,
-    /// No value expires before it.
-    next_expiry: Option<Millis>,
+    /// Whether a value has got an earlier expiry, which its store has yet to hear of. Renewing one needs no word.
+    pub has_news: bool,
 }
 
 struct Column {
@@ -51,6 +54,10 @@ impl Values for Undecoded {
 impl Slots for Undecoded {
     fn grow(&mut self, slots: usize) {
         self.0.grow(slots);
+    }
+
+    fn clear(&mut self) {
+        self.0 = Vec::new();
     }
 
     fn reset(&mut self, slot: Slot) {
@@ -117,11 +124,9 @@ impl Columns {
             column.reset(slot);
         }
         if renews {
-            let expiry = state.time_to_live.map(|time_to_live| now.saturating_add(time_to_live));
-            column.set_expiry(slot, expiry.unwrap_or(time::END));
-            if expiry.is_some() {
-                self.next_expiry = earlier(self.next_expiry, expiry);
-            }
+            let expiry = state.time_to_live.map_or(time::END, |time_to_live| now.saturating_add(time_to_live));
+            self.has_news |= expiry < column.expiry(slot);
+            column.set_expiry(slot, expiry);
         }
         &mut column.decoded()[slot as usize]
     }
@@ -155,25 +160,9 @@ impl Columns {
         self.columns.iter().for_each(|column| column.values.prefetch(slots));
     }
 
-    pub fn next_expiry(&self) -> Option<Millis> {
-        self.next_expiry
-    }
-
-    /// The slots with a value that has expired, each of which [`clear_expired`](Self::clear_expired) must be given.
-    pub fn expired(&mut self, now: Millis) -> Vec<Slot> {
-        let expiries = self.columns.iter().flat_map(|column| &column.expiries);
-        self.next_expiry = expiries.copied().filter(|&expiry| now < expiry && expiry != time::END).min();
-        (0..self.slots as Slot).filter(|&slot| self.columns.iter().any(|column| column.expiry(slot) <= now)).collect()
-    }
-
     pub fn clear_expired(&mut self, slot: Slot, now: Millis) {
         self.columns.iter_mut().filter(|column| column.expiry(slot) <= now).for_each(|column| column.reset(slot));
     }
-}
-
-#[inline]
-fn earlier(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
-    a.into_iter().chain(b).min()
 }
 
 /// A slot is saved as the number of its values that are not empty, and then each one's name, expiry and bytes.
@@ -181,6 +170,19 @@ impl Slots for Columns {
     fn grow(&mut self, slots: usize) {
         self.slots = slots;
         self.columns.iter_mut().for_each(|column| column.values.grow(slots));
+    }
+
+    fn clear(&mut self) {
+        self.slots = 0;
+        for column in &mut self.columns {
+            column.values.clear();
+            column.expiries = Vec::new();
+        }
+    }
+
+    fn due(&self, slot: Slot) -> [Option<Millis>; 2] {
+        let expiry = self.columns.iter().map(|column| column.expiry(slot)).min().filter(|&expiry| expiry != time::END);
+        [None, expiry.map(|expiry| expiry.saturating_add(FREEING_INTERVAL - 1 - expiry % FREEING_INTERVAL))]
     }
 
     fn reset(&mut self, slot: Slot) {
@@ -205,9 +207,11 @@ impl Slots for Columns {
         for _ in 0..load::<usize>(bytes)? {
             let (name, expiry): (&str, Option<Millis>) = load(bytes)?;
             let position = self.position(name);
-            self.columns[position].values.load(slot, &mut crate::state::load_sized(bytes)?)?;
+            let mut value = crate::state::load_sized(bytes)?;
+            if self.columns[position].values.load(slot, &mut value).is_err() || !value.is_empty() {
+                bail!(State, "the state '{name}' holds another type than the program's");
+            }
             self.columns[position].set_expiry(slot, expiry.unwrap_or(time::END));
-            self.next_expiry = earlier(self.next_expiry, expiry);
         }
         Ok(())
     }
@@ -234,10 +238,8 @@ mod tests {
             columns.save(slot, &mut saved);
             restored.load(slot, &mut &saved[..]).unwrap();
         }
-        assert_eq!(
-            (restored.next_expiry(), restored.expired(10), restored.next_expiry()),
-            (Some(10), vec![0], Some(19))
-        );
+        assert_eq!(restored.due(0), [None, Some(FREEING_INTERVAL - 1)]);
+        restored.clear_expired(1, 10);
         restored.clear_expired(0, 10);
         assert!(restored.is_empty(0) && !restored.is_empty(1));
         assert_eq!([18, 19].map(|now| *restored.get(&BRIEF, 1, now, false)), [Some(7), None]);

@@ -9,7 +9,7 @@ use super::{OperatorState, decode, wrong_type};
 use crate::datastream::Persist;
 use crate::error::Result;
 use crate::operator::Subtask;
-use crate::state::{Share, Store, encode, load, size};
+use crate::state::{self, Progress, Share, Store, Usage, encode, load, size};
 
 #[derive(Default)]
 pub struct Lists {
@@ -99,15 +99,16 @@ impl Lists {
 }
 
 impl Store for Lists {
-    fn begin_snapshot(&mut self, _full: bool) {
+    fn begin_snapshot(&mut self) -> Result<()> {
         let lists = self.lists.iter().map(|(name, list)| (name.clone(), list.is_union, list.items.encoded()));
         let snapshot = Snapshot { subtask: self.subtask, parallelism: self.parallelism, lists: lists.collect() };
         self.snapshot = (!snapshot.lists.is_empty()).then(|| encode(&snapshot));
+        Ok(())
     }
 
-    fn continue_snapshot(&mut self, _budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool {
-        chunks.extend(self.snapshot.take());
-        true
+    fn continue_snapshot(&mut self, snapshot: &mut state::Snapshot) -> Result<Progress> {
+        snapshot.chunks.extend(self.snapshot.take());
+        Ok(Progress::Done)
     }
 
     fn restore(&mut self, mut chunk: &[u8], _share: &Share) -> Result<()> {
@@ -120,11 +121,7 @@ impl Store for Lists {
         true
     }
 
-    fn entries(&self) -> usize {
-        0
-    }
-
-    fn bytes(&self) -> u64 {
-        self.lists.values().map(|list| list.items.size() as u64).sum()
+    fn usage(&self) -> Usage {
+        Usage { memory_bytes: self.lists.values().map(|list| list.items.size() as u64).sum(), ..Usage::default() }
     }
 }

@@ -293,6 +293,14 @@ impl Slots for Accumulators {
         self.parts_mut().for_each(|part| part.grow(slots));
     }
 
+    fn clear(&mut self) {
+        self.parts_mut().for_each(|part| part.clear());
+    }
+
+    fn prefetch_value(&self, slot: Slot) {
+        self.calls.iter().for_each(|accumulator| accumulator.prefetch_value(slot));
+    }
+
     fn reset(&mut self, slot: Slot) {
         self.parts_mut().for_each(|part| part.reset(slot));
     }

@@ -142,6 +142,10 @@ impl Slots for Sets {
         self.sets.resize_with(slots, Set::default);
     }
 
+    fn clear(&mut self) {
+        self.sets = Vec::new();
+    }
+
     fn reset(&mut self, slot: Slot) {
         self.sets[slot as usize] = Set::default();
     }

@@ -149,6 +149,14 @@ impl<F: Fold> Slots for Column<F> {
         self.states.grow(slots);
     }
 
+    fn clear(&mut self) {
+        self.states = Vec::new();
+    }
+
+    fn prefetch_value(&self, slot: Slot) {
+        self.states.prefetch_value(slot);
+    }
+
     fn reset(&mut self, slot: Slot) {
         self.states.reset(slot);
     }

@@ -76,7 +76,7 @@ struct Grouping {
 impl Grouping {
     /// Without keys, emits the aggregates of no rows unless there is a row already.
     fn show_empty(&mut self, context: &mut Context<'_>) -> Result<()> {
-        if self.spec.keys.is_empty() && self.groups.is_empty() {
+        if self.spec.keys.is_empty() && self.groups.find(Key::new(&[])).is_none() {
             let slot = self.groups.entry(Key::new(&[]));
             let (groups, accumulators) = self.groups.values_mut();
             groups[slot as usize].shown = true;

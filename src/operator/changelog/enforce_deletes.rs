@@ -73,6 +73,7 @@ impl Enforcer {
     /// `batch` is in the sink's columns, and NULL outside the key.
     fn take_keys(&mut self, batch: &Batch) -> Changes {
         let keys = Keys::of(batch, &self.spec.keys);
+        self.keys.prefetch(&keys);
         // Only a key's last change counts, so that an update is not taken for a delete.
         let last_rows: hashbrown::HashMap<_, _> = keys.iter().map(|key| key.bytes).zip(0..).collect();
         let mut output = Changes::default();

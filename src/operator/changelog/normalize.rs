@@ -15,7 +15,7 @@ use crate::data::{Batch, Keys, Row, RowKind};
 use crate::error::{Result, bail};
 use crate::operator::changes::{Changes, Picked};
 use crate::operator::{Context, Operator, Subtask};
-use crate::state::{Cell, KeyedStore, Slot, Store};
+use crate::state::{Cell, KeyedStore, Slot, Store, Walk};
 
 /// For how long a deleted key is known to be deleted, where an unknown key would be taken to have a row.
 /// Sources repeat a change when they restart, which is far sooner.
@@ -81,8 +81,8 @@ struct NetChange {
 struct Work {
     /// It begins with the truncate.
     batch: Batch,
-    /// The keys that are still to be deleted.
-    doomed: Vec<Slot>,
+    /// The keys that are still to be deleted, if they are of the truncated table.
+    keys: Walk,
 }
 
 struct Normalizer {
@@ -115,10 +115,7 @@ impl Normalizer {
         }
         self.apply(&batch.slice(0, truncate), context)?;
         let batch = batch.slice(truncate, batch.num_rows() - truncate);
-        // A key's bytes begin with those of its first columns.
-        let table = Keys::of(&batch.slice(0, 1), &self.spec.keys[..self.spec.table_columns]);
-        let doomed = self.rows.slots().filter(|&slot| self.rows.key(slot).starts_with(table.get(0).bytes)).collect();
-        self.work = Some(Work { batch, doomed });
+        self.work = Some(Work { batch, keys: Walk::new(&mut self.rows) });
         Ok(())
     }
 
@@ -224,12 +221,18 @@ impl Operator for Normalizer {
     }
 
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let Some(Work { batch, mut doomed }) = self.work.take() else { return Ok(()) };
-        if doomed.is_empty() {
+        let Some(Work { batch, mut keys }) = self.work.take() else { return Ok(()) };
+        if keys.is_done() {
             return self.take(&batch.slice(1, batch.num_rows() - 1), context);
         }
+        keys.refill(&mut self.rows);
+        let table = Keys::of(&batch.slice(0, 1), &self.spec.keys[..self.spec.table_columns]);
         let mut output = Changes::default();
-        for slot in doomed.split_off(doomed.len().saturating_sub(context.batch_rows)) {
+        for slot in keys.by_ref().take(context.batch_rows) {
+            // A key's bytes begin with those of its first columns.
+            if !self.rows.key(slot).starts_with(table.get(0).bytes) {
+                continue;
+            }
             if let Some(old) = self.rows.get_mut(slot).row.take() {
                 output.stored(RowKind::Delete, &old);
             }
@@ -237,7 +240,7 @@ impl Operator for Normalizer {
         }
         output.caused_by(0);
         output.emit(&self.spec.input, &batch, context)?;
-        self.work = Some(Work { batch, doomed });
+        self.work = Some(Work { batch, keys });
         Ok(())
     }
 

@@ -45,6 +45,7 @@ impl Operator for Rememberer {
         let Remember { input, keys, remembered } = &self.spec;
         let encode = |columns: &[usize]| Rows::encode(&batch.select(columns), batch.num_rows());
         let (keys, others, own_values) = (Keys::of(&batch, keys), encode(&self.others), encode(remembered));
+        self.values.prefetch(&keys);
         let mut values = Rows::default();
         for (row, own) in own_values.iter().enumerate() {
             self.values.revise(keys.get(row), others.get(row), |copies| {

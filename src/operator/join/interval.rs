@@ -12,7 +12,7 @@ use crate::operator::input::event_times;
 use crate::operator::room::Room;
 use crate::operator::{Context, Operator};
 use crate::state::ordered::{Moment, Timeline};
-use crate::state::{KeyedStore, Slot, Store};
+use crate::state::{KeyedStore, Lease, Slot, Store};
 
 /// An inner or outer join of the pairs with `lower <= right time - left time <= upper`.
 ///
@@ -91,6 +91,7 @@ struct Probe {
     probers: std::vec::IntoIter<Prober>,
     /// Where the first prober goes on among the other side's rows.
     resume_at: Option<Moment>,
+    _lease: Lease,
 }
 
 #[derive(Clone, Copy)]
@@ -107,6 +108,7 @@ impl Joiner {
         let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
         let times = spec.times.map(|times| event_times(&batch, times[side])).transpose()?;
         let can_match = join.can_match(side, &batch);
+        self.store.prefetch(&keys);
         let mut probers = Vec::with_capacity(batch.num_rows());
         for row in 0..batch.num_rows() {
             let (time, watermark) = match &times {
@@ -127,7 +129,14 @@ impl Joiner {
             }
             self.store.wake_at(slot, spec.expiry(side, time));
         }
-        Ok(Probe { side, batch, encoded: rows, probers: probers.into_iter(), resume_at: None })
+        Ok(Probe {
+            side,
+            batch,
+            encoded: rows,
+            probers: probers.into_iter(),
+            resume_at: None,
+            _lease: self.store.lease(),
+        })
     }
 
     /// Tests up to a batch's worth of pairs, and emits those that match.
@@ -198,7 +207,7 @@ impl Joiner {
                 None => self.store.remove(slot),
             }
         }
-        self.expiring = !room.is_left();
+        self.expiring = self.store.is_due(now);
         for (side, rows) in unmatched.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
             let (rows, watermarks): (Vec<_>, _) = rows.iter().map(|(row, watermark)| (&**row, *watermark)).unzip();
             context.emit_held(self.pairing.padded(side, &rows)?, watermarks);

@@ -11,7 +11,7 @@ use super::{Join, RIGHT};
 use crate::data::{Batch, Keys, Rows};
 use crate::error::Result;
 use crate::operator::{Context, Operator};
-use crate::state::{Slot, Store};
+use crate::state::{Lease, Slot, Store};
 
 /// A join without time bounds. Its stores hold the left side, the right side and the verdicts of an unrepeatable condition.
 ///
@@ -56,6 +56,7 @@ struct Work {
     counted: Vec<(usize, Slot, usize)>,
     /// The bags that lost a row, or have a page to split.
     untidy: Vec<Slot>,
+    _leases: [Lease; 2],
 }
 
 impl Joiner {
@@ -67,6 +68,7 @@ impl Joiner {
         let [own, other] = self.sides.get_disjoint_mut([side, 1 - side]).expect("the sides differ");
         // To a semi or anti join only the first copy of a right row matters.
         let is_set = side == RIGHT && !join.kind.shows_pairs();
+        own.prefetch(&keys);
         let made_room = (!self.updating[side] && !is_set).then(|| make_room(own, &keys, &rows, &can_match));
         other.prefetch(&keys);
         let date = own.date();
@@ -114,10 +116,10 @@ impl Joiner {
                 probers.push(Prober { row: row as u32, partner, had_match, matches: 0 });
             }
         }
-        Work { probe: Probe::new(side, batch, probers, true), counted, untidy }
+        Work { probe: Probe::new(side, batch, probers, true), counted, untidy, _leases: [own.lease(), other.lease()] }
     }
 
-    fn finish(&mut self, Work { probe, counted, mut untidy }: Work) {
+    fn finish(&mut self, Work { probe, counted, mut untidy, .. }: Work) {
         let own = &mut self.sides[probe.side];
         for (prober, slot, offset) in counted {
             own.get_mut(slot).set_matches(offset, probe.probers[prober].matches);
@@ -134,7 +136,6 @@ impl Joiner {
 
 /// Finds the bag of each row that can match, and grows each bag once. In loops this short, cache misses overlap.
 fn make_room(bags: &mut Bags, keys: &Keys, rows: &Rows, can_match: impl Fn(usize) -> bool) -> Vec<Slot> {
-    bags.prefetch(keys);
     let slots: Vec<_> =
         keys.iter().enumerate().map(|(row, key)| if can_match(row) { bags.entry(key) } else { 0 }).collect();
     let mut sizes = HashMap::<Slot, usize>::with_capacity(slots.len());

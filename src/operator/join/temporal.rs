@@ -4,6 +4,7 @@
 //! back or change a row of any age, so then the old versions are kept too. They are looked up by the row's own time.
 //! No version is ever added behind the watermark, so a retraction finds the version that its row was joined with.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
@@ -63,9 +64,9 @@ struct History {
     waiting: Timeline<Waiting>,
     /// By the time of effect and then the version's own. A deletion has no row.
     versions: Ordered<(Millis, Millis), Option<Row>>,
-    /// When the last of the late left rows takes effect.
+    /// When the last of the late left rows takes effect. It is worked out when a retraction first asks.
     #[serde(skip)]
-    last_late: Option<Millis>,
+    last_late: OnceCell<Option<Millis>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,7 +114,9 @@ impl History {
     /// When a late copy of a row takes effect, if that is after `effect`. Its retraction, which may come from a split
     /// with a lower watermark, must not overtake it.
     fn still_waits(&self, row: &Row, effect: Millis) -> Option<Millis> {
-        let last_late = self.last_late.filter(|&last_late| last_late > effect)?;
+        let late = || self.waiting.iter().filter(|((effect, _), left)| *effect > left.time);
+        let last_late = self.last_late.get_or_init(|| late().next_back().map(|((effect, _), _)| *effect));
+        let last_late = last_late.filter(|&last_late| last_late > effect)?;
         let mut later = self.waiting.range((effect + 1, 0)..=(last_late, u32::MAX));
         later.find(|(_, left)| left.row == *row && !left.kind.is_retraction()).map(|(moment, _)| moment.0)
     }
@@ -158,8 +161,8 @@ impl Joiner {
         let mut effect = left.time.max(watermark);
         if left.kind.is_retraction() {
             effect = history.still_waits(&left.row, effect).unwrap_or(effect);
-        } else if effect > left.time {
-            history.last_late = history.last_late.max(Some(effect));
+        } else if let Some(last_late) = history.last_late.get_mut().filter(|_| effect > left.time) {
+            *last_late = Some(effect).max(*last_late);
         }
         history.waiting.push(effect, left);
         self.schedule(slot);
@@ -238,7 +241,7 @@ impl Joiner {
             }
             self.schedule(slot);
         }
-        self.firing = !room.is_left();
+        self.firing = self.store.is_due(passed);
         due
     }
 
@@ -267,12 +270,13 @@ impl Joiner {
         Ok(())
     }
 
-    fn take_versions(&mut self, batch: &Batch, context: &mut Context<'_>) {
+    fn take_versions(&mut self, batch: &Batch, context: &mut Context<'_>) -> Result<()> {
         let join = &self.spec.join;
         let (keys, rows) = (Keys::of(batch, &join.keys[RIGHT]), self.pairing.encode(RIGHT, batch));
         let can_match = join.can_match(RIGHT, batch);
         let truncate_column = join.keys[RIGHT].last().copied().filter(|_| self.spec.truncates);
         let times = time::millis(batch.column(self.spec.times[RIGHT]));
+        self.store.prefetch(&keys);
         for (row, time) in times.iter().enumerate() {
             let watermark = batch.watermark_at(row, context.watermark);
             let version = match batch.kind(row) {
@@ -282,33 +286,33 @@ impl Joiner {
                 RowKind::Insert | RowKind::UpdateAfter => (time, Some(rows.get(row).into())),
             };
             if truncate_column.is_some_and(|column| batch.is_truncate(row, column)) {
-                for slot in Vec::from_iter(self.store.slots()) {
-                    self.add_version(slot, version.clone(), watermark, context);
+                for part in self.store.parts() {
+                    for slot in self.store.load_part(part) {
+                        self.add_version(slot, version.clone(), watermark, context);
+                    }
+                    self.store.make_room()?;
                 }
             } else if can_match(row) {
                 let slot = self.store.entry(keys.get(row));
                 self.add_version(slot, version, watermark, context);
             }
         }
+        Ok(())
     }
 }
 
 impl Operator for Joiner {
     fn open(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.complete_since.get_or_insert(context.watermark);
-        for history in self.store.values_mut() {
-            let late = history.waiting.iter().filter(|((effect, _), left)| *effect > left.time);
-            history.last_late = late.map(|((effect, _), _)| *effect).next_back();
-        }
         Ok(())
     }
 
     fn on_batch(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         if side == RIGHT {
-            self.take_versions(&batch, context);
-            return Ok(());
+            return self.take_versions(&batch, context);
         }
         let (keys, rows) = (Keys::of(&batch, &self.spec.join.keys[LEFT]), self.pairing.encode(LEFT, &batch));
+        self.store.prefetch(&keys);
         for (row, &time) in event_times(&batch, self.spec.times[LEFT])?.iter().enumerate() {
             let slot = self.store.entry(keys.get(row));
             let left = Waiting { time, kind: batch.kind(row), row: rows.get(row).into() };

@@ -34,6 +34,7 @@ impl Verdicts {
         tested: &BooleanBuffer,
     ) -> BooleanBuffer {
         let (keys, rows) = (Keys::of(batch, &pairing.join.keys[side]), pairing.encode(side, batch));
+        self.0.load(pairs.rows.iter().map(|&row| keys.get(row as usize)));
         let settle = |pair: usize| {
             let (row, stored) = (pairs.rows[pair] as usize, pairs.stored[pair]);
             let both = if side == LEFT { [rows.get(row), stored] } else { [stored, rows.get(row)] };

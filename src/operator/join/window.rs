@@ -6,14 +6,15 @@ use chrono_tz::Tz;
 use super::bag::{Bag, Bags, Entry};
 use super::pairing::Pairing;
 use super::probe::{Probe, Prober};
-use super::{Join, LEFT, RIGHT};
+use super::{Join, JoinKind, LEFT, RIGHT};
 use crate::data::time::Millis;
 use crate::data::{Batch, Key, Keys};
 use crate::error::Result;
 use crate::operator::room::Room;
+use crate::operator::timed::{TimeSource, Timed};
 use crate::operator::window::{closes_at, rows_by_open_window};
 use crate::operator::{Context, Operator};
-use crate::state::{Slot, Store, WindowedStore};
+use crate::state::{HashRange, Lease, Parts, Slot, Store, WindowedStore};
 
 /// Joins rows whose windows end at the same time. The inputs and the output are append-only.
 #[derive(Clone, Debug)]
@@ -31,13 +32,15 @@ impl WindowJoin {
     }
 
     pub fn build(&self) -> Box<dyn Operator> {
-        Box::new(Joiner {
+        let joiner = Joiner {
             pairing: Pairing::new(&self.join),
             window_ends: self.window_ends,
             zone: self.zone,
             sides: [LEFT, RIGHT].map(|_| WindowedStore::new(Vec::new)),
+            parts: None,
             closing: None,
-        })
+        };
+        joiner.driven_by(TimeSource::Event(self.window_ends[LEFT]))
     }
 }
 
@@ -46,30 +49,25 @@ struct Joiner {
     window_ends: [usize; 2],
     zone: Option<Tz>,
     sides: [WindowedStore<Vec<Bag>>; 2],
+    /// While the first window is being joined: the parts of its keys that are left, and the one in hand.
+    parts: Option<Parts>,
     closing: Option<Closing>,
 }
 
 impl Joiner {
-    fn take_closed(&mut self, watermark: Millis) -> Option<Closing> {
-        let end = self.sides.iter().filter_map(WindowedStore::first).min()?;
-        (closes_at(end, self.zone) <= watermark).then(|| {
-            let [left, right] = self.sides.each_mut().map(|side| side.take(end).unwrap_or_default());
-            let kind = self.pairing.join.kind;
-            let wanted = |&slot: &Slot| kind.shows_alone(LEFT, false) || right.find(Key::new(left.key(slot))).is_some();
-            let to_join = Scan::new(left.slots().filter(wanted));
-            let to_pad = Scan::new(right.slots().take_while(|_| kind.shows_alone(RIGHT, false)));
-            Closing { left, right, to_join, probe: None, to_pad }
-        })
+    fn first_window(&self) -> Option<Millis> {
+        self.sides.iter().filter_map(WindowedStore::first).min()
     }
 }
 
-impl Operator for Joiner {
-    fn on_batch(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+impl Timed for Joiner {
+    fn accept(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let join = &self.pairing.join;
         let (keys, encoded) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
         let is_set = side == RIGHT && !join.kind.shows_pairs();
         for (end, rows) in rows_by_open_window(&batch, self.window_ends[side], self.zone, context)? {
             let bags = self.sides[side].window(end);
+            bags.load(rows.iter().map(|&row| keys.get(row as usize)));
             for row in rows.into_iter().map(|row| row as usize) {
                 let slot = bags.entry(keys.get(row));
                 let bag = &mut bags.values_mut()[slot as usize];
@@ -86,20 +84,24 @@ impl Operator for Joiner {
         Ok(())
     }
 
-    fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
-        self.closing = self.take_closed(context.watermark);
-        Ok(())
+    fn next_due(&self) -> Option<Millis> {
+        self.first_window().map(|end| closes_at(end, self.zone))
     }
 
-    fn is_busy(&self) -> bool {
-        self.closing.is_some()
-    }
-
-    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let Some(closing) = &mut self.closing else { return Ok(()) };
-        match closing.step(&self.pairing, context.batch_rows)? {
+    fn fire(&mut self, _progress: Millis, context: &mut Context<'_>) -> Result<()> {
+        let Some(end) = self.first_window() else { return Ok(()) };
+        let [left, right] = self.sides.each_mut().map(|side| side.window(end));
+        let parts = self.parts.get_or_insert_with(|| Bags::parts_of([&*left, &*right]));
+        if self.closing.is_none() {
+            self.closing = parts.next().map(|part| Closing::new(self.pairing.join.kind, left, right, part));
+        }
+        let output = self.closing.as_mut().map(|closing| closing.step(&self.pairing, left, right, context.batch_rows));
+        match output.transpose()?.flatten() {
             Some(batch) => context.emit(batch),
-            None => self.closing = self.take_closed(context.watermark),
+            None => self.closing = None,
+        }
+        if self.closing.is_none() && self.parts.take_if(|parts| parts.is_done()).is_some() {
+            self.sides.iter_mut().try_for_each(|side| side.remove(end))?;
         }
         Ok(())
     }
@@ -109,25 +111,37 @@ impl Operator for Joiner {
     }
 }
 
-/// A closed window. Its left rows look for matches, and then the right rows that got none are padded.
+/// A part of a closed window. Its left rows look for matches, and then the right rows that got none are padded.
 struct Closing {
-    left: Bags,
-    right: Bags,
     to_join: Scan,
     probe: Option<Probe>,
     to_pad: Scan,
+    _leases: [Lease; 2],
 }
 
 impl Closing {
-    /// Some more output, until the window is finished.
-    fn step(&mut self, pairing: &Pairing, limit: usize) -> Result<Option<Batch>> {
+    fn new(kind: JoinKind, left: &mut Bags, right: &mut Bags, part: HashRange) -> Self {
+        let (mut to_join, mut to_pad) = (left.load_part(part), right.load_part(part));
+        right.load(to_join.iter().map(|&slot| Key::new(left.key(slot))));
+        to_join.retain(|&slot| kind.shows_alone(LEFT, false) || right.find(Key::new(left.key(slot))).is_some());
+        to_pad.retain(|_| kind.shows_alone(RIGHT, false));
+        Self {
+            to_join: Scan::new(to_join),
+            probe: None,
+            to_pad: Scan::new(to_pad),
+            _leases: [left.lease(), right.lease()],
+        }
+    }
+
+    /// Some more output, until the part is finished.
+    fn step(&mut self, pairing: &Pairing, left: &Bags, right: &mut Bags, limit: usize) -> Result<Option<Batch>> {
         if self.probe.as_ref().is_none_or(Probe::is_done) {
-            self.probe = self.next_probe(pairing, limit)?;
+            self.probe = self.next_probe(pairing, left, right, limit)?;
         }
         if let Some(probe) = &mut self.probe {
-            return probe.step(pairing, &mut self.right, None, limit).map(Some);
+            return probe.step(pairing, right, None, limit).map(Some);
         }
-        let mut entries = self.to_pad.next_batch(&self.right, limit).peekable();
+        let mut entries = self.to_pad.next_batch(right, limit).peekable();
         if entries.peek().is_none() {
             return Ok(None);
         }
@@ -135,9 +149,9 @@ impl Closing {
         pairing.padded(RIGHT, &unmatched).map(Some)
     }
 
-    fn next_probe(&mut self, pairing: &Pairing, limit: usize) -> Result<Option<Probe>> {
+    fn next_probe(&mut self, pairing: &Pairing, left: &Bags, right: &mut Bags, limit: usize) -> Result<Option<Probe>> {
         let (slots, rows): (Vec<_>, Vec<_>) =
-            self.to_join.next_batch(&self.left, limit).map(|(slot, entry)| (slot, entry.row)).unzip();
+            self.to_join.next_batch(left, limit).map(|(slot, entry)| (slot, entry.row)).unzip();
         if rows.is_empty() {
             return Ok(None);
         }
@@ -146,7 +160,7 @@ impl Closing {
         let mut probers = Vec::with_capacity(rows.len());
         for run in slots.chunk_by(|a, b| a == b) {
             let first = probers.len();
-            let partner = self.right.find(Key::new(self.left.key(run[0]))).filter(|_| can_match(first));
+            let partner = right.find(Key::new(left.key(run[0]))).filter(|_| can_match(first));
             let rows = first as u32..(first + run.len()) as u32;
             probers.extend(rows.map(|row| Prober { row, partner, had_match: false, matches: 0 }));
         }
@@ -161,8 +175,8 @@ struct Scan {
 }
 
 impl Scan {
-    fn new(slots: impl Iterator<Item = Slot>) -> Self {
-        Self { slots: Vec::from_iter(slots).into_iter(), offset: 0 }
+    fn new(slots: Vec<Slot>) -> Self {
+        Self { slots: slots.into_iter(), offset: 0 }
     }
 
     /// The next batch's worth of entries.

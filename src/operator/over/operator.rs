@@ -123,12 +123,12 @@ impl Sliding {
         &mut self.partitions.values_mut().0[slot as usize]
     }
 
-    fn is_late(&self, keys: &Keys, row: usize, time: Millis, progress: Millis) -> bool {
-        let partition = || self.partitions.find(keys.get(row)).map(|slot| &self.partitions.values().0[slot as usize]);
+    fn is_late(&mut self, keys: &Keys, row: usize, time: Millis, progress: Millis) -> bool {
         time <= progress
             && (!self.spec.is_bounded()
                 || self.spec.horizon().is_some_and(|horizon| time.saturating_add(horizon) <= progress)
-                || partition().is_some_and(|partition| partition.has_passed(time, progress)))
+                || (self.partitions.find(keys.get(row)))
+                    .is_some_and(|slot| self.partition(slot).has_passed(time, progress)))
     }
 
     /// When a partition can be forgotten. A row may be one horizon behind the watermark, and looks back another.
@@ -222,7 +222,7 @@ impl Lag<'_> {
 }
 
 impl Timed for Sliding {
-    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+    fn accept(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         check_kinds(&batch, false)?;
         let (times, keys) = (self.spec.time.times(&batch, context)?, Keys::of(&batch, &self.spec.keys));
         if !self.spec.waits() {
@@ -230,6 +230,7 @@ impl Timed for Sliding {
             context.emit(self.with_results(&batch, &places)?);
             return Ok(());
         }
+        self.partitions.prefetch(&keys);
         let rows = Rows::encode(batch.columns(), times.len());
         for (row, &time) in times.iter().enumerate() {
             let progress = self.spec.time.progress_at(&batch, row, context);

@@ -12,7 +12,7 @@ use crate::error::{Result, bail};
 use crate::operator::Context;
 use crate::operator::input::check_kinds;
 use crate::operator::timed::Timed;
-use crate::state::{KeyedStore, Slot, Store};
+use crate::state::{KeyedStore, Slot, Store, Walk};
 
 /// How many attempts of one partition run together at most. A match makes the attempts that it skips a waste,
 /// so this bounds the work for each row of a long match.
@@ -26,6 +26,8 @@ pub struct Matcher {
     conditions: Vec<Option<Formulas>>,
     measures: Formulas,
     partitions: KeyedStore<Vec<Partition>>,
+    /// Visits all partitions once the input has ended. Timers for that would pile up, as they are set again after each row.
+    ending: Option<Walk>,
 }
 
 /// One way for an attempt to go on.
@@ -54,17 +56,19 @@ impl Matcher {
             conditions: conditions.map(|condition| Some(Formulas::new(spec, vec![condition?]))).collect(),
             measures: Formulas::new(spec, spec.measures.iter().map(|(_, value)| value.clone()).collect()),
             partitions: KeyedStore::default(),
+            ending: None,
         }
     }
 
     /// Takes the partitions that are due, until they have about a batch's worth of new rows.
     fn take_due(&mut self, progress: Millis, limit: usize) -> Vec<Slot> {
         if self.partitions.next_due().is_none() {
-            // The input has ended. Timers for that would pile up, as they are set again after each row.
-            Vec::from_iter(self.partitions.slots()).into_iter().for_each(|slot| {
+            let ending = self.ending.get_or_insert_with(|| Walk::new(&mut self.partitions));
+            ending.refill(&mut self.partitions);
+            for slot in ending {
                 self.partitions.touch(slot);
                 self.partitions.wake_at(slot, time::END);
-            });
+            }
         }
         let (mut slots, mut room, mut peers) = (Vec::new(), limit, Vec::new());
         while room > 0
@@ -179,10 +183,11 @@ impl Matcher {
 }
 
 impl Timed for Matcher {
-    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+    fn accept(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         check_kinds(&batch, false)?;
         let (times, keys) = (self.spec.time.times(&batch, context)?, Keys::of(&batch, &self.spec.keys));
         let rows = Rows::encode(batch.columns(), times.len());
+        self.partitions.prefetch(&keys);
         let sort_keys = sort_keys(batch.columns(), times.len(), &self.spec.order);
         for (row, &time) in times.iter().enumerate() {
             if time <= self.spec.time.progress_at(&batch, row, context) {
@@ -197,7 +202,8 @@ impl Timed for Matcher {
     }
 
     fn next_due(&self) -> Option<Millis> {
-        self.partitions.next_due().or((!self.partitions.is_empty()).then_some(time::END))
+        let has_ended = self.ending.as_ref().is_some_and(Walk::is_done);
+        self.partitions.next_due().or((!has_ended).then_some(time::END))
     }
 
     fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()> {

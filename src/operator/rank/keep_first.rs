@@ -11,6 +11,7 @@ use crate::data::{Batch, Keys, Row, RowKind};
 use crate::error::Result;
 use crate::operator::changes::{Changes, Picked};
 use crate::operator::input::event_times;
+use crate::operator::timed::{TimeSource, Timed};
 use crate::operator::{Context, Operator};
 use crate::state::{KeyedStore, Store};
 
@@ -30,7 +31,9 @@ impl KeepFirst {
 
     pub fn build(&self) -> Box<dyn Operator> {
         match self.time {
-            Some(time) => Box::new(ByTime { spec: self.clone(), time, store: KeyedStore::default(), firing: false }),
+            Some(time) => {
+                ByTime { spec: self.clone(), time, store: KeyedStore::default() }.driven_by(TimeSource::Event(time))
+            }
             None => Box::new(ByArrival { keys: self.keys.clone(), seen: KeyedStore::default() }),
         }
     }
@@ -44,6 +47,7 @@ struct ByArrival {
 impl Operator for ByArrival {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let keys = Keys::of(&batch, &self.keys);
+        self.seen.prefetch(&keys);
         let firsts = keys.iter().map(|key| {
             let is_first = self.seen.find(key).is_none();
             if is_first {
@@ -72,12 +76,12 @@ struct ByTime {
     spec: KeepFirst,
     time: usize,
     store: KeyedStore<Vec<Earliest>>,
-    firing: bool,
 }
 
-impl Operator for ByTime {
-    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+impl Timed for ByTime {
+    fn accept(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let keys = Keys::of(&batch, &self.spec.keys);
+        self.store.prefetch(&keys);
         let (mut slots, mut rows) = (Vec::new(), Vec::new());
         for (row, &time) in event_times(&batch, self.time)?.iter().enumerate() {
             if time < batch.watermark_at(row, context.watermark) {
@@ -93,11 +97,7 @@ impl Operator for ByTime {
         for (slot, row) in slots.into_iter().zip(Picked::encode(&batch, &rows)?.iter()) {
             self.store.get_mut(slot).row.set(row);
         }
-        self.resume(context)
-    }
-
-    fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
-        self.resume(context)
+        Ok(())
     }
 
     /// A row exactly at the watermark is on time, and is emitted at once.
@@ -105,18 +105,17 @@ impl Operator for ByTime {
         time::just_before(input)
     }
 
-    fn is_busy(&self) -> bool {
-        self.firing
+    fn next_due(&self) -> Option<Millis> {
+        self.store.next_due()
     }
 
-    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+    fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()> {
         let mut changes = Changes::default();
         while changes.len() < context.batch_rows
-            && let Some(slot) = self.store.pop_due(context.watermark)
+            && let Some(slot) = self.store.pop_due(progress)
         {
             changes.stored(RowKind::Insert, &std::mem::take(&mut self.store.get_mut(slot).row));
         }
-        self.firing = changes.len() >= context.batch_rows;
         if changes.len() > 0 {
             context.emit(changes.finish(&self.spec.input, None)?);
         }

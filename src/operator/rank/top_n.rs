@@ -10,7 +10,7 @@ use crate::data::{Batch, Keys, RowKind, Rows, sort_keys};
 use crate::error::Result;
 use crate::operator::changes::{Changes, Picked};
 use crate::operator::{Context, Operator};
-use crate::state::{KeyedStore, Slot, Store};
+use crate::state::{KeyedStore, Lease, Slot, Store};
 
 pub type Rankings = KeyedStore<Vec<Ranking>>;
 
@@ -28,7 +28,13 @@ impl Contest {
     }
 
     /// Those of the rows that have a chance, with their slots, grouped by key.
-    pub fn contenders(&self, spec: &TopN, store: &mut Rankings, rows: impl Iterator<Item = u32>) -> Vec<(Slot, u32)> {
+    pub fn contenders(
+        &self,
+        spec: &TopN,
+        store: &mut Rankings,
+        rows: impl ExactSizeIterator<Item = u32> + Clone,
+    ) -> Vec<(Slot, u32)> {
+        store.load(rows.clone().map(|row| self.keys.get(row as usize)));
         let mut contenders = Vec::new();
         for row in rows.filter(|_| spec.to > 0) {
             let key = self.keys.get(row as usize);
@@ -114,29 +120,26 @@ struct Work {
     encoded: Option<Rows>,
     contenders: Vec<(Slot, u32)>,
     done: usize,
+    _lease: Lease,
 }
 
 impl Ranker {
     pub fn new(spec: &TopN) -> Self {
-        Self { spec: spec.clone(), store: Rankings::default(), work: None }
+        // An edit may have added the rank column, or dropped it. Later changes are as if it had always been so.
+        let current = spec.clone();
+        let store = Rankings::default()
+            .prepared_by(move |rankings, slot| rankings[slot as usize].settle(&current, &mut Vec::new(), |_, _, _| ()));
+        Self { spec: spec.clone(), store, work: None }
     }
 }
 
 impl Operator for Ranker {
-    /// An edit may have added the rank column, or dropped it. Later changes are as if it had always been so.
-    fn open(&mut self, _context: &mut Context<'_>) -> Result<()> {
-        for slot in Vec::from_iter(self.store.slots()) {
-            self.store.get_mut(slot).settle(&self.spec, &mut Vec::new(), |_, _, _| ());
-        }
-        Ok(())
-    }
-
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let rows = batch.num_rows();
         let encoded = self.spec.updating.then(|| Rows::encode(batch.columns(), rows));
         let contest = Contest::new(&self.spec, batch);
         let contenders = contest.contenders(&self.spec, &mut self.store, 0..rows as u32);
-        self.work = Some(Work { contest, encoded, contenders, done: 0 });
+        self.work = Some(Work { contest, encoded, contenders, done: 0, _lease: self.store.lease() });
         self.resume(context)
     }
 
@@ -145,7 +148,7 @@ impl Operator for Ranker {
     }
 
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let Some(Work { contest, encoded, contenders, done }) = &mut self.work else { return Ok(()) };
+        let Some(Work { contest, encoded, contenders, done, .. }) = &mut self.work else { return Ok(()) };
         let (spec, first) = (&self.spec, *done);
         let (mut output, mut gone) = (RankedChanges::default(), Vec::new());
         for (slot, run) in by_key(&contenders[first..]) {

@@ -5,13 +5,14 @@ use chrono_tz::Tz;
 
 use super::TopN;
 use super::ranking::Ranking;
-use super::top_n::{Contest, RankedChanges, Rankings, by_key};
+use super::top_n::{Contest, RankedChanges, by_key};
 use crate::data::Batch;
 use crate::data::time::Millis;
 use crate::error::Result;
+use crate::operator::timed::{TimeSource, Timed};
 use crate::operator::window::{closes_at, rows_by_open_window};
 use crate::operator::{Context, Operator};
-use crate::state::{Slot, Store, WindowedStore};
+use crate::state::{Store, Walk, WindowedStore};
 
 /// Emits the best rows of each key and window when the window closes. Input and output are append-only.
 ///
@@ -30,60 +31,54 @@ impl WindowTopN {
     }
 
     pub fn build(&self) -> Box<dyn Operator> {
-        Box::new(WindowRanker { spec: self.clone(), windows: WindowedStore::new(Vec::new), closing: None })
+        WindowRanker { spec: self.clone(), windows: WindowedStore::new(Vec::new), closing: None }
+            .driven_by(TimeSource::Event(self.window_end))
     }
 }
 
 struct WindowRanker {
     spec: WindowTopN,
     windows: WindowedStore<Vec<Ranking>>,
-    /// A closed window, and its slots that are still to be emitted.
-    closing: Option<(Rankings, std::vec::IntoIter<Slot>)>,
+    /// The first window, while it is being emitted.
+    closing: Option<Walk>,
 }
 
-impl WindowRanker {
-    fn take_closed(&mut self, watermark: Millis) {
-        let end = self.windows.first().filter(|&end| closes_at(end, self.spec.zone) <= watermark);
-        self.closing = end.and_then(|end| self.windows.take(end)).map(|store| {
-            let slots = Vec::from_iter(store.slots());
-            (store, slots.into_iter())
-        });
-    }
-}
-
-impl Operator for WindowRanker {
-    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+impl Timed for WindowRanker {
+    fn accept(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let top = &self.spec.top;
         let windows = rows_by_open_window(&batch, self.spec.window_end, self.spec.zone, context)?;
         let contest = Contest::new(top, batch);
         for (end, rows) in windows {
             let store = self.windows.window(end);
-            let contenders = contest.contenders(top, store, rows.into_iter());
+            let contenders = contest.contenders(top, store, rows.iter().copied());
             by_key(&contenders).for_each(|(slot, run)| contest.offer(top, store.get_mut(slot), run, &mut Vec::new()));
             contest.keep_winners(top, store, &contenders)?;
         }
         Ok(())
     }
 
-    fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
-        self.take_closed(context.watermark);
-        Ok(())
+    fn next_due(&self) -> Option<Millis> {
+        self.windows.first().map(|end| closes_at(end, self.spec.zone))
     }
 
-    fn is_busy(&self) -> bool {
-        self.closing.is_some()
-    }
-
-    fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
+    fn fire(&mut self, progress: Millis, context: &mut Context<'_>) -> Result<()> {
         let mut output = RankedChanges::default();
         while output.len() < context.batch_rows
-            && let Some((store, slots)) = &mut self.closing
+            && let Some(end) = self.windows.first().filter(|&end| closes_at(end, self.spec.zone) <= progress)
         {
-            let emit = |kind, entry: &_, rank| output.push(kind, entry, rank);
-            match slots.next() {
-                Some(slot) => store.get_mut(slot).settle(&self.spec.top, &mut Vec::new(), emit),
-                None => self.take_closed(context.watermark),
+            let store = self.windows.window(end);
+            let walk = self.closing.get_or_insert_with(|| Walk::new(store));
+            walk.refill(store);
+            while output.len() < context.batch_rows
+                && let Some(slot) = walk.next()
+            {
+                let emit = |kind, entry: &_, rank| output.push(kind, entry, rank);
+                store.get_mut(slot).settle(&self.spec.top, &mut Vec::new(), emit);
             }
+            if self.closing.take_if(|walk| walk.is_done()).is_none() {
+                break;
+            }
+            self.windows.remove(end)?;
         }
         output.emit(&self.spec.top, None, context)
     }

@@ -89,9 +89,10 @@ impl SessionAssign {
 }
 
 impl Timed for SessionAssign {
-    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+    fn accept(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let times = wall_clock(self.spec.time.times(&batch, context)?, self.zone);
         let (keys, rows) = (Keys::of(&batch, &self.spec.keys), Rows::encode(batch.columns(), times.len()));
+        self.sessions.prefetch(&keys);
         let mut absorbed = Vec::new();
         for (row, &time) in times.iter().enumerate() {
             let (slot, progress) =

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::function::aggregate::{Accumulators, Step};
 use crate::operator::Context;
 use crate::operator::timed::Timed;
-use crate::state::{Cell, KeyedStore, Slot, Store, WindowedStore};
+use crate::state::{Cell, HashRange, KeyedStore, Lease, Parts, Slot, Store, WindowedStore};
 
 /// How many slices make a block, and how many blocks make the next larger one.
 const BLOCK_FACTOR: i64 = 8;
@@ -40,11 +40,18 @@ pub(super) struct SliceAggregate {
     firing: Option<Firing>,
 }
 
-/// The next window, while it is being emitted.
+/// The next window, while it is being emitted. If it has spilled, that happens a part of its keys at a time.
 struct Firing {
-    /// `None` if the groups stay in the window's first slice.
-    groups: Option<Groups>,
+    parts: Parts,
+    /// The groups of the part in hand.
+    groups: Gathered,
     left: std::vec::IntoIter<Slot>,
+}
+
+enum Gathered {
+    Nothing,
+    InFirstSlice { _lease: Lease },
+    Merged(Box<Groups>),
 }
 
 /// The rows of a batch that fall into one slice.
@@ -87,42 +94,50 @@ impl SliceAggregate {
         windows.contains(&start).then_some(start)
     }
 
-    /// Brings a window's groups together.
-    fn begin(&mut self, window: WindowId) -> Result<Firing> {
+    fn begin(&self, window: WindowId) -> Firing {
+        let of_slices = Groups::parts_of(self.slices.range(self.grid.slices_of(window)));
+        let parts = of_slices.finer(KeyedStore::parts_of(self.stragglers.range(window..=window)));
+        Firing { parts, groups: Gathered::Nothing, left: Default::default() }
+    }
+
+    /// Brings a part of a window's groups together.
+    fn gather(&mut self, window: WindowId, part: HashRange) -> Result<(Gathered, Vec<Slot>)> {
         let slices = self.grid.slices_of(window);
-        self.admit_stragglers(window)?;
-        let groups = if self.grid.cumulative {
-            if slices.end - slices.start > 1
-                && let Some(newest) = self.slices.take(slices.end - 1)
-            {
-                merge(self.slices.window(slices.start), &newest)?;
-            }
-            None
-        } else if slices.end - slices.start == 1 {
-            self.slices.take(slices.start)
-        } else {
-            Some(self.merged(slices.clone())?)
-        };
-        let left: Vec<_> = groups.as_ref().unwrap_or_else(|| self.slices.window(slices.start)).slots().collect();
-        Ok(Firing { groups, left: left.into_iter() })
+        self.admit_stragglers(window, part)?;
+        if !self.grid.cumulative && slices.end - slices.start > 1 {
+            let mut groups =
+                if part == HashRange::ALL { self.merged(slices)? } else { self.merged_part(slices, part)? };
+            let slots = groups.load_part(HashRange::ALL);
+            return Ok((Gathered::Merged(Box::new(groups)), slots));
+        }
+        self.slices.window(slices.start);
+        let mut stores = self.slices.range_mut(slices);
+        let first = stores.next().expect("it has just been made");
+        stores.try_for_each(|later| merge(first, later, part))?;
+        Ok((Gathered::InFirstSlice { _lease: first.lease() }, first.load_part(part)))
     }
 
     /// Drops what only this window needed, and skips the empty windows after it.
-    fn end(&mut self, window: WindowId) {
-        let needed = self.grid.slices_of(window + 1).start;
-        while let Some(slice) = self.slices.first().filter(|&slice| slice < needed) {
-            self.slices.take(slice);
+    fn end(&mut self, window: WindowId) -> Result<()> {
+        let (slices, needed) = (self.grid.slices_of(window), self.grid.slices_of(window + 1).start);
+        if self.grid.cumulative && slices.end - slices.start > 1 {
+            self.slices.remove(slices.end - 1)?;
         }
+        while let Some(slice) = self.slices.first().filter(|&slice| slice < needed) {
+            self.slices.remove(slice)?;
+        }
+        self.stragglers.remove(window)?;
         self.blocks = self.blocks.split_off(&(needed, 0));
         let first_window = |slice| self.grid.windows_at(self.grid.slice_start(slice)).start.max(window + 1);
         *self.next = self.slices.first().map(first_window);
         lower(&mut self.next, self.stragglers.first());
+        Ok(())
     }
 
-    fn admit_stragglers(&mut self, window: WindowId) -> Result<()> {
-        let Some(stragglers) = self.stragglers.take(window) else { return Ok(()) };
+    fn admit_stragglers(&mut self, window: WindowId, part: HashRange) -> Result<()> {
+        let Some(stragglers) = self.stragglers.range_mut(window..=window).next() else { return Ok(()) };
         let (mut rows, mut steps) = (Vec::new(), BTreeMap::<SliceId, Vec<Step>>::new());
-        for slot in stragglers.slots() {
+        for slot in stragglers.load_part(part) {
             for (slice, weight, row) in stragglers.get(slot) {
                 let into = self.slices.window(*slice).entry(Key::new(stragglers.key(slot)));
                 steps.entry(*slice).or_default().push(Step::change(rows.len(), into, *weight));
@@ -139,6 +154,14 @@ impl SliceAggregate {
         Ok(())
     }
 
+    /// Merges some keys of a run of slices that have spilled. Blocks would hold all keys in memory.
+    fn merged_part(&mut self, slices: Range<SliceId>, part: HashRange) -> Result<Groups> {
+        self.blocks.clear();
+        let mut groups = Groups::new(self.grouping.aggregates.accumulators());
+        self.slices.range_mut(slices).try_for_each(|slice| merge(&mut groups, slice, part))?;
+        Ok(groups)
+    }
+
     /// Merges a run of closed slices, in order, from the largest aligned blocks that are shorter than it.
     fn merged(&mut self, slices: Range<SliceId>) -> Result<Groups> {
         let mut groups = Groups::new(self.grouping.aggregates.accumulators());
@@ -152,13 +175,14 @@ impl SliceAggregate {
             }
             let run = first..first + length;
             if self.slices.range(run.clone()).nth(1).is_none() {
-                self.slices.range(run).try_for_each(|(_, only)| merge(&mut groups, only))?;
+                self.slices.range_mut(run).try_for_each(|only| merge(&mut groups, only, HashRange::ALL))?;
             } else {
                 if !self.blocks.contains_key(&(first, length)) {
                     let block = self.merged(run)?;
                     self.blocks.insert((first, length), block);
                 }
-                merge(&mut groups, &self.blocks[&(first, length)])?;
+                let block = self.blocks.get_mut(&(first, length)).expect("it has been merged");
+                merge(&mut groups, block, HashRange::ALL)?;
             }
             first += length;
         }
@@ -166,13 +190,16 @@ impl SliceAggregate {
     }
 }
 
-fn merge(groups: &mut Groups, later: &Groups) -> Result<()> {
-    let pairs: Vec<_> = later.slots().map(|slot| (slot, groups.entry(Key::new(later.key(slot))))).collect();
+fn merge(groups: &mut Groups, later: &mut Groups, part: HashRange) -> Result<()> {
+    let slots = later.load_part(part);
+    let key = |&slot: &Slot| Key::new(later.key(slot));
+    groups.load(slots.iter().map(key));
+    let pairs: Vec<_> = slots.iter().map(|slot| (*slot, groups.entry(key(slot)))).collect();
     groups.values_mut().merge(later.values(), &pairs)
 }
 
 impl Timed for SliceAggregate {
-    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+    fn accept(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let times = wall_clock(self.time.times(&batch, context)?, self.grouping.zone);
         let (keys, inputs) = (Keys::of(&batch, &self.grouping.keys), self.grouping.inputs(&batch)?);
         let (mut by_slice, mut encoded) = (BTreeMap::<SliceId, Arrivals>::new(), None);
@@ -204,6 +231,7 @@ impl Timed for SliceAggregate {
         for (slice, Arrivals { windows, on_time, .. }) in by_slice {
             if !windows.is_empty() && !on_time.is_empty() {
                 let groups = self.slices.window(slice);
+                groups.load(on_time.iter().map(|&row| keys.get(row as usize)));
                 let step = |row: usize| Step::change(row, groups.entry(keys.get(row)), batch.kind(row).weight());
                 let steps: Vec<_> = on_time.into_iter().map(|row| row as usize).map(step).collect();
                 groups.values_mut().apply(&inputs, &steps);
@@ -222,18 +250,30 @@ impl Timed for SliceAggregate {
         while room > 0
             && let Some(window) = self.next.filter(|&window| self.closes(window) <= progress)
         {
-            let mut firing = match self.firing.take() {
-                Some(firing) => firing,
-                None => self.begin(window)?,
-            };
+            let mut firing = self.firing.take().unwrap_or_else(|| self.begin(window));
+            if firing.left.len() == 0 {
+                let (groups, slots) = self.gather(window, firing.parts.next().expect("the window has not ended"))?;
+                firing.groups = groups;
+                firing.left = slots.into_iter();
+            }
             let slots: Vec<_> = firing.left.by_ref().take(room).collect();
-            let first_slice = self.grid.slices_of(window).start;
-            let groups = firing.groups.as_ref().unwrap_or_else(|| self.slices.window(first_slice));
+            let groups = match &firing.groups {
+                Gathered::Merged(groups) => groups,
+                _ => &*self.slices.window(self.grid.slices_of(window).start),
+            };
             let (keys, bounds) = (slots.iter().map(|&slot| groups.key(slot)), self.grid.bounds(window));
             let (starts, ends) = (vec![bounds.start; slots.len()], vec![bounds.end; slots.len()]);
             pieces.push(self.grouping.output(keys, groups.values().read(&slots)?, starts, ends)?);
             room -= slots.len();
-            if firing.left.len() == 0 { self.end(window) } else { self.firing = Some(firing) }
+            if firing.left.len() > 0 {
+                self.firing = Some(firing);
+            } else if firing.parts.is_done() {
+                self.end(window)?;
+            } else {
+                // The slices can spill before the next part is loaded.
+                self.firing = Some(Firing { groups: Gathered::Nothing, ..firing });
+                break;
+            }
         }
         if !pieces.is_empty() {
             context.emit(Batch::concat(&pieces)?);

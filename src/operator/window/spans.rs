@@ -60,6 +60,13 @@ impl Slots for Windows {
         self.spans.grow(slots);
     }
 
+    fn clear(&mut self) {
+        self.spans = Vec::new();
+        self.pool.accumulators.clear();
+        self.pool.size = 0;
+        self.pool.free = Vec::new();
+    }
+
     fn reset(&mut self, slot: Slot) {
         let spans = std::mem::take(&mut self.spans[slot as usize]);
         spans.iter().filter_map(|span| *span.contents).for_each(|pooled| self.pool.release(pooled));
@@ -108,7 +115,7 @@ impl SpanAggregate {
 }
 
 impl Timed for SpanAggregate {
-    fn accept(&mut self, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+    fn accept(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let (times, zone) = (self.time.times(&batch, context)?, self.grouping.zone);
         let (starts, ends) = match self.placement {
             Placement::Session { gap } => {
@@ -118,6 +125,7 @@ impl Timed for SpanAggregate {
             Placement::Assigned { end } => (times, TimeSource::Event(end).times(&batch, context)?),
         };
         let (keys, inputs) = (Keys::of(&batch, &self.grouping.keys), self.grouping.inputs(&batch)?);
+        self.windows.prefetch(&keys);
         let (mut steps, mut absorbed) = (Vec::with_capacity(starts.len()), Vec::new());
         for (row, key) in keys.iter().enumerate() {
             let (slot, progress) = (self.windows.entry(key), self.time.progress_at(&batch, row, context));

@@ -3,6 +3,7 @@
 mod ledger;
 mod operator;
 mod sink;
+mod stores;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,13 +11,13 @@ use std::task::Poll;
 
 pub use self::operator::OperatorStage;
 pub use self::sink::SinkStage;
-use super::control::{Attempt, Barrier, Part, Report, StoreChunk};
+use super::control::{Attempt, Barrier, Part, Report, Saving, StoreChunk};
 use super::graph::NodeId;
 use super::metrics::SubtaskMetrics;
 use crate::data::time::Millis;
 use crate::error::Result;
 use crate::operator::Event;
-use crate::state::checkpoint::{Chunk, StateIdentity};
+use crate::state::checkpoint::StateIdentity;
 
 /// Where a subtask stands in its job.
 #[derive(Clone)]
@@ -52,8 +53,8 @@ impl Place {
         self.attempt.report(Report::Part { node: self.node, subtask: self.subtask, part });
     }
 
-    fn hand_over(&self, store: usize, bytes: Chunk) {
-        self.attempt.reporter.hand_over(StoreChunk { node: self.node, subtask: self.subtask, store, bytes });
+    fn hand_over(&self, store: usize, content: Saving) {
+        self.attempt.reporter.hand_over(StoreChunk { node: self.node, subtask: self.subtask, store, content });
     }
 }
 
@@ -81,13 +82,18 @@ pub trait Stage {
     fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>>;
 
     /// Reports more of the checkpoint. It is drained once that is complete.
-    fn continue_checkpoint(&mut self) -> Turn {
-        Turn::Drained
+    fn continue_checkpoint(&mut self) -> Result<Turn> {
+        Ok(Turn::Drained)
     }
 
     /// Tells that all events before this step have been handled. Returns whether the stage waits for later steps.
     fn on_step(&mut self, _step: u64) -> bool {
         false
+    }
+
+    /// Does the upkeep that is due a few times a second.
+    fn tend(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// Publishes the figures that are not counted batch by batch.

@@ -118,3 +118,20 @@ fn on_three_processes_row_by_row() {
 fn stopped_midway_and_restored_at_another_parallelism() {
     check_all(&[("weir.batch-rows", "1")], midway::answer);
 }
+
+const ALWAYS_SPILLS: (&str, &str) = ("weir.state-memory-limit", "0");
+
+#[test]
+fn spilled_after_every_batch() {
+    check_all(&[ALWAYS_SPILLS, ("parallelism.default", "3")], run);
+}
+
+#[test]
+fn spilled_after_every_row() {
+    check_all(&[ALWAYS_SPILLS, ("parallelism.default", "1"), ("weir.batch-rows", "1")], run);
+}
+
+#[test]
+fn spilled_after_every_row_and_stopped_midway() {
+    check_all(&[ALWAYS_SPILLS, ("weir.batch-rows", "1")], midway::answer);
+}

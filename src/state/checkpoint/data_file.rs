@@ -1,20 +1,18 @@
-//! The files that hold snapshots and prepared output.
+//! The files that hold small runs, state without keys, and prepared output.
 //!
 //! On a local disk, the page cache would cost thirty times the CPU that writing past it does, for data that is seldom
 //! read. Such a write needs whole blocks, both in memory and in the file. So a large part is put where the two agree.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::disk;
-use crate::fault::crash_point;
+use crate::disk::{self, BLOCK};
 
-const BLOCK: usize = 4 << 10;
 const LARGE: usize = 64 * BLOCK;
 static PADDING: [u8; BLOCK] = [0; BLOCK];
 
@@ -52,17 +50,11 @@ impl DataFile {
     }
 
     /// Writes it to a local disk and flushes it. Half a file does no harm, as no manifest names it yet.
-    ///
-    /// It takes over the blocks of `spare`, a file that no checkpoint needs, unless a backup has linked to that.
-    pub(super) fn write_to(&self, path: &Path, spare: Option<&Path>) -> io::Result<()> {
+    pub(super) fn write_to(&self, path: &Path) -> io::Result<()> {
         let folder = path.parent().expect("a data file is in a folder");
         disk::create_folder(folder)?;
-        if let Some(spare) = spare.filter(|spare| spare.metadata().is_ok_and(|file| file.nlink() == 1)) {
-            fs::rename(spare, path)?;
-            crash_point("after_taking_spare");
-        }
-        let file = File::options().write(true).create(true).truncate(false).open(path)?;
-        let (direct, mut offset) = (open_direct(path), 0);
+        let file = File::create(path)?;
+        let (direct, mut offset) = (disk::open_direct(path), 0);
         for part in &self.parts {
             let head = if part.len() < LARGE { part.len() } else { part.as_ptr().align_offset(BLOCK) };
             let (head, rest) = part.split_at(head);
@@ -75,20 +67,9 @@ impl DataFile {
                 offset += bytes.len() as u64;
             }
         }
-        file.set_len(offset)?;
         file.sync_all()?;
         disk::sync(folder)
     }
-}
-
-#[cfg(target_os = "linux")]
-fn open_direct(path: &Path) -> Option<File> {
-    std::os::unix::fs::OpenOptionsExt::custom_flags(File::options().write(true), libc::O_DIRECT).open(path).ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn open_direct(_path: &Path) -> Option<File> {
-    None
 }
 
 #[cfg(test)]
@@ -108,8 +89,8 @@ mod tests {
             (file.add(part.clone()), part)
         });
         let path = folder.path().join("new/folders/1.data");
-        file.write_to(&path, None).unwrap();
-        let written = fs::read(path).unwrap();
+        file.write_to(&path).unwrap();
+        let written = std::fs::read(path).unwrap();
         assert_eq!(written, file.parts.concat());
         assert!(placed.iter().all(|(offset, part)| written[*offset..].starts_with(part)));
     }

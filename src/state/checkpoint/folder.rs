@@ -1,11 +1,14 @@
 //! Blocking access to a folder of an object store.
 
-use std::fmt;
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path as LocalPath, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
@@ -14,7 +17,15 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Segment;
 use super::data_file::DataFile;
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::{network, s3};
+use crate::spill::SpillFolder;
+use crate::state::run::RunFile;
+use crate::{disk, network, s3};
+
+/// A large file travels in pieces of at least this size, this many at a time.
+const TRANSFER_BYTES: u64 = 8 << 20;
+const TRANSFERS: usize = 4;
+/// S3 takes no more.
+const MOST_PIECES: u64 = 10_000;
 
 /// A folder whose files are on disk when a write returns. All but data files appear whole or not at all.
 #[derive(Clone)]
@@ -82,13 +93,76 @@ impl Folder {
         self.is_local().then_some(&self.shown)
     }
 
-    pub(super) fn write_data(&self, name: &str, data: DataFile, spare: Option<&str>) -> Result<()> {
+    pub(super) fn write_data(&self, name: &str, data: DataFile) -> Result<()> {
         if self.is_remote {
             return self.write(name, data.parts);
         }
-        let (file, spare) = (self.shown.join(name), spare.map(|spare| self.shown.join(spare)));
-        data.write_to(&file, spare.as_deref())
-            .map_err(|cause| error!(Transient, "cannot use {}: {cause}", file.display()))
+        data.write_to(&self.shown.join(name)).map_err(|cause| self.local_failure(name, &cause))
+    }
+
+    fn local_failure(&self, name: &str, cause: &io::Error) -> Error {
+        let file = self.shown.join(name);
+        match cause.kind() {
+            io::ErrorKind::NotFound => error!(State, "{} is missing", file.display()),
+            _ => error!(Transient, "cannot use {}: {cause}", file.display()),
+        }
+    }
+
+    /// Puts a local file here that never changes. On the same disk that takes only a link.
+    pub(super) fn adopt(&self, name: &str, source: &LocalPath) -> Result<()> {
+        if self.is_remote {
+            return self.wait(self.upload(name, source));
+        }
+        let target = self.shown.join(name);
+        let folder = target.parent().expect("a file is in a folder");
+        let link_or_copy = || {
+            disk::create_folder(folder)?;
+            // What an attempt has left here may be a link to the source, which a copy would empty.
+            fs::remove_file(&target).ok();
+            fs::hard_link(source, &target).or_else(|_| fs::copy(source, &target).map(drop))?;
+            disk::sync(&target)?;
+            disk::sync(folder)
+        };
+        link_or_copy().map_err(|cause| error!(Transient, "cannot use {}: {cause}", target.display()))
+    }
+
+    async fn upload(&self, name: &str, source: &LocalPath) -> Result<()> {
+        let unreadable = |cause: io::Error| error!(Transient, "cannot read {}: {cause}", source.display());
+        let file = File::open(source).map_err(unreadable)?;
+        let length = file.metadata().map_err(unreadable)?.len();
+        let read = |range: Range<u64>| {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            file.read_exact_at(&mut bytes, range.start).map(|()| PutPayload::from(bytes)).map_err(unreadable)
+        };
+        let (path, failure) = (self.path(name), |cause| self.failure(name, &cause));
+        if length <= TRANSFER_BYTES {
+            return self.store.put(&path, read(0..length)?).await.map(drop).map_err(failure);
+        }
+        let mut upload = self.store.put_multipart(&path).await.map_err(failure)?;
+        let parts = transfer_ranges(length).map(|range| Ok(upload.put_part(read(range)?).map_err(failure)));
+        match stream::iter(parts).try_buffer_unordered(TRANSFERS).try_collect::<()>().await {
+            Ok(()) => upload.complete().await.map(drop).map_err(failure),
+            Err(error) => upload.abort().await.map_or(Err(error.clone()), |()| Err(error)),
+        }
+    }
+
+    /// Opens a file where it is, or else copies it to the spill folder.
+    pub(super) fn fetch(&self, name: &str, spill: &SpillFolder) -> Result<RunFile> {
+        if self.is_local() {
+            let path = self.shown.join(name);
+            return Ok(RunFile::Kept {
+                file: File::open(&path).map_err(|cause| self.local_failure(name, &cause))?,
+                path,
+            });
+        }
+        let (path, copy, failure) = (self.path(name), spill.create_file()?, |cause| self.failure(name, &cause));
+        let length = self.wait(self.store.head(&path)).map_err(failure)?.size;
+        let download = async |range: Range<u64>| {
+            let bytes = self.store.get_range(&path, range.clone()).await.map_err(failure)?;
+            copy.file().write_all_at(&bytes, range.start).map_err(|cause| spill.failure(&cause))
+        };
+        self.wait(stream::iter(transfer_ranges(length).map(Ok)).try_for_each_concurrent(TRANSFERS, &download))?;
+        Ok(RunFile::Spilled(copy))
     }
 
     /// Makes a file. Returns false if it was there already.
@@ -166,6 +240,11 @@ impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.shown.display().fmt(f)
     }
+}
+
+fn transfer_ranges(length: u64) -> impl Iterator<Item = Range<u64>> {
+    let piece = TRANSFER_BYTES.max(length.div_ceil(MOST_PIECES));
+    (0..length).step_by(piece as usize).map(move |start| start..length.min(start + piece))
 }
 
 fn sorted_names<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<String> {

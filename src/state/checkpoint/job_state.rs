@@ -16,7 +16,7 @@ use crate::error::{Error, Result, error};
 const GENERATIONS: &str = "generations";
 const CHECKPOINTS: &str = "checkpoints";
 /// Data is written once this much has gathered, so that a large snapshot is never whole in memory.
-pub const DATA_FILE_BYTES: usize = 32 << 20;
+const DATA_FILE_BYTES: usize = 32 << 20;
 
 /// The right to write a job's checkpoints. It lasts until another start claims the next generation.
 pub struct JobState {
@@ -31,11 +31,8 @@ pub struct JobState {
     /// The number of the next file.
     next_file: u64,
     unwritten: Option<DataFile>,
-    reuses_files: bool,
-    /// The full files that it has written. No other process can have one open for writing.
-    reusable: BTreeSet<String>,
-    /// Those that no checkpoint needs. Overwriting one costs half as much as deleting it and filling another.
-    spares: Vec<String>,
+    /// How many files of runs it has named.
+    run_files: u64,
 }
 
 impl JobState {
@@ -69,10 +66,7 @@ impl JobState {
 
     fn new(folder: Folder, generation: u64, writer: &str) -> Self {
         let prefix = format!("{CHECKPOINTS}/{generation:010}-{writer}");
-        // Only the owner cleans up, and so learns which files are outdated.
-        let reuses_files = writer.is_empty() && folder.is_local();
         Self {
-            reuses_files,
             folder,
             generation,
             token: Bytes::new(),
@@ -80,8 +74,7 @@ impl JobState {
             prefix,
             next_file: 0,
             unwritten: None,
-            reusable: BTreeSet::new(),
-            spares: Vec::new(),
+            run_files: 0,
         }
     }
 
@@ -150,6 +143,11 @@ impl JobState {
         format!("{}{:010}.{extension}", self.prefix, self.next_file)
     }
 
+    pub(super) fn next_run_name(&mut self) -> String {
+        self.run_files += 1;
+        format!("{}{:010}-{}.run", self.prefix, self.next_file, self.run_files)
+    }
+
     /// Adds data to the checkpoint that is being taken.
     pub fn append(&mut self, data: impl Into<Chunk>) -> Result<Segment> {
         let Chunk { bytes, checksum } = data.into();
@@ -164,13 +162,7 @@ impl JobState {
     /// Makes all that was appended durable.
     pub fn flush(&mut self) -> Result<()> {
         if let Some(data) = self.unwritten.take() {
-            let (name, is_full) = (self.file_name("data"), data.length() >= DATA_FILE_BYTES);
-            let spare = self.spares.pop_if(|_| is_full);
-            self.folder.write_data(&name, data, spare.as_deref())?;
-            if let Some(spare) = &spare {
-                self.reusable.remove(spare);
-            }
-            self.reusable.extend((is_full && self.reuses_files).then_some(name));
+            self.folder.write_data(&self.file_name("data"), data)?;
             self.next_file += 1;
         }
         Ok(())
@@ -190,20 +182,14 @@ impl JobState {
         self.check_ownership()
     }
 
-    /// Deletes what came before the manifest that was just published, unless it refers to it. If more checkpoints
-    /// are to come, it keeps as many spare files as two of that size fill.
-    pub fn clean_up(&mut self, manifest: &Manifest, more_to_come: bool) -> Result<()> {
+    /// Deletes what came before the manifest that was just published, unless it refers to it.
+    pub fn clean_up(&mut self, manifest: &Manifest) -> Result<()> {
         self.check_ownership()?;
         let published = format!("{:010}-{:010}", self.generation, self.next_file - 1);
         let needed = manifest.files();
         let earlier = self.folder.files(CHECKPOINTS)?.into_iter().filter(|name| *name < published);
         let files = earlier.map(|name| format!("{CHECKPOINTS}/{name}"));
-        let mut outdated: Vec<_> = files.filter(|file| !needed.contains(file.as_str())).collect();
-        let in_use = needed.iter().filter(|&&file| self.reusable.contains(file)).count();
-        let most_spares = if more_to_come { 2 * in_use } else { 0 };
-        self.spares = outdated.extract_if(.., |file| self.reusable.contains(file)).take(most_spares).collect();
-        self.reusable.retain(|file| needed.contains(file.as_str()) || self.spares.contains(file));
-        outdated.iter().try_for_each(|file| self.folder.delete(file))
+        files.filter(|file| !needed.contains(file.as_str())).try_for_each(|file| self.folder.delete(&file))
     }
 }
 
@@ -221,44 +207,4 @@ fn deleted(folder: &Folder, file: &str) -> Error {
         "the job's state was deleted while it ran: {folder}/{file} is gone. \
          Start it from a savepoint, or from the beginning with --fresh"
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs::{self, File};
-    use std::os::unix::fs::MetadataExt;
-
-    use super::*;
-    use crate::state::checkpoint::{SinkState, read_savepoint};
-
-    #[test]
-    fn an_outdated_file_is_overwritten_only_by_its_writer_and_only_if_nothing_links_to_it() {
-        let (root, stored) = (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/savepoint/1"));
-        let template = read_savepoint(&Folder::at(stored.as_ref()).unwrap()).unwrap();
-        let claim = || JobState::claim(Folder::at(root.path()).unwrap()).unwrap();
-        // An open file keeps its inode from going to a new one.
-        let checkpoint = |state: &mut JobState, byte: u8, more_to_come| {
-            let length = DATA_FILE_BYTES + 9 - usize::from(byte);
-            let segment = state.append(Chunk { bytes: Bytes::from(vec![byte; length]), checksum: 0 }).unwrap();
-            let (path, offset) = (root.path().join(&segment.file), segment.offset as usize);
-            let sinks = vec![SinkState { identity: Default::default(), parts: vec![segment] }];
-            let manifest = Manifest { operators: Vec::new(), sinks, ..template.clone() };
-            state.publish(&manifest).and_then(|()| state.clean_up(&manifest, more_to_come)).unwrap();
-            assert!(fs::read(&path).unwrap()[offset..] == vec![byte; length]);
-            (File::open(&path).unwrap(), path)
-        };
-        let inode = |(file, _): &(File, _)| file.metadata().unwrap().ino();
-
-        let mut state = claim();
-        let [first, second, third] = [1, 2, 3].map(|byte| checkpoint(&mut state, byte, true));
-        assert_eq!(inode(&third), inode(&first));
-        fs::hard_link(&second.1, root.path().join("backup")).unwrap();
-        let fourth = checkpoint(&mut state, 4, true);
-        assert_ne!(inode(&fourth), inode(&second));
-
-        let mut successor = claim();
-        let later = [(5, true), (6, false)].map(|(byte, more_to_come)| checkpoint(&mut successor, byte, more_to_come));
-        assert!(later.iter().all(|file| ![inode(&third), inode(&fourth)].contains(&inode(file))));
-        assert_eq!(successor.folder.files(CHECKPOINTS).unwrap().len(), 2);
-    }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Folder, version};
+use super::{Folder, SavedRun, version};
 use crate::data::KeyGroups;
 use crate::data::time::Millis;
 use crate::error::{Result, error};
@@ -83,8 +83,11 @@ pub struct SourceState {
 pub struct OperatorState {
     pub identity: StateIdentity,
     pub watermark: Millis,
-    /// A full snapshot and the changes since, in the order in which to apply them.
+    /// The state that has no keys. Before format version 3 the keyed stores' logs are here too, in order.
     pub segments: Vec<StoreSegment>,
+    /// The keyed state. Of those that hold one key, the newest comes last.
+    #[serde(default)]
+    pub runs: Vec<SavedRun>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -119,6 +122,12 @@ struct Envelope {
     manifest: Box<RawValue>,
 }
 
+impl OperatorState {
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().map(|saved| &saved.segment).chain(self.runs.iter().map(|run| &run.segment))
+    }
+}
+
 impl Manifest {
     /// Names this checkpoint among all of all jobs.
     pub fn label(&self) -> String {
@@ -126,7 +135,7 @@ impl Manifest {
     }
 
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
-        let state = self.operators.iter().flat_map(|operator| &operator.segments).map(|saved| &saved.segment);
+        let state = self.operators.iter().flat_map(OperatorState::segments);
         state.chain(self.sinks.iter().flat_map(|sink| &sink.parts))
     }
 

@@ -2,27 +2,32 @@
 //!
 //! ```text
 //! STATE-DIR/JOB/generations/GENERATION          one for each start, never deleted
-//! STATE-DIR/JOB/checkpoints/GENERATION-N.data   snapshots and prepared output
-//! STATE-DIR/JOB/checkpoints/GENERATION-0-PROCESS-N.data   snapshots of a cluster's other processes
+//! STATE-DIR/JOB/checkpoints/GENERATION-N.data   small runs, state without keys, and prepared output
+//! STATE-DIR/JOB/checkpoints/GENERATION-N-M.run  a large run
+//! STATE-DIR/JOB/checkpoints/GENERATION-0-PROCESS-N…   the same from a cluster's other processes
 //! STATE-DIR/JOB/checkpoints/GENERATION-N.json   a manifest; the last by name is the job's checkpoint
 //! STATE-DIR/JOB/columns-DIGEST.json             the columns that were inferred for one of its tables
-//! SAVEPOINT/savepoint.json, SAVEPOINT/checkpoints/*.data
+//! STATE-DIR/JOB/weir-spill-…/                   what a running job has spilled, unless that is elsewhere
+//! SAVEPOINT/savepoint.json, SAVEPOINT/checkpoints/*
 //! ```
 
 mod data_file;
 mod folder;
 mod job_state;
 mod manifest;
+mod runs;
 mod savepoint;
 mod state_dir;
 pub mod version;
 
 pub use data_file::Chunk;
 pub use folder::Folder;
-pub use job_state::{DATA_FILE_BYTES, JobState};
+pub use job_state::JobState;
 pub use manifest::{
     JobDescription, Manifest, OperatorState, SavepointOrigin, Segment, SinkState, SourceState, StateIdentity, Status,
     StoreSegment,
 };
+pub(super) use runs::Kept;
+pub use runs::SavedRun;
 pub use savepoint::{read_savepoint, write_savepoint};
 pub use state_dir::{Identified, Rivals, StateDir};

@@ -105,7 +105,7 @@ impl StateDir {
         let mut state = JobState::claim(self.job_folder(&manifest.job.id))?;
         let closed = Manifest { status: Status::Closed, operators: Vec::new(), sinks: Vec::new(), ..manifest };
         state.publish(&closed)?;
-        state.clean_up(&closed, false)
+        state.clean_up(&closed)
     }
 }
 

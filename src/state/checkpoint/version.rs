@@ -8,8 +8,8 @@ use crate::error::{Result, bail, error};
 
 /// A manifest's version is also that of the snapshots, positions and output that it names.
 ///
-/// Version 2 only adds to version 1, in forms that tell themselves apart, so one reader serves both.
-pub const VERSION: u64 = 2;
+/// Each version only adds to the one before, in forms that tell themselves apart, so one reader serves all.
+pub const VERSION: u64 = 3;
 
 #[derive(Serialize)]
 struct Versioned<T> {

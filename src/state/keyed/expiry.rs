@@ -2,13 +2,30 @@
 //!
 //! An entry expires when it has not been written for that long. A busy key is always being written, so a value that
 //! collects rows dates each of them, and they expire one by one.
+//!
+//! What is in memory is swept at intervals. What is on disk expires when it is loaded, or when its run is merged.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{KeyedStore, LIVE, OWED, SAVED, Slot, Slots};
+use super::{CHANGED, KeyedStore, LIVE, Slot, Slots, grown};
 use crate::data::time::{self, Millis};
-use crate::state::record::{self, Record};
+use crate::state::run::Stamps;
+
+/// What has expired by now.
+#[derive(Clone, Copy)]
+pub struct Lifetime {
+    pub cutoff: Millis,
+    /// The date of what was written without a time to live: the moment when the store got one.
+    pub undated: Millis,
+}
+
+impl Lifetime {
+    /// An entry with a timer stays: it holds rows that wait for the watermark, however long that takes.
+    pub(in crate::state) fn has_expired(self, stamps: &Stamps) -> bool {
+        stamps.written.unwrap_or(self.undated) < self.cutoff && !stamps.has_timer()
+    }
+}
 
 /// A value whose parts carry the [date](KeyedStore::date) on which they were written.
 pub trait Dated {
@@ -24,7 +41,7 @@ pub(super) struct PartExpiry<S> {
     oldest: fn(&S, Slot) -> Millis,
     expire: fn(&mut S, Slot, Millis, Millis) -> bool,
     /// No part of a slot is older than this. It stays true without upkeep, as new parts are always the youngest.
-    no_older_than: Vec<Millis>,
+    pub no_older_than: Vec<Millis>,
 }
 
 impl<V: Dated + Default + Serialize + DeserializeOwned> KeyedStore<Vec<V>> {
@@ -46,48 +63,55 @@ impl<S: Slots> KeyedStore<S> {
         self.clock
     }
 
-    /// An entry with a timer stays: it holds rows that wait for the watermark, however long that takes.
-    pub(super) fn expire_entries(&mut self, cutoff: Millis) {
-        let has_timer = |slot: Slot| self.timers.get(slot as usize).is_some_and(Option::is_some);
-        let is_expired = |&slot: &Slot| self.written[slot as usize] < cutoff && !has_timer(slot);
-        let expired: Vec<_> = self.slots().filter(is_expired).collect();
-        for slot in expired {
-            self.leave_out_of_snapshot(slot);
-            self.remove(slot);
-        }
-    }
-
-    pub(super) fn expire_parts(&mut self, cutoff: Millis) {
-        let Some(mut parts) = self.parts.take() else { return };
-        parts.no_older_than.resize(self.flags.len(), time::START);
-        for (slot, bound) in (0..).zip(&mut parts.no_older_than) {
-            if *bound >= cutoff || self.flags[slot as usize] & LIVE == 0 {
+    pub(super) fn sweep(&mut self, now: Millis, cutoff: Millis) {
+        let undated = self.lifetime.map_or(now, |lifetime| lifetime.undated);
+        let lifetime = *self.lifetime.insert(Lifetime { cutoff, undated });
+        self.clock = Some(now);
+        self.written.resize(self.flags.len(), time::START);
+        for slot in 0..self.flags.len() as Slot {
+            if self.flags[slot as usize] & LIVE == 0 {
                 continue;
             }
-            *bound = (parts.oldest)(&self.values, slot);
-            if *bound >= cutoff {
-                continue;
+            if self.written[slot as usize] == time::START {
+                self.written[slot as usize] = undated;
             }
-            let last_written = self.written[slot as usize];
-            self.touch(slot);
-            if !(parts.expire)(&mut self.values, slot, cutoff, last_written) {
+            if self.written[slot as usize] < cutoff && lifetime.has_expired(&self.stamps(slot)) {
+                self.leave_out_of_flush(slot);
                 self.remove(slot);
+            } else {
+                self.expire_parts(slot, cutoff);
             }
         }
-        self.parts = Some(parts);
     }
 
-    /// The running snapshot need not save an expired entry. Once restored, it would expire before it was read.
-    fn leave_out_of_snapshot(&mut self, slot: Slot) {
-        let index = slot as usize;
-        if self.flags[index] & OWED == 0 {
+    /// Applies the time to live to an entry that has just been loaded, and has not expired as a whole.
+    pub(super) fn expire_loaded(&mut self, slot: Slot) {
+        let Some(Lifetime { cutoff, undated }) = self.lifetime else { return };
+        let written = grown(&mut self.written, slot, time::START);
+        if *written == time::START {
+            *written = undated;
+        }
+        if let Some(parts) = &mut self.parts {
+            *grown(&mut parts.no_older_than, slot, time::START) = time::START;
+        }
+        self.expire_parts(slot, cutoff);
+    }
+
+    #[inline]
+    fn expire_parts(&mut self, slot: Slot, cutoff: Millis) {
+        let Some(parts) = &mut self.parts else { return };
+        let bound = grown(&mut parts.no_older_than, slot, time::START);
+        if *bound < cutoff {
+            *bound = (parts.oldest)(&self.values, slot);
+        }
+        if *bound >= cutoff {
             return;
         }
-        self.flags[index] &= !(OWED | SAVED);
-        if self.saved_sizes.get(index).is_some_and(|&size| size > 0) {
-            let removal = Record::Remove { window: self.window, key: &self.keys[index] };
-            self.snapshot.push(|out| record::save(&removal, out));
-            self.set_saved_size(slot, 0);
+        let expire = parts.expire;
+        self.flush_early(slot);
+        self.flags[slot as usize] |= CHANGED;
+        if !expire(&mut self.values, slot, cutoff, self.written[slot as usize]) {
+            self.remove(slot);
         }
     }
 }

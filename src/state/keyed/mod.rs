@@ -1,124 +1,86 @@
-//! State by key, with one timer per key.
+//! State by key: a hash table in memory, in front of sorted runs on disk.
+//!
+//! ```text
+//!               flush: what has changed                 compaction
+//!   hash table  ----------------------->  newest run  ------------->  ...  oldest run
+//!               <-----------------------
+//!               load: the keys that a batch needs
+//! ```
+//!
+//! Operators see only the table. A key has a dense [`Slot`] there, and its value lies in that slot of some [`Slots`].
+//! Three things happen behind their back:
+//!
+//! - A **flush** writes the entries that have changed as a new run, beside the operator. A checkpoint is a flush and then
+//!   the list of runs.
+//! - A **spill** is a flush and then an eviction of what has not been used meanwhile. It happens between two calls of the
+//!   operator, and not while that holds a [`Lease`].
+//! - A **load** brings a key back. Every lookup does that if it must, so no operator can miss a key. With
+//!   [`prefetch`](KeyedStore::prefetch), the keys of a batch are read together.
+//!
+//! The invariant is that the table is right about every key that it holds or has noted as removed, and the newest record
+//! on disk about every other. Until the first eviction there is no other, and a lookup costs one branch more.
+//!
+//! A lookup that cannot read the disk [raises](crate::error::Error::raise) the error, which ends the job's attempt.
 
+mod evict;
 mod expiry;
+mod flush;
+mod key_set;
+mod load;
+mod slots;
 #[cfg(test)]
 mod tests;
+mod timers;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use hashbrown::HashTable;
+use hashbrown::{HashMap, HashTable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::expiry::Dated;
+pub use self::evict::Lease;
 use self::expiry::PartExpiry;
-use super::log::{CHUNK_BYTES, Log};
-use super::record::{self, Record};
-use super::{Share, Store};
-use crate::data::time::Millis;
+pub use self::expiry::{Dated, Lifetime};
+use self::flush::{Flush, Unflushed};
+use self::key_set::KeySet;
+pub use self::slots::{Slot, Slots};
+pub use self::timers::Clock;
+use self::timers::Timers;
+use super::page::Home;
+use super::run::Stamps;
+use super::runs::{Layer, Rules, Runs};
+use super::share::order_of;
+use super::{Disk, Progress, Share, Snapshot, Store, Usage, log};
+use crate::data::time::{self, Millis};
 use crate::data::{Key, Keys, Row};
-use crate::error::{Result, bail};
-
-/// Where a key's value lives, until the key is removed. Slots are dense and reused.
-pub type Slot = u32;
-
-/// The values of a store, by slot: a `Vec` of any serde type, or columns that an operator lays out itself.
-pub trait Slots {
-    /// Makes room for this many slots. New ones are empty.
-    fn grow(&mut self, slots: usize);
-    /// Makes a slot empty again.
-    fn reset(&mut self, slot: Slot);
-    /// Appends a slot's value to a snapshot.
-    fn save(&self, slot: Slot, out: &mut Vec<u8>);
-    /// Draws a value that is about to be saved into the cache.
-    fn prefetch_value(&self, _slot: Slot) {}
-    /// About how many bytes a slot's value takes. It copies nothing.
-    fn size(&self, slot: Slot) -> usize;
-    /// Replaces a slot's value with the one at the front of `bytes`, which it takes off.
-    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()>;
-}
-
-impl<V: Default + Serialize + DeserializeOwned> Slots for Vec<V> {
-    fn grow(&mut self, slots: usize) {
-        self.resize_with(slots, V::default);
-    }
-
-    fn reset(&mut self, slot: Slot) {
-        self[slot as usize] = V::default();
-    }
-
-    fn save(&self, slot: Slot, out: &mut Vec<u8>) {
-        record::save(&self[slot as usize], out);
-    }
-
-    #[inline]
-    fn prefetch_value(&self, slot: Slot) {
-        record::prefetch(&self[slot as usize]);
-    }
-
-    fn size(&self, slot: Slot) -> usize {
-        size_of::<V>() + record::size(&self[slot as usize])
-    }
-
-    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
-        self[slot as usize] = record::load(bytes)?;
-        Ok(())
-    }
-}
-
-/// Two sets of columns, side by side.
-impl<A: Slots, B: Slots> Slots for (A, B) {
-    fn grow(&mut self, slots: usize) {
-        self.0.grow(slots);
-        self.1.grow(slots);
-    }
-
-    fn reset(&mut self, slot: Slot) {
-        self.0.reset(slot);
-        self.1.reset(slot);
-    }
-
-    fn save(&self, slot: Slot, out: &mut Vec<u8>) {
-        self.0.save(slot, out);
-        self.1.save(slot, out);
-    }
-
-    fn prefetch_value(&self, slot: Slot) {
-        self.0.prefetch_value(slot);
-        self.1.prefetch_value(slot);
-    }
-
-    fn size(&self, slot: Slot) -> usize {
-        self.0.size(slot) + self.1.size(slot)
-    }
-
-    fn load(&mut self, slot: Slot, bytes: &mut &[u8]) -> Result<()> {
-        self.0.load(slot, bytes)?;
-        self.1.load(slot, bytes)
-    }
-}
+use crate::error::Result;
 
 /// The slot holds a key.
 const LIVE: u8 = 1;
-/// The entry was written since the last snapshot began.
+/// The entry was written since the last flush began.
 const CHANGED: u8 = 2;
-/// The running snapshot has yet to save the entry.
+/// The running flush has yet to write the entry.
 const OWED: u8 = 4;
-/// A snapshot holds the key, so its removal must be recorded.
+/// A run holds the key, so its removal must be recorded.
 const SAVED: u8 = 8;
+/// The entry was read since the last spill began.
+const USED: u8 = 16;
+/// The value has pages on disk.
+const PAGED: u8 = 32;
 
-/// A snapshot fetches this many values before it copies them, so that their cache misses overlap.
-const PREFETCHED_SLOTS: usize = 64;
 const SAMPLED_ENTRIES: usize = 32;
 /// A table with more keys than this is not in the core's cache.
 const CACHED_KEYS: usize = 1 << 15;
 
+type Preparation<S> = Box<dyn Fn(&mut S, Slot)>;
+
 /// A map from keys to values. The key must be the one that the stream is partitioned by.
 ///
 /// A slot may be changed only after [`entry`](Self::entry), [`entries_for`](Self::entries_for), [`touch`](Self::touch) or
-/// [`pop_due`](Self::pop_due) has announced it, in the same call of the operator. That is how snapshots stay
-/// incremental and run beside the operator.
+/// [`pop_due`](Self::pop_due) has announced it, in the same call of the operator. That is how flushes stay incremental
+/// and run beside the operator. A slot may be kept from one call to the next only with a [`lease`](Self::lease).
 #[derive(Default)]
 pub struct KeyedStore<S> {
     /// Slots with the low half of their key's hash, so that growing and most misses read no key.
@@ -129,24 +91,32 @@ pub struct KeyedStore<S> {
     /// How many slots `values` has.
     room: usize,
     free: Vec<Slot>,
-    /// Empty until a timer is set.
-    timers: Vec<Option<Millis>>,
-    /// Holds outdated timers too; `timers` tells which count.
-    due: BinaryHeap<Reverse<(Millis, Slot)>>,
-    /// When each entry was last written. Empty unless entries expire.
+    /// By [`Clock`].
+    timers: [Timers; 2],
+
+    /// When each entry was last written, or [`time::START`]. Empty unless entries expire.
     written: Vec<Millis>,
     clock: Option<Millis>,
+    lifetime: Option<Lifetime>,
     parts: Option<PartExpiry<S>>,
-    /// The window that this store is in a [`WindowedStore`](super::WindowedStore).
-    window: Millis,
-    /// Removals since the last snapshot began.
-    removals: Log,
-    /// The running snapshot's records, and the first slot that it has not looked at.
-    snapshot: Log,
-    cursor: usize,
-    /// The size of each entry's latest record, and their sum. Empty until a snapshot is taken.
+
+    /// A store that is not attached to a disk stays in memory. Pages read from here too.
+    runs: Option<Rc<RefCell<Runs>>>,
+    /// Whether the runs may hold keys or pages that are not in memory.
+    is_spilled: bool,
+    /// The keys that were lately sought on disk. The table is right about them even if it lacks them.
+    sought: KeySet,
+    prepare: Option<Preparation<S>>,
+    /// The size of each entry's latest record. Empty until one is written or read.
     saved_sizes: Vec<u32>,
-    current_bytes: u64,
+    homes: HashMap<Slot, Rc<Home>>,
+    unflushed: Unflushed,
+    flush: Option<Box<Flush>>,
+    /// The runs of the snapshot that has begun. It is complete once its flush is.
+    snapshot: Vec<Layer>,
+    /// Whether a spill has begun, and has yet to evict.
+    is_spilling: bool,
+    leases: Lease,
 }
 
 /// Spreads half a hash over the bits that the table uses.
@@ -157,10 +127,6 @@ fn table_hash(half: u32) -> u64 {
 
 impl<S: Slots> KeyedStore<S> {
     pub fn new(values: S) -> Self {
-        Self::in_window(values, 0)
-    }
-
-    pub(super) fn in_window(values: S, window: Millis) -> Self {
         Self {
             table: HashTable::new(),
             keys: Vec::new(),
@@ -168,27 +134,42 @@ impl<S: Slots> KeyedStore<S> {
             values,
             room: 0,
             free: Vec::new(),
-            timers: Vec::new(),
-            due: BinaryHeap::new(),
+            timers: Default::default(),
             written: Vec::new(),
             clock: None,
+            lifetime: None,
             parts: None,
-            window,
-            removals: Log::default(),
-            snapshot: Log::default(),
-            cursor: 0,
+            runs: None,
+            is_spilled: false,
+            sought: KeySet::default(),
+            prepare: None,
             saved_sizes: Vec::new(),
-            current_bytes: 0,
+            homes: HashMap::new(),
+            unflushed: Unflushed::default(),
+            flush: None,
+            snapshot: Vec::new(),
+            is_spilling: false,
+            leases: Lease::default(),
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.table.is_empty()
+    /// Has `prepare` called for each value that is loaded. It must give the same result if it is called again.
+    #[must_use]
+    pub fn prepared_by(self, prepare: impl Fn(&mut S, Slot) + 'static) -> Self {
+        Self { prepare: Some(Box::new(prepare)), ..self }
     }
 
     /// A key's slot, for reading.
     #[inline]
-    pub fn find(&self, key: Key<'_>) -> Option<Slot> {
+    pub fn find(&mut self, key: Key<'_>) -> Option<Slot> {
+        match self.find_in_memory(key) {
+            None if self.is_spilled => self.find_on_disk(key),
+            found => found,
+        }
+    }
+
+    #[inline]
+    fn find_in_memory(&self, key: Key<'_>) -> Option<Slot> {
         let half = key.hash as u32;
         // With the keys' comparison in it, the closure would be too large to be inlined.
         let &(slot, _) = self.table.find(table_hash(half), |&(_, other)| other == half)?;
@@ -204,7 +185,10 @@ impl<S: Slots> KeyedStore<S> {
     /// A key's slot, for writing. A new key gets an empty one.
     #[inline]
     pub fn entry(&mut self, key: Key<'_>) -> Slot {
-        let slot = self.find(key).unwrap_or_else(|| self.insert(key));
+        let slot = self.find(key).unwrap_or_else(|| {
+            self.unflushed.added_keys += 1;
+            self.insert(key)
+        });
         self.touch(slot);
         slot
     }
@@ -215,13 +199,15 @@ impl<S: Slots> KeyedStore<S> {
         keys.iter().map(|key| self.entry(key)).collect()
     }
 
-    /// Draws the keys' places into the cache. In a loop this short, the misses overlap.
-    pub fn prefetch(&self, keys: &Keys) {
+    /// Gets ready for lookups of these keys. It reads them from disk, or else draws their places into the core's cache.
+    pub fn prefetch(&mut self, keys: &Keys) {
         if self.table.len() > CACHED_KEYS {
+            // In a loop this short, the misses overlap.
             let place = |key: Key<'_>| self.table.find_bucket_index(table_hash(key.hash as u32), |_| true);
             let found = keys.iter().filter_map(|key| self.table.get_bucket(place(key)?));
             std::hint::black_box(found.fold(0, |all, (slot, _)| all ^ slot));
         }
+        self.load(keys.iter());
     }
 
     fn insert(&mut self, key: Key<'_>) -> Slot {
@@ -244,28 +230,36 @@ impl<S: Slots> KeyedStore<S> {
     /// Announces a change to a slot.
     #[inline]
     pub fn touch(&mut self, slot: Slot) {
-        if self.flags[slot as usize] & OWED != 0 {
-            self.save(slot);
-        }
+        self.flush_early(slot);
         self.flags[slot as usize] |= CHANGED;
         if let Some(now) = self.clock {
-            *grown(&mut self.written, slot, now) = now;
+            *grown(&mut self.written, slot, time::START) = now;
         }
     }
 
-    /// Removes a key with its value and timer.
+    /// Removes a key with its value and timers.
     pub fn remove(&mut self, slot: Slot) {
-        self.touch(slot);
-        let key = std::mem::take(&mut self.keys[slot as usize]);
-        if std::mem::take(&mut self.flags[slot as usize]) & SAVED != 0 {
-            self.removals.push(|out| record::save(&Record::Remove { window: self.window, key: &key }, out));
-            self.set_saved_size(slot, 0);
+        self.flush_early(slot);
+        self.unflushed.added_keys -= 1;
+        if self.flags[slot as usize] & SAVED != 0 {
+            self.unflushed.outdated_bytes += self.saved_bytes(slot);
+            self.unflushed.removed.insert(Key::new(&self.keys[slot as usize]));
         }
+        self.vacate(slot);
+    }
+
+    /// Takes an entry out of memory.
+    fn vacate(&mut self, slot: Slot) {
+        let key = std::mem::take(&mut self.keys[slot as usize]);
         let hash = table_hash(Key::new(&key).hash as u32);
         self.table.find_entry(hash, |&(other, _)| other == slot).expect("the slot is in use").remove();
+        if std::mem::take(&mut self.flags[slot as usize]) & PAGED != 0 {
+            self.homes.remove(&slot);
+        }
         self.values.reset(slot);
-        if let Some(timer) = self.timers.get_mut(slot as usize) {
-            *timer = None;
+        self.timers.iter_mut().for_each(|timers| timers.cancel(slot));
+        if let Some(size) = self.saved_sizes.get_mut(slot as usize) {
+            *size = 0;
         }
         self.free.push(slot);
     }
@@ -276,8 +270,8 @@ impl<S: Slots> KeyedStore<S> {
         &self.keys[slot as usize]
     }
 
-    /// All slots in use. Until a key is removed, that is in order of arrival.
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+    /// The slots in use, which are not all keys once the store has spilled.
+    fn slots_in_memory(&self) -> impl Iterator<Item = Slot> {
         (0..).zip(&self.flags).filter(|(_, flags)| *flags & LIVE != 0).map(|(slot, _)| slot)
     }
 
@@ -292,81 +286,58 @@ impl<S: Slots> KeyedStore<S> {
         &mut self.values
     }
 
-    /// Makes an announced slot due at `time`, unless it is due earlier.
     #[inline]
-    pub fn wake_at(&mut self, slot: Slot, time: Millis) {
-        let timer = grown(&mut self.timers, slot, None);
-        if timer.is_none_or(|earlier| time < earlier) {
-            *timer = Some(time);
-            self.due.push(Reverse((time, slot)));
+    fn stamps(&self, slot: Slot) -> Stamps {
+        let written = self.written.get(slot as usize).copied().filter(|&written| written != time::START);
+        Stamps { timers: self.timers.each_ref().map(|timers| timers.get(slot)), written }
+    }
+
+    fn set_stamps(&mut self, slot: Slot, stamps: &Stamps) {
+        for (timers, time) in self.timers.iter_mut().zip(stamps.timers) {
+            timers.cancel(slot);
+            time.into_iter().for_each(|time| timers.set(slot, time));
+        }
+        if stamps.written.is_some() || self.written.len() > slot as usize {
+            *grown(&mut self.written, slot, time::START) = stamps.written.unwrap_or(time::START);
         }
     }
 
-    /// A time before which no timer is due.
-    pub fn next_due(&self) -> Option<Millis> {
-        self.due.peek().map(|Reverse((time, _))| *time)
+    fn home(&self, slot: Slot) -> Option<Rc<Home>> {
+        (self.flags[slot as usize] & PAGED != 0).then(|| Rc::clone(&self.homes[&slot]))
     }
 
-    /// Clears the earliest timer at or before `time`, and announces its slot.
-    pub fn pop_due(&mut self, time: Millis) -> Option<Slot> {
-        while self.next_due()? <= time {
-            let Reverse((due, slot)) = self.due.pop()?;
-            if self.timers[slot as usize] == Some(due) {
-                self.touch(slot);
-                self.timers[slot as usize] = None;
-                return Some(slot);
-            }
-        }
-        None
+    /// What an entry's latest version takes on disk.
+    fn saved_bytes(&self, slot: Slot) -> u64 {
+        let record = self.saved_sizes.get(slot as usize).copied().unwrap_or(0);
+        u64::from(record) + self.home(slot).map_or(0, |home| home.bytes.get())
     }
 
-    #[inline(never)]
-    fn save(&mut self, slot: Slot) {
-        let index = slot as usize;
-        self.flags[index] &= !OWED;
-        let (timer, written) = (self.timers.get(index).copied().flatten(), self.written.get(index).copied());
-        let size = self.snapshot.push(|out| {
-            record::save(&Record::Put { window: self.window, key: &self.keys[index], timer, written }, out);
-            record::save_sized(out, |out| self.values.save(slot, out));
-        });
-        self.set_saved_size(slot, size as u32);
+    fn runs(&self) -> Rc<RefCell<Runs>> {
+        Rc::clone(self.runs.as_ref().expect("the store is attached to a disk"))
     }
 
-    fn set_saved_size(&mut self, slot: Slot, size: u32) {
-        let earlier = std::mem::replace(grown(&mut self.saved_sizes, slot, 0), size);
-        self.current_bytes = self.current_bytes + u64::from(size) - u64::from(earlier);
+    /// An estimate from a few entries. It takes long if one of those is very large.
+    fn memory_bytes(&self) -> u64 {
+        let stride = self.flags.len() / SAMPLED_ENTRIES + 1;
+        let sample = (0..self.flags.len()).step_by(stride).filter(|&index| self.flags[index] & LIVE != 0);
+        let sampled: usize = sample.map(|index| self.keys[index].len() + self.values.size(index as Slot)).sum();
+        let columns = size_of_val(&self.keys[..]) + size_of_val(&self.written[..]) + size_of_val(&self.saved_sizes[..]);
+        let timers: usize = self.timers.iter().map(Timers::bytes).sum();
+        (self.table.allocation_size() + columns + timers + self.unflushed.removed.bytes() + sampled * stride) as u64
     }
 
-    /// Applies one record of a snapshot.
-    pub(super) fn apply(&mut self, record: &Record<'_>, mut value: &[u8], share: &Share) -> Result<()> {
-        match *record {
-            Record::Put { key, timer, written, .. } => {
-                let key = Key::new(key);
-                if share.holds(key) {
-                    let slot = self.entry(key);
-                    self.values.load(slot, &mut value)?;
-                    if !value.is_empty() {
-                        bail!(State, "unreadable state: a value is longer than its type");
-                    }
-                    if let Some(earlier) = self.timers.get_mut(slot as usize) {
-                        *earlier = None;
-                    }
-                    if let Some(time) = timer {
-                        self.wake_at(slot, time);
-                    }
-                    if let Some(time) = written {
-                        *grown(&mut self.written, slot, time) = time;
-                    }
-                }
-            }
-            Record::Remove { key, .. } => {
-                if let Some(slot) = self.find(Key::new(key)) {
-                    self.remove(slot);
-                }
-            }
-            Record::DropWindow { .. } => bail!(State, "unreadable state: it has windows"),
-        }
-        Ok(())
+    /// [`Store::usage`] but for the memory, which takes longer to find out.
+    pub(super) fn counts(&self) -> Usage {
+        let Some(runs) = self.runs.as_ref().map(|runs| runs.borrow()) else {
+            return Usage { keys: self.table.len() as u64, ..Usage::default() };
+        };
+        let flushing = self.flush.as_ref().map_or(0, |flush| flush.added_keys());
+        let in_all = if self.is_spilled { runs.keys() + flushing + self.unflushed.added_keys } else { 0 };
+        Usage { keys: in_all.max(self.table.len() as i64) as u64, disk_bytes: runs.bytes(), memory_bytes: 0 }
+    }
+
+    pub(super) fn slots_allocated(&self) -> usize {
+        self.flags.len()
     }
 }
 
@@ -394,62 +365,66 @@ impl<V: Default + Serialize + DeserializeOwned> KeyedStore<Vec<V>> {
 }
 
 impl<S: Slots> Store for KeyedStore<S> {
-    fn begin_snapshot(&mut self, full: bool) {
-        self.snapshot = Some(std::mem::take(&mut self.removals)).filter(|_| !full).unwrap_or_default();
-        let wanted = if full { LIVE } else { CHANGED };
-        for flags in &mut self.flags {
-            *flags = if *flags & wanted != 0 { LIVE | OWED | SAVED } else { *flags };
-        }
-        self.cursor = 0;
+    fn attach(&mut self, disk: &Arc<Disk>) {
+        self.runs = Some(Rc::new(RefCell::new(Runs::new(disk))));
     }
 
-    fn continue_snapshot(&mut self, budget: usize, chunks: &mut Vec<Vec<u8>>) -> bool {
-        let limit = self.snapshot.bytes().saturating_add(budget);
-        if self.current_bytes > CHUNK_BYTES as u64 && self.cursor < self.flags.len() {
-            self.snapshot.expect_much();
-        }
-        while self.cursor < self.flags.len() && self.snapshot.bytes() < limit {
-            if self.cursor.is_multiple_of(PREFETCHED_SLOTS) {
-                let coming = (self.cursor as Slot..).zip(&self.flags[self.cursor..]).take(PREFETCHED_SLOTS);
-                coming.filter(|(_, flags)| *flags & OWED != 0).for_each(|(slot, _)| self.values.prefetch_value(slot));
-            }
-            if self.flags[self.cursor] & OWED != 0 {
-                self.save(self.cursor as Slot);
-            }
-            self.cursor += 1;
-        }
-        self.snapshot.move_to(chunks);
-        self.cursor == self.flags.len()
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.finish_flush()?;
+        self.begin_flush(true);
+        Ok(())
     }
 
-    fn current_bytes(&self) -> u64 {
-        self.current_bytes
+    fn continue_snapshot(&mut self, snapshot: &mut Snapshot) -> Result<Progress> {
+        let is_flushing = self.flush.as_ref().is_some_and(|flush| flush.is_for_snapshot);
+        let progress = if is_flushing { self.continue_flush()? } else { Progress::Done };
+        if progress == Progress::Done {
+            snapshot.layers.extend(self.snapshot.drain(..).map(|layer| (0, layer)));
+        }
+        Ok(progress)
     }
 
     fn restore(&mut self, chunk: &[u8], share: &Share) -> Result<()> {
-        record::replay(chunk, |record, value| self.apply(&record, value, share))
+        log::replay(chunk, share, |_, change| self.apply(change))
+    }
+
+    fn restore_layer(&mut self, _window: Millis, layer: Layer) -> Result<()> {
+        self.runs().borrow_mut().push(layer);
+        self.is_spilled = true;
+        self.note_timers_on_disk();
+        Ok(())
+    }
+
+    fn load_all(&mut self) {
+        self.load_part(super::HashRange::ALL);
+        self.is_spilled = false;
+        self.note_timers_on_disk();
+    }
+
+    fn spill(&mut self) -> Result<Progress> {
+        self.continue_spill()
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        // A flush may list pages that only a merge which sees its run knows to keep.
+        let Some(runs) = self.runs.as_ref().filter(|_| self.flush.is_none()) else { return Ok(()) };
+        let in_use = || self.homes.keys().map(|&slot| order_of(Key::new(self.key(slot)))).collect();
+        let rules = || Rules { lifetime: self.lifetime, in_use: in_use() };
+        runs.borrow_mut().compact(self.is_spilled, self.lifetime.map(|lifetime| lifetime.cutoff), rules)?;
+        self.is_spilled &= !runs.borrow().layers().is_empty();
+        self.note_timers_on_disk();
+        Ok(())
     }
 
     fn expire(&mut self, now: Millis, cutoff: Millis) {
-        self.clock = Some(now);
-        self.written.resize(self.flags.len(), now);
-        self.expire_entries(cutoff);
-        self.expire_parts(cutoff);
+        self.sweep(now, cutoff);
     }
 
-    fn keys(&self) -> Vec<&[u8]> {
-        self.slots().map(|slot| self.key(slot)).collect()
+    fn keys_in_memory(&self) -> Vec<&[u8]> {
+        self.slots_in_memory().map(|slot| self.key(slot)).collect()
     }
 
-    fn entries(&self) -> usize {
-        self.table.len()
-    }
-
-    fn bytes(&self) -> u64 {
-        let stride = self.flags.len() / SAMPLED_ENTRIES + 1;
-        let sample = (0..self.flags.len()).step_by(stride).filter(|&index| self.flags[index] & LIVE != 0);
-        let sampled: usize = sample.map(|index| self.keys[index].len() + self.values.size(index as Slot)).sum();
-        let columns = size_of_val(&self.keys[..]) + size_of_val(&self.timers[..]) + size_of_val(&self.written[..]);
-        (self.table.allocation_size() + columns + sampled * stride) as u64
+    fn usage(&self) -> Usage {
+        Usage { memory_bytes: self.memory_bytes(), ..self.counts() }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use rand::prelude::*;
 
 use super::*;
-use crate::state::{PAGE_BYTES, Queue, Shelf, record};
+use crate::state::{PAGE_BYTES, Queue, Shelf, codec};
 
 fn random_bounds(rng: &mut StdRng) -> (Bound<u16>, Bound<u16>) {
     let start = rng.random_range(0..200);
@@ -110,13 +110,13 @@ fn a_map_keeps_its_unloaded_pages_when_it_moves_into_a_page() {
 #[test]
 fn maps_and_queues_of_older_formats_are_loaded_into_pages() {
     let tree = BTreeMap::from_iter((0..200_u32).map(|key| (key, key + 1)));
-    let saved = record::encode(&(Vec::<(u32, u32)>::new(), &tree));
-    let mut map: Ordered<u32, u32> = record::load(&mut &saved[..]).unwrap();
+    let saved = codec::encode(&(Vec::<(u32, u32)>::new(), &tree));
+    let mut map: Ordered<u32, u32> = codec::load(&mut &saved[..]).unwrap();
     assert!(Shelf::default().spill(&mut map) > 10);
     assert!(map.iter().eq(&tree));
 
     let items = Vec::from_iter(0..200_u32);
-    let mut queue: Queue<u32> = record::load(&mut &record::encode(&items)[..]).unwrap();
+    let mut queue: Queue<u32> = codec::load(&mut &codec::encode(&items)[..]).unwrap();
     assert!(Shelf::default().spill(&mut queue) > 10);
     assert!(queue.range(0..200).eq(&items));
 }

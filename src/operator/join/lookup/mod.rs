@@ -168,6 +168,7 @@ fn remember(
     context: &mut Context<'_>,
 ) -> Vec<(u32, Row)> {
     let keys = Keys::new(batch.slice(rows.start, rows.len()).columns(), rows.len());
+    joined.prefetch(&keys);
     let (mut pairs, mut result) = (pairs.rows.iter().zip(&pairs.stored).peekable(), Vec::new());
     for (row, key) in rows.zip(keys.iter()) {
         let own = std::iter::from_fn(|| pairs.next_if(|(of, _)| **of as usize == row));

@@ -1,35 +1,10 @@
-//! The records that a snapshot consists of: a log that is replayed in order.
+//! Values as bytes, in postcard's format.
 
 use std::any::Any;
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::time::Millis;
 use crate::error::{Result, error};
-
-/// `window` is 0 in a store that has no windows.
-#[derive(Serialize, Deserialize)]
-pub enum Record<'a> {
-    /// The entry's value follows, after a four-byte length.
-    Put {
-        window: Millis,
-        #[serde(serialize_with = "as_bytes")]
-        key: &'a [u8],
-        timer: Option<Millis>,
-        written: Option<Millis>,
-    },
-    Remove {
-        window: Millis,
-        #[serde(serialize_with = "as_bytes")]
-        key: &'a [u8],
-    },
-    /// Removes a window with all its keys.
-    DropWindow { window: Millis },
-}
-
-fn as_bytes<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_bytes(bytes)
-}
 
 /// Appends a value in postcard's format, which is specified and stable.
 #[inline]
@@ -163,16 +138,6 @@ pub fn save_sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 pub fn load_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
     let length = u32::from_le_bytes(load(bytes)?) as usize;
     bytes.split_off(..length).ok_or_else(|| error!(State, "unreadable state: a value is cut off"))
-}
-
-/// Calls `apply` with each record of a chunk and its value, which is empty unless it is a `Put`.
-pub fn replay<'a>(mut chunk: &'a [u8], mut apply: impl FnMut(Record<'a>, &'a [u8]) -> Result<()>) -> Result<()> {
-    while !chunk.is_empty() {
-        let record = load(&mut chunk)?;
-        let value = if matches!(record, Record::Put { .. }) { load_sized(&mut chunk)? } else { &[] };
-        apply(record, value)?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]
