@@ -3,6 +3,9 @@
 //! Each user of a spill folder has a private subfolder, and holds a lock on a file in it. A process that is killed leaves
 //! its subfolder behind, but not its lock. So whoever spills next can tell the abandoned ones, and deletes them.
 
+mod blocks;
+mod sorted;
+
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -10,6 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub use self::blocks::{Block, BlockWriter};
+pub use self::sorted::{Entry, SortedRuns};
 use crate::error::{Error, Result, error};
 
 pub const SETTING: &str = "weir.spill-dir";

@@ -37,11 +37,14 @@ pub struct Progress {
     pub version: u64,
     pub run: String,
     pub checkpoint: u64,
+    /// If only the first pieces of its output are committed, how many. Only a Kafka sink commits in parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pieces: Option<usize>,
 }
 
 impl Progress {
     pub fn of(job: &JobIdentity, checkpoint: u64) -> Self {
-        Self { version: VERSION, run: job.run.clone(), checkpoint }
+        Self { version: VERSION, run: job.run.clone(), checkpoint, pieces: None }
     }
 
     /// What a sink that writes to this topic or table stores its progress under.
@@ -50,9 +53,10 @@ impl Progress {
     }
 }
 
-/// Whether the restored checkpoint's output is committed already. Fails where going on could repeat output.
+/// Whether the restored checkpoint's output is committed already, or [some](Progress::pieces) of it.
+/// Fails where going on could repeat output.
 pub fn is_sent(found: Option<&Progress>, job: &JobIdentity, restored: u64, has_output: bool) -> Result<bool> {
-    let Some(Progress { version, run, checkpoint }) = found else {
+    let Some(Progress { version, run, checkpoint, .. }) = found else {
         if has_output {
             bail!(
                 State,
@@ -88,8 +92,13 @@ mod tests {
     fn output_is_sent_again_only_if_the_record_shows_it_missing() {
         let job = JobIdentity { run: "ours".into(), ..JobIdentity::default() };
         let verdict = |run: &str, checkpoint, restored| {
-            is_sent(Some(&Progress { version: VERSION, run: run.into(), checkpoint }), &job, restored, restored > 0)
-                .ok()
+            is_sent(
+                Some(&Progress { version: VERSION, run: run.into(), checkpoint, pieces: None }),
+                &job,
+                restored,
+                restored > 0,
+            )
+            .ok()
         };
         assert_eq!(
             [verdict("ours", 3, 5), verdict("ours", 5, 5), verdict("ours", 6, 5)],

@@ -15,6 +15,7 @@ mod jdbc;
 mod kafka;
 mod lookup;
 mod pipe;
+mod prepared;
 mod print;
 mod replay;
 mod roll_call;
@@ -38,13 +39,14 @@ pub use dead_letter::DeadLetter;
 #[cfg(feature = "kafka")]
 pub use kafka::topics;
 pub use lookup::{Caching, LookupClient, LookupTable};
+pub use prepared::{Piece, Prepared, Spool};
 pub use print::print_through;
 pub use roll_call::{Attendee, Envoy, RollCall};
 #[cfg(not(feature = "kafka"))]
 pub use sample::topics;
 pub use sample::{Sampling, sample};
 use serde::{Deserialize, Serialize};
-pub use sink::{CleanUp, Committer, Prepared, Sink, SinkWriter, WriterContext};
+pub use sink::{CleanUp, Committer, Sink, SinkWriter, WriterContext};
 pub use source::{
     BatchLimit, Bookmark, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader, SplitId, Start,
 };

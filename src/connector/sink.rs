@@ -6,12 +6,11 @@
 
 use std::task::{Poll, Waker};
 
-use bytes::Bytes;
-
-use super::JobIdentity;
+use super::{JobIdentity, Piece, Prepared};
 use crate::data::Batch;
 use crate::data::time::Millis;
 use crate::error::Result;
+use crate::spill::SpillFolder;
 
 /// Where a stream ends.
 pub trait Sink: Send + Sync {
@@ -53,12 +52,11 @@ pub struct WriterContext<'a> {
     pub parallelism: usize,
     /// The memory for output that is not yet written.
     pub buffer_bytes: usize,
+    /// Where output goes that must wait and does not fit.
+    pub spill: &'a SpillFolder,
     /// Has the writer polled again. Without it, a writer is polled every 100 ms.
     pub waker: Waker,
 }
-
-/// What a writer hands to the committer through a checkpoint, in the sink's own stable encoding.
-pub type Prepared = Vec<Bytes>;
 
 /// Writes on a worker's thread, where it never waits for the network.
 pub trait SinkWriter {
@@ -87,7 +85,7 @@ pub trait SinkWriter {
         Ok(Poll::Ready(Vec::new()))
     }
 
-    /// The bytes of memory that wait for the next checkpoint. Many of them bring it forward.
+    /// The bytes that wait for the next checkpoint. Many of them bring it forward.
     fn pending_bytes(&self) -> usize {
         0
     }
@@ -97,7 +95,7 @@ pub trait SinkWriter {
 pub trait Committer: Send {
     /// Shuts out earlier processes, commits whatever part of the restored checkpoint is not yet visible, and
     /// discards what they wrote after it. Called once, before any writer is made. A new run has checkpoint 0.
-    fn recover(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()>;
+    fn recover(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()>;
 
     /// Deletes what earlier processes have left and no checkpoint needs. It is called once, when all of the job's sinks
     /// have recovered, as they may share a place. No writer has been made yet.
@@ -106,5 +104,5 @@ pub trait Committer: Send {
     }
 
     /// Commits all writers' parts of a durable checkpoint, in subtask order.
-    fn commit(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()>;
+    fn commit(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()>;
 }

@@ -79,25 +79,6 @@ struct Held {
     has_warned: bool,
 }
 
-/// Memory that is held outside any job.
-#[derive(Default)]
-pub struct Holding(Option<Instant>);
-
-impl Holding {
-    /// Fails if memory has run out and this much is to blame.
-    pub fn resize(&mut self, bytes: u64, setting: Option<u64>) -> crate::Result<()> {
-        if bytes < ALL_BYTES.load(Relaxed) || self.0.get_or_insert_with(Instant::now).elapsed() < LOOK_INTERVALS.1 {
-            return Ok(());
-        }
-        self.0 = None;
-        let (resident, limit) = (memory::resident_bytes() >> 20, limit(setting) >> 20);
-        if resident > limit {
-            return Err(error!(State, "the process holds {resident} MiB, and '{SETTING}' is {limit} MiB"));
-        }
-        Ok(())
-    }
-}
-
 impl Attempt {
     fn held(&self) -> MutexGuard<'_, Held> {
         self.budget.0.lock().unwrap_or_else(PoisonError::into_inner)

@@ -6,37 +6,48 @@
 use super::budget;
 use super::control::Attempt;
 use super::graph::Task;
+use super::settings::JobSettings;
 use crate::data::BATCH_BYTES;
 
 /// More than this makes nothing faster.
 const MOST_INBOX_BYTES: usize = 16 * BATCH_BYTES;
 const MOST_LEAD_BYTES: usize = 32 * BATCH_BYTES;
+const SINKS_SHARE: f64 = 1.0 / 8.0;
+
+impl JobSettings {
+    /// What the reader of a query's result may hold. It takes the place of a sink.
+    pub fn result_bytes(&self) -> usize {
+        self.share(SINKS_SHARE, 1)
+    }
+
+    /// However low the limit is, each holder has room for a batch.
+    fn share(&self, fraction: f64, holders: usize) -> usize {
+        let bytes = budget::limit(self.memory_limit) as f64 * fraction;
+        (bytes as usize / holders.max(1)).max(BATCH_BYTES)
+    }
+}
 
 impl Attempt {
     /// What one subtask of a source may fetch ahead.
     pub fn source_buffer_bytes(&self) -> usize {
-        self.share(1.0 / 6.0, self.local_subtasks(|task| matches!(task, Task::Source(..))))
+        self.settings.share(1.0 / 6.0, self.local_subtasks(|task| matches!(task, Task::Source(..))))
     }
 
     /// What one subtask of a sink may hold.
     pub fn sink_buffer_bytes(&self) -> usize {
-        self.share(1.0 / 8.0, self.local_subtasks(|task| matches!(task, Task::Sink(_))))
+        self.settings.share(SINKS_SHARE, self.local_subtasks(|task| matches!(task, Task::Sink(_))))
     }
 
     /// What may wait for one subtask of a chain. Only the last chain that is too slow fills up.
     pub fn inbox_bytes(&self) -> usize {
-        self.share(1.0 / 24.0, self.layout.workers_each).min(MOST_INBOX_BYTES)
+        self.settings.share(1.0 / 24.0, self.layout.workers_each).min(MOST_INBOX_BYTES)
     }
 
     /// How far the splits of one subtask may together be ahead of the slowest. That lies in state, and is no buffer.
     pub fn lead_bytes(&self) -> usize {
-        self.share(1.0 / 8.0, self.local_subtasks(|task| matches!(task, Task::Source(..)))).min(MOST_LEAD_BYTES)
-    }
-
-    /// However low the limit is, each has room for a batch.
-    fn share(&self, fraction: f64, holders: usize) -> usize {
-        let bytes = budget::limit(self.settings.memory_limit) as f64 * fraction;
-        (bytes as usize / holders.max(1)).max(BATCH_BYTES)
+        self.settings
+            .share(1.0 / 8.0, self.local_subtasks(|task| matches!(task, Task::Source(..))))
+            .min(MOST_LEAD_BYTES)
     }
 
     fn local_subtasks(&self, is_counted: impl Fn(&Task) -> bool) -> usize {

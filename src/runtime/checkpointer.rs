@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-
-use super::control::{Assignment, Barrier, Part, Report, StoreChunk, spill_folder};
+use super::control::{Assignment, Barrier, Part, Report, StoreChunk, save_output, spill_folder};
 use super::graph::{JobGraph, NodeId};
 use super::recovery::{Origin, Saved, StartingPoint};
 use super::supervisor::Supervisor;
-use crate::connector::{Committer, JobIdentity, Prepared, Start};
+use crate::connector::{Committer, JobIdentity, Piece, Prepared, Start};
 use crate::data::time;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::fault::crash_point;
@@ -123,7 +121,7 @@ impl<'a> Checkpointer<'a> {
             JobIdentity { job: job.id.clone(), run: run.clone(), generation: *generation, ..JobIdentity::default() };
         for (node, sink) in self.graph.sinks() {
             let Some(pending) = saved.sinks.get(&node).filter(|pending| !pending.parts.is_empty()) else { continue };
-            let parts = read_all(&saved.folder, &pending.parts)?;
+            let parts = saved_output(&saved.folder, &pending.parts)?;
             match sink
                 .start(&for_sink(self.graph, node, &original))?
                 .map_or(Ok(()), |mut committer| committer.recover(*checkpoint, &parts))
@@ -161,7 +159,7 @@ impl<'a> Checkpointer<'a> {
         }
         for (&node, committer) in &mut self.committers {
             let parts = match (&self.state, self.sinks.get(&node)) {
-                (Some(state), Some(pending)) => read_all(state.folder(), &pending.parts)?,
+                (Some(state), Some(pending)) => saved_output(state.folder(), &pending.parts)?,
                 _ => Vec::new(),
             };
             committer.recover(self.header.checkpoint, &parts).map_err(at(self.graph, node))?;
@@ -268,6 +266,11 @@ impl<'a> Checkpointer<'a> {
             }
             Part::Run(run) => self.operator(node).runs.push(run),
             Part::Sink(prepared) => drop(self.prepared.insert((node, subtask), prepared)),
+            Part::SavedOutput(segments) => {
+                let folder = self.folder().expect("output is saved only in a checkpoint");
+                let pieces = segments.into_iter().map(|segment| Piece::saved(folder, segment)).collect();
+                self.prepared.insert((node, subtask), pieces);
+            }
         }
     }
 
@@ -277,13 +280,13 @@ impl<'a> Checkpointer<'a> {
 
     /// Makes the running checkpoint real, and then its output visible.
     pub fn complete(&mut self, last: bool, status: Status) -> Result<()> {
-        let mut output: BTreeMap<NodeId, Vec<Bytes>> = BTreeMap::new();
+        let mut output: BTreeMap<NodeId, Prepared> = BTreeMap::new();
         for ((node, _), parts) in std::mem::take(&mut self.prepared) {
             output.entry(node).or_default().extend(parts);
         }
         if let Some(state) = &mut self.state {
             for (&node, parts) in &output {
-                let parts = parts.iter().map(|part| state.append(part.clone())).collect::<Result<_>>()?;
+                let parts = save_output(parts, state)?;
                 self.sinks.insert(node, SinkState { identity: Default::default(), parts });
             }
         }
@@ -360,8 +363,9 @@ fn for_sink(graph: &JobGraph, node: NodeId, job: &JobIdentity) -> JobIdentity {
     }
 }
 
-fn read_all(folder: &Folder, segments: &[Segment]) -> Result<Vec<Bytes>> {
-    segments.iter().map(|segment| folder.read_segment(segment)).collect()
+/// Each piece is checked now, so that damage is found before anything is committed, and not taken for the sink's error.
+fn saved_output(folder: &Folder, segments: &[Segment]) -> Result<Prepared> {
+    segments.iter().map(|segment| folder.read_segment(segment).map(|_| Piece::saved(folder, segment.clone()))).collect()
 }
 
 /// Puts a node's name before an error.

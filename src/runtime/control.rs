@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio::sync::oneshot;
 
 use super::budget::Budget;
@@ -16,9 +16,9 @@ use super::job::Stop;
 use super::metrics::Metrics;
 use super::settings::JobSettings;
 use super::supervisor::Supervisor;
-use crate::connector::{JobIdentity, Positions, Prepared, RollCall};
-use crate::data::KeyGroups;
+use crate::connector::{JobIdentity, Piece, Positions, Prepared, RollCall};
 use crate::data::time::Millis;
+use crate::data::{KeyGroups, wire};
 use crate::error::{Error, Result};
 use crate::spill::SpillFolder;
 use crate::state::Layer;
@@ -230,5 +230,25 @@ pub enum Part {
         segment: Segment,
     },
     Run(SavedRun),
-    Sink(#[serde(with = "crate::data::wire::slices")] Prepared),
+    Sink(#[serde(serialize_with = "serialize_output", deserialize_with = "deserialize_output")] Prepared),
+    /// Where another process has written its sink's output, which was too much to send.
+    SavedOutput(Vec<Segment>),
+}
+
+fn serialize_output<S: Serializer>(output: &[Piece], serializer: S) -> Result<S::Ok, S::Error> {
+    let pieces = output.iter().map(Piece::read).collect::<Result<Vec<_>>>().map_err(serde::ser::Error::custom)?;
+    wire::slices::serialize(&pieces, serializer)
+}
+
+fn deserialize_output<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Prepared, D::Error> {
+    Ok(wire::slices::deserialize(deserializer)?.into_iter().map(Piece::Held).collect())
+}
+
+/// Adds a sink's output to the checkpoint that is being taken, a piece at a time.
+pub fn save_output(output: &[Piece], state: &mut JobState) -> Result<Vec<Segment>> {
+    let save = |piece: &Piece| match piece {
+        Piece::Saved(saved) => Ok(saved.1.clone()),
+        unsaved => state.append(unsaved.read()?),
+    };
+    output.iter().map(save).collect()
 }

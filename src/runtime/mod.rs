@@ -36,7 +36,7 @@ mod suspects;
 mod watermark;
 mod worker;
 
-pub use budget::{Holding, SETTING as MEMORY_LIMIT_SETTING};
+pub use budget::SETTING as MEMORY_LIMIT_SETTING;
 pub use describe::{Bound, Facts, Keeps};
 pub use graph::{
     Codec, DEAD_LETTER_PORT, Edge, EventTime, Fan, JobGraph, Node, NodeId, OperatorNode, Partitioner, Partitioning,

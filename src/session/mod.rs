@@ -224,8 +224,8 @@ impl Session {
         &self.catalog
     }
 
-    pub(crate) fn memory_limit(&self) -> Option<u64> {
-        self.settings.job.memory_limit
+    pub(crate) fn settings_for_jobs(&self) -> &crate::runtime::JobSettings {
+        &self.settings.job
     }
 
     /// Tells of the statements that are about to run, whose tables then get the columns that their own jobs know.

@@ -186,7 +186,9 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
             let folder = common.state_dir.unwrap_or_else(|| crate::session::DEFAULT_STATE_DIR.into());
             Ok(match job.zip(savepoint) {
                 Some((job, savepoint)) => state::copy_out(&folder, &job, &savepoint),
-                None => runtime.block_on(output::print(state::list(&folder)?, how)).or_else(screen::unless_closed),
+                None => runtime
+                    .block_on(output::print(state::list(&folder)?, how, session.settings_for_jobs()))
+                    .or_else(screen::unless_closed),
             }?)
         }
     }

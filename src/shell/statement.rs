@@ -21,8 +21,7 @@ pub async fn run(session: &mut Session, statement: Located, how: Presentation) -
             rows.try_for_each(|_| std::future::ready(Ok(()))).await.map(|()| None)
         }
         Outcome::Rows(rows) => {
-            let how = Presentation { is_prose, memory_limit: session.memory_limit(), ..how };
-            output::print(rows, how).await.map(|()| None)
+            output::print(rows, Presentation { is_prose, ..how }, session.settings_for_jobs()).await.map(|()| None)
         }
         Outcome::Job(job) => Ok(Some(job)),
         Outcome::Done => Ok(None),

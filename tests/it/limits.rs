@@ -210,12 +210,17 @@ fn a_job_that_runs_out_of_memory_names_its_operator_and_can_resume() {
 }
 
 #[test]
-fn the_table_of_an_updating_result_keeps_the_memory_limit() {
+fn the_table_of_an_updating_result_spills_at_the_memory_limit() {
     let sandbox = Sandbox::new();
-    let changes = (0..20_000).map(|n| format!("{{\"op\": \"c\", \"after\": {{\"n\": {n}}}}}\n"));
-    sandbox.write("changes.json", String::from_iter(changes));
+    let change = |op, side, n| format!("{{\"op\": \"{op}\", \"{side}\": {{\"n\": {n}}}}}\n");
+    let inserts = (0..6_000).map(|n| change("c", "after", n));
+    let deletes = (2..6_000).map(|n| change("d", "before", n));
+    sandbox.write("changes.json", String::from_iter(inserts.chain(deletes)));
+    // The table grows to 360 MB.
     let sql = "SET 'weir.memory-limit' = '300 MB'; SET 'weir.batch-rows' = '64'; SET 'parallelism.default' = '1';
         CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = 'changes.json', 'format' = 'debezium-json');
-        SELECT LPAD(CAST(n AS STRING), 30000, 'x') FROM t";
-    sandbox.spawn(&mut sandbox.command(&["run", "-e", sql])).wait().fails_with(&["out of memory", "--changelog"]);
+        SELECT LPAD(CAST(n AS STRING), 30000, 'x') AS s FROM t";
+    let run = |sql: &str| sandbox.spawn(&mut sandbox.command(&["run", "--format", "csv", "-e", sql])).wait();
+    assert_eq!(run(sql).ok().stdout.replace(['x', '"'], ""), "s\n0\n1\n");
+    run(&format!("SET 'weir.spill-dir' = 'changes.json'; {sql}")).fails_with(&["spill folder", "--changelog"]);
 }

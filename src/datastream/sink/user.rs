@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use bytes::Bytes;
 
-use crate::connector::{Committer, JobIdentity, Prepared, Sink, SinkWriter, WriterContext};
+use crate::connector::{Committer, JobIdentity, Piece, Prepared, Sink, SinkWriter, WriterContext};
 use crate::data::Batch;
 use crate::datastream::guard::guard;
 use crate::datastream::plan::Blueprint;
@@ -133,7 +133,7 @@ impl<T: Data, F: SinkFunction<T>> SinkWriter for UserSink<T, F> {
             if last {
                 self.function.close()?;
             }
-            Ok(Poll::Ready(Vec::from_iter(prepared)))
+            Ok(Poll::Ready(Vec::from_iter(prepared.map(Piece::from))))
         })
     }
 }
@@ -141,12 +141,16 @@ impl<T: Data, F: SinkFunction<T>> SinkWriter for UserSink<T, F> {
 struct UserCommitter<F>(F, Phases<F>);
 
 impl<F: Function> Committer for UserCommitter<F> {
-    fn recover(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+    fn recover(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()> {
         self.commit(checkpoint, parts)?;
         guard(|| (self.1.abort_uncommitted)(&mut self.0))
     }
 
-    fn commit(&mut self, _checkpoint: u64, parts: &[Bytes]) -> Result<()> {
-        guard(|| parts.iter().try_for_each(|part| (self.1.commit)(&mut self.0, part)))
+    fn commit(&mut self, _checkpoint: u64, parts: &[Piece]) -> Result<()> {
+        for part in parts {
+            let transaction = part.read()?;
+            guard(|| (self.1.commit)(&mut self.0, &transaction))?;
+        }
+        Ok(())
     }
 }

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::{Layout, Membership, Notice, Order, TICK, Waiting, shared_folders};
 use crate::cluster::{Link, Purpose, Stream};
+use crate::connector::Piece;
 use crate::error::{Error, Result, bail, error};
 use crate::network;
-use crate::runtime::control::{Assignment, Attempt, Command, Message, Report};
+use crate::runtime::control::{Assignment, Attempt, Command, Message, Part, Report, save_output};
 use crate::runtime::job::{JobStatus, Stop};
 use crate::runtime::recovery;
 use crate::runtime::supervisor::Supervisor;
@@ -206,6 +207,14 @@ impl Shift {
             Report::Ready => {
                 job.status.send_replace(JobStatus::Running);
                 tell(report);
+            }
+            Report::Part { node, subtask, part: Part::Sink(output) } => {
+                let has_spilled = output.iter().any(|piece| matches!(piece, Piece::Spilled(_)));
+                let part = match &mut self.state {
+                    Some(state) if has_spilled => Part::SavedOutput(save_output(&output, state)?),
+                    _ => Part::Sink(output),
+                };
+                tell(Report::Part { node, subtask, part });
             }
             report => tell(report),
         }

@@ -25,7 +25,8 @@ impl SinkStage {
     pub fn new(place: Place, sink: &dyn Sink, waker: Waker) -> Result<Self> {
         let (job, subtask, parallelism) = (&place.attempt.assignment.identity, place.subtask, place.parallelism());
         let buffer_bytes = place.attempt.sink_buffer_bytes();
-        let writer = sink.writer(WriterContext { job, subtask, parallelism, buffer_bytes, waker })?;
+        let spill = &place.attempt.spill;
+        let writer = sink.writer(WriterContext { job, subtask, parallelism, buffer_bytes, spill, waker })?;
         Ok(Self { place, writer, watermark: time::START, is_idle: false, epoch: 0, lap_start: 0 })
     }
 }

@@ -17,7 +17,7 @@ use futures::TryStreamExt;
 
 use self::boxed::{InPlace, Scrolling};
 use self::expanded::Expanded;
-use self::folded::Folded;
+use self::folded::{Folded, Room};
 use self::plain::{Plain, Prose};
 use self::records::{Csv, Json, Tsv};
 use super::screen::Live;
@@ -26,8 +26,9 @@ use super::terminal::{self, Stream};
 use super::text;
 use crate::data::{Batch, types};
 use crate::error::{Result, bail};
-use crate::runtime::Job;
+use crate::runtime::{Job, JobSettings};
 use crate::session::Rows;
+use crate::spill::SpillFolder;
 
 /// A terminal gets this many rows at a time, so that Ctrl-C does not wait for more.
 const TERMINAL_ROWS: usize = 1_000;
@@ -65,9 +66,6 @@ pub struct Presentation {
     /// The rows are lines of text.
     #[arg(skip)]
     pub is_prose: bool,
-    /// The session's, which an updating result's table must keep.
-    #[arg(skip)]
-    pub memory_limit: Option<u64>,
 }
 
 /// The columns that are printed.
@@ -129,14 +127,15 @@ fn printer(shape: &Shape, how: Presentation) -> Result<Box<dyn Printer>> {
     })
 }
 
-pub async fn print(mut rows: Rows, how: Presentation) -> Result<()> {
+pub async fn print(mut rows: Rows, how: Presentation, settings: &JobSettings) -> Result<()> {
     // Each line of TSV has its kind anyway.
     let has_changes = rows.is_updating() && how.format != Format::Tsv;
     let can_redraw = how.format == Format::Table && !how.expanded && Stream::for_drawing() == Some(Stream::Out);
     let is_bounded = rows.job().is_some_and(Job::is_bounded);
     let folds = has_changes && !how.changelog && (can_redraw || is_bounded);
     let shape = Shape::of(&rows, has_changes && !folds);
-    let mut folded = folds.then(|| Folded::new(rows.schema(), rows.order(), how.memory_limit));
+    let room = Room { memory_bytes: settings.result_bytes(), spill: SpillFolder::new(settings.spill_dir.as_deref()) };
+    let mut folded = folds.then(|| Folded::new(rows.schema(), rows.order(), room));
     let mut in_place = can_redraw.then(|| InPlace::new(shape.clone(), how, is_bounded));
     let (mut printer, mut live) = (printer(&shape, how)?, Live::new());
     let (jobs, mut status, mut frames) = (Vec::from_iter(rows.job().cloned()), Status::new(how), status::frames());

@@ -4,7 +4,11 @@ use super::server::{Database, Kind, on_all_servers};
 use super::{OFTEN, watched};
 use crate::support::Sandbox;
 
-on_all_servers!(a_left_joins_updates_keep_the_columns_that_are_not_declared, retractions_need_only_their_key);
+on_all_servers!(
+    a_left_joins_updates_keep_the_columns_that_are_not_declared,
+    retractions_need_only_their_key,
+    changes_that_spill_keep_the_columns_that_are_not_declared
+);
 
 const ORDERS: usize = 60;
 
@@ -80,4 +84,39 @@ fn retractions_need_only_their_key(kind: Kind) {
         sandbox.run(&sql).ok();
         assert_eq!(database.sql("SELECT * FROM t"), ["1|3|kept", "4|4|NULL"], "{guarantee}");
     }
+}
+
+fn changes_that_spill_keep_the_columns_that_are_not_declared(kind: Kind) {
+    let database = Database::new(
+        kind,
+        "CREATE TABLE t (id INT PRIMARY KEY, pad TEXT, note VARCHAR(9)); CREATE TABLE log (id INT, pad TEXT);
+         INSERT INTO t VALUES (0, '', 'kept'), (1, '', 'kept')",
+    );
+    let sandbox = Sandbox::new();
+    // Between the changes of one key come megabytes of other rows.
+    let change = |op, side, id| format!("{{\"op\": \"{op}\", \"{side}\": {{\"id\": {id}}}}}\n");
+    let mut changes = Vec::from_iter((0..100).map(|id| change("c", "after", id)));
+    changes.extend((0..2).map(|id| change("d", "before", id)));
+    changes.extend((100..302).map(|id| change("c", "after", id)));
+    changes.extend([change("c", "after", 0), change("d", "before", 2)]);
+    sandbox.write("changes", changes.concat());
+    let settings = "SET 'weir.memory-limit' = '300 MB'; SET 'weir.batch-rows' = '16'; SET 'parallelism.default' = '1';
+        SET 'execution.checkpointing.interval' = '1 h';";
+    let pad = "RPAD(CAST(id AS STRING), 50000, 'x')";
+    sandbox
+        .run(&format!(
+            "{settings} {}
+             CREATE TABLE changes (id INT) WITH ('connector' = 'filesystem', 'path' = 'changes', 'format' = 'debezium-json');
+             INSERT INTO t SELECT id, {pad} FROM changes",
+            database.table("t (id INT PRIMARY KEY NOT ENFORCED, pad STRING)", "")
+        ))
+        .ok();
+    assert_eq!(database.sql("SELECT id FROM t WHERE id < 3 AND note = 'kept'"), ["0"]);
+    assert_eq!((database.count("t"), database.count("t WHERE LENGTH(pad) = 50000")), (300, 300));
+
+    sandbox.write("ids", String::from_iter((0..300).map(|id| format!("{id}\n"))));
+    let ids = "CREATE TABLE ids (id INT) WITH ('connector' = 'filesystem', 'path' = 'ids', 'format' = 'csv');";
+    let log = database.table("log (id INT, pad STRING)", "");
+    sandbox.run(&format!("{settings} {ids} {log} INSERT INTO log SELECT id, {pad} FROM ids")).ok();
+    assert_eq!((database.count("log"), database.count("(SELECT DISTINCT id FROM log) ids")), (300, 300));
 }

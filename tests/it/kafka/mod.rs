@@ -12,6 +12,7 @@ mod flink;
 mod idleness;
 mod inference;
 mod job;
+mod large_output;
 mod page;
 mod recovery;
 mod registry;

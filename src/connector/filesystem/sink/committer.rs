@@ -15,7 +15,7 @@ use super::success::Progress;
 use super::traces;
 use crate::connector::filesystem::Table;
 use crate::connector::filesystem::store::{Listed, base_name, cannot};
-use crate::connector::{Committer, JobIdentity};
+use crate::connector::{Committer, JobIdentity, Piece};
 use crate::error::{Result, bail};
 
 pub struct FileCommitter {
@@ -170,7 +170,7 @@ impl FileCommitter {
 }
 
 impl Committer for FileCommitter {
-    fn recover(&mut self, checkpoint: u64, entries: &[Bytes]) -> Result<()> {
+    fn recover(&mut self, checkpoint: u64, entries: &[Piece]) -> Result<()> {
         let files = self.table.store.list(&|_, _| true)?;
         self.check_for_repeats(&files, checkpoint)?;
         self.find_unmarked(&files);
@@ -205,7 +205,7 @@ impl Committer for FileCommitter {
         Ok(())
     }
 
-    fn commit(&mut self, checkpoint: u64, entries: &[Bytes]) -> Result<()> {
+    fn commit(&mut self, checkpoint: u64, entries: &[Piece]) -> Result<()> {
         let (parts, progress) = Entry::load_all(entries)?;
         if !parts.is_empty() {
             self.put_marker()?;

@@ -1,11 +1,10 @@
 //! What writers put into a checkpoint, and the names that a file goes by.
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::success::Progress;
-use crate::connector::JobIdentity;
+use crate::connector::{JobIdentity, Piece};
 use crate::error::{Result, error};
 use crate::state;
 
@@ -22,14 +21,16 @@ pub enum Entry {
 }
 
 impl Entry {
-    pub fn save(&self) -> Bytes {
-        state::encode(self).into()
+    pub fn save(&self) -> Piece {
+        Piece::Held(state::encode(self).into())
     }
 
-    pub fn load_all(saved: &[Bytes]) -> Result<(Vec<Part>, Vec<Progress>)> {
+    pub fn load_all(saved: &[Piece]) -> Result<(Vec<Part>, Vec<Progress>)> {
         let (mut parts, mut progress) = (Vec::new(), Vec::new());
         for entry in saved {
-            match postcard::from_bytes(entry).map_err(|cause| error!(State, "unreadable record of output: {cause}"))? {
+            match postcard::from_bytes(&entry.read()?)
+                .map_err(|cause| error!(State, "unreadable record of output: {cause}"))?
+            {
                 Self::File(part) => parts.push(part),
                 Self::Progress(of_writer) => progress.push(of_writer),
             }

@@ -10,10 +10,11 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use crate::connector::testing::{connector, read_all, read_with_restarts, sorted, source};
-use crate::connector::{Committer, Connector, Insert, JobIdentity, Prepared, Sink, SinkWriter, WriterContext};
+use crate::connector::{Committer, Connector, Insert, JobIdentity, Piece, Prepared, Sink, SinkWriter, WriterContext};
 use crate::data::types;
 use crate::error::{ErrorKind, Result};
 use crate::format::testing::{from_json, show};
+use crate::spill::SpillFolder;
 use crate::state::testing::stored;
 
 /// A table in a folder of its own, in CSV unless the options say otherwise.
@@ -56,8 +57,9 @@ impl Output {
         let mut committer = sink.start(job)?.unwrap();
         committer.recover(checkpoint, parts)?;
         let buffer_bytes = self.buffer_bytes;
+        let spill = &SpillFolder::new(None);
         let writer = |subtask| {
-            sink.writer(WriterContext { job, subtask, parallelism, buffer_bytes, waker: Waker::noop().clone() })
+            sink.writer(WriterContext { job, subtask, parallelism, buffer_bytes, spill, waker: Waker::noop().clone() })
         };
         Ok(Process {
             columns: self.columns.clone(),
@@ -281,12 +283,15 @@ fn the_stored_output_of_a_dead_process_is_committed() {
         process.prepare(false).unwrap();
         let folder = format!("{}/", output.folder.path().display());
         let files = output.files(true).into_iter().map(|path| (path.replace(&folder, ""), fs::read(path).unwrap()));
-        entries.map(|(number, entry)| (format!("entry {number}"), entry.to_vec())).chain(files).collect()
+        entries
+            .map(|(number, entry)| (format!("entry {number}"), entry.read().unwrap().to_vec()))
+            .chain(files)
+            .collect()
     });
     let (output, mut entries) = (Output::numbers(OPTIONS), Prepared::new());
     for (name, bytes) in left {
         if name.starts_with("entry") {
-            entries.push(bytes.into());
+            entries.push(Piece::Held(bytes.into()));
         } else {
             let path = output.folder.path().join(name);
             fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, bytes)).unwrap();

@@ -18,34 +18,47 @@ const REPORTED_ROWS: u64 = 10;
 const MOST_POSTPONED: usize = 1_000;
 
 /// The work of one statement.
-#[derive(Clone)]
 struct Write {
     rows: Batch,
     /// `None` if the rows are keys to delete.
     key: Option<Vec<usize>>,
 }
 
-pub fn apply(connection: &mut dyn Connection, table: &Table, all: &[Changes]) -> Result<()> {
-    // Deletes go first: to the database, a new key may equal an old one, as under a collation that ignores case.
-    let (mut deletes, mut inserts) = (Vec::new(), Vec::new());
-    for changes in all {
-        let keys = changes.of_kind(RowKind::is_retraction)?.records().project(&changes.key)?;
-        deletes.extend(in_statements(keys.into(), None));
-        inserts.extend(in_statements(changes.of_kind(|kind| !kind.is_retraction())?, Some(&changes.key)));
-    }
-    let (writes, mut applier) =
-        ([deletes, inserts].concat(), Applier { connection, table, postponed: Vec::new(), refused: 0 });
+/// `all` has each key once. It is read several times, so that only one of its items is in memory.
+pub fn apply(
+    connection: &mut dyn Connection,
+    table: &Table,
+    all: impl Iterator<Item = Result<Changes>> + Clone,
+) -> Result<()> {
+    let mut applier = Applier { connection, table, postponed: Vec::new(), refused: 0 };
     let all_at_once = |applier: &mut Applier<'_>| {
-        writes.iter().try_for_each(|write| applier.write(write))?;
+        for_each_write(all.clone(), |write| applier.write(&write))?;
         applier.connection.check_constraints()
     };
     if applier.try_out(all_at_once)?.is_some() {
         applier.connection.check_constraints()?;
-        writes.iter().try_for_each(|write| applier.sift(write))?;
+        for_each_write(all, |write| applier.sift(&write))?;
         applier.retry_postponed()?;
     }
     if applier.refused > REPORTED_ROWS {
         tracing::warn!("{}: {} more refused rows are skipped", table.location(), applier.refused - REPORTED_ROWS);
+    }
+    Ok(())
+}
+
+fn for_each_write(
+    all: impl Iterator<Item = Result<Changes>> + Clone,
+    mut run: impl FnMut(Write) -> Result<()>,
+) -> Result<()> {
+    // Deletes go first: to the database, a new key may equal an old one, as under a collation that ignores case.
+    for changes in all.clone() {
+        let changes = changes?;
+        let keys = changes.of_kind(RowKind::is_retraction)?.records().project(&changes.key)?;
+        in_statements(keys.into(), None).try_for_each(&mut run)?;
+    }
+    for changes in all {
+        let changes = changes?;
+        in_statements(changes.of_kind(|kind| !kind.is_retraction())?, Some(&changes.key)).try_for_each(&mut run)?;
     }
     Ok(())
 }
@@ -96,7 +109,8 @@ impl Applier<'_> {
             self.sift(&Write { rows: write.rows.slice(0, half), key: write.key.clone() })?;
             return self.sift(&Write { rows: write.rows.slice(half, count - half), key: write.key.clone() });
         }
-        self.postponed.push((write.clone(), cause));
+        // A slice would keep all its batch in memory.
+        self.postponed.push((Write { rows: write.rows.take(&vec![0].into())?, key: write.key.clone() }, cause));
         if self.postponed.len() > MOST_POSTPONED { self.retry_postponed() } else { Ok(()) }
     }
 

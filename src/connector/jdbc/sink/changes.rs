@@ -11,7 +11,7 @@ use crate::data::{Batch, RowKind, Rows};
 use crate::error::Result;
 
 /// Rows that may be written in any order. Checkpoints hold them with their own columns, as the table's may change.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Changes {
     /// With a key, there is one row for each, and a retraction deletes it.
     pub rows: Batch,

@@ -7,17 +7,15 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::apply::apply;
-use super::changes::Changes;
 use crate::connector::delivery::{Progress, is_sent};
 use crate::connector::jdbc::Table;
 use crate::connector::jdbc::address::Dialect;
 use crate::connector::jdbc::connection::Connection;
 use crate::connector::jdbc::link::Link;
-use crate::connector::{Committer, JobIdentity};
+use crate::connector::{Committer, JobIdentity, Piece};
 use crate::data::{Batch, types};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::fault::crash_point;
@@ -52,7 +50,7 @@ impl ProgressRow {
     fn at(&self, checkpoint: u64) -> Result<Batch> {
         let text = |value: &str| Arc::new(StringArray::from(vec![value])) as ArrayRef;
         let number = |value: u64| Arc::new(Int64Array::from(vec![value as i64])) as ArrayRef;
-        let Progress { version, run, checkpoint } = Progress::of(&self.job, checkpoint);
+        let Progress { version, run, checkpoint, .. } = Progress::of(&self.job, checkpoint);
         Batch::new(
             &COLUMNS,
             vec![text(&self.key), text(&run), number(self.job.generation), number(checkpoint), number(version)],
@@ -69,6 +67,7 @@ impl ProgressRow {
             version: number(4),
             run: rows.column(1).as_string::<i32>().value(0).to_owned(),
             checkpoint: number(3),
+            pieces: None,
         });
         if found.as_ref().is_some_and(|found| found.run == self.job.run && number(2) > self.job.generation) {
             bail!(State, "a newer process has taken the job over");
@@ -110,8 +109,8 @@ impl JdbcCommitter {
     }
 
     /// It can be repeated, so a retry need not know whether the last COMMIT arrived.
-    fn write(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
-        let changes = parts.iter().map(|part| state::load(&mut &part[..])).collect::<Result<Vec<Changes>>>()?;
+    fn write(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()> {
+        let changes = parts.iter().map(|part| state::load(&mut &part.read()?[..]));
         let row = &self.row;
         self.link.run(|attempt| {
             let connection = &mut *attempt.connection;
@@ -121,7 +120,7 @@ impl JdbcCommitter {
             connection.begin()?;
             connection.lock(row.lock)?;
             if !row.is_committed(connection, checkpoint, !parts.is_empty())? {
-                apply(connection, &row.table, &changes)?;
+                apply(connection, &row.table, changes.clone())?;
             }
             connection.insert(&row.table.sink.progress_table, &row.at(checkpoint)?, &[0])?;
             crash_point("jdbc_in_transaction");
@@ -133,13 +132,13 @@ impl JdbcCommitter {
 
 impl Committer for JdbcCommitter {
     /// Even without output this claims the row for the process.
-    fn recover(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+    fn recover(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()> {
         self.write(checkpoint, parts)?;
         self.row.job.expects_no_progress = false;
         Ok(())
     }
 
-    fn commit(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+    fn commit(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()> {
         if parts.is_empty() { Ok(()) } else { self.write(checkpoint, parts) }
     }
 }

@@ -1,6 +1,7 @@
 //! Writes to a table: inserts, or with a primary key, upserts and deletes.
 
 mod apply;
+mod backlog;
 mod changes;
 mod committer;
 mod writer;
@@ -93,7 +94,7 @@ impl Sink for JdbcSink {
 
     fn writer(&self, context: WriterContext<'_>) -> Result<Box<dyn SinkWriter>> {
         Ok(match self.guarantee {
-            Guarantee::ExactlyOnce => Box::new(HoldingWriter::new(&self.table)),
+            Guarantee::ExactlyOnce => Box::new(HoldingWriter::new(&self.table, &context)),
             other => Box::new(EagerWriter::start(&self.table, other == Guarantee::AtLeastOnce, context.waker)),
         })
     }

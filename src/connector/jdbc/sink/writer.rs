@@ -5,10 +5,11 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use super::apply::apply;
+use super::backlog::Backlog;
 use super::changes::{Buffer, Changes};
 use crate::connector::jdbc::Table;
 use crate::connector::jdbc::link::{Agent, Link};
-use crate::connector::{Prepared, SinkWriter};
+use crate::connector::{Prepared, SinkWriter, Spool, WriterContext};
 use crate::data::Batch;
 use crate::error::Result;
 use crate::state;
@@ -23,18 +24,39 @@ pub struct HoldingWriter {
     buffer: Buffer,
     /// With this many rows, all but the last of each key are dropped. `None` if there is no key.
     next_compaction: Option<usize>,
+    /// What has not fitted in the buffer goes to the backlog if there is a key, and else straight to the spool.
+    backlog: Backlog,
+    spool: Spool,
 }
 
 impl HoldingWriter {
-    pub fn new(table: &Table) -> Self {
-        let next_compaction = (!table.primary_key.is_empty()).then_some(FIRST_COMPACTION);
-        Self { buffer: Buffer::new(&table.columns, &table.primary_key), next_compaction }
+    pub fn new(table: &Table, context: &WriterContext<'_>) -> Self {
+        Self {
+            buffer: Buffer::new(&table.columns, &table.primary_key),
+            next_compaction: (!table.primary_key.is_empty()).then_some(FIRST_COMPACTION),
+            backlog: Backlog::new(&table.columns, &table.primary_key, context.spill),
+            spool: Spool::new(context.spill, context.buffer_bytes),
+        }
+    }
+
+    /// Empties the buffer. `is_all` says that no more rows come before the checkpoint.
+    fn put_aside(&mut self, is_all: bool) -> Result<()> {
+        let Some(changes) = self.buffer.take()? else { return Ok(()) };
+        if changes.key.is_empty() || (is_all && self.backlog.is_empty()) {
+            self.spool.push(state::encode(&changes))
+        } else {
+            self.backlog.add(&changes)
+        }
     }
 }
 
 impl SinkWriter for HoldingWriter {
     fn write(&mut self, batch: &Batch) -> Result<()> {
         self.buffer.push(batch)?;
+        // Taking the rows copies them, so they get only half as much memory as the spool.
+        if self.buffer.bytes > self.spool.most_held() / 2 {
+            return self.put_aside(false);
+        }
         if self.next_compaction.is_some_and(|rows| self.buffer.rows >= rows)
             && let Some(compacted) = self.buffer.take()?
         {
@@ -45,11 +67,13 @@ impl SinkWriter for HoldingWriter {
     }
 
     fn poll_prepare(&mut self, _last: bool) -> Result<Poll<Prepared>> {
-        Ok(Poll::Ready(self.buffer.take()?.iter().map(|changes| state::encode(changes).into()).collect()))
+        self.put_aside(true)?;
+        self.backlog.drain(|changes| self.spool.push(state::encode(&changes)))?;
+        Ok(Poll::Ready(self.spool.take()))
     }
 
     fn pending_bytes(&self) -> usize {
-        self.buffer.bytes
+        self.buffer.bytes + self.backlog.bytes() + self.spool.bytes()
     }
 }
 
@@ -78,7 +102,7 @@ impl EagerWriter {
         let target = Arc::clone(table);
         let agent = Agent::start(Link::new(table, table.sink.retries).known_to_answer(), move |attempt, changes| {
             attempt.connection.begin()?;
-            apply(attempt.connection, &target, std::slice::from_ref(changes))?;
+            apply(attempt.connection, &target, std::iter::once(Ok(Changes::clone(changes))))?;
             attempt.commit()
         });
         let buffer = Buffer::new(&table.columns, &table.primary_key);

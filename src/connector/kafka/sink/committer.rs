@@ -2,10 +2,12 @@
 //!
 //! No transaction is ever resumed. One that a crash leaves open is aborted, and the missing record shows the
 //! next process that it must send the checkpoint's output again. So it does not matter how long the job was down.
+//!
+//! Output that would outlast a transaction's timeout takes several. The record of each but the last says how many of
+//! the checkpoint's pieces are committed. They are stored in a fixed order, so the next process goes on after those.
 
 use std::sync::Arc;
-
-use bytes::Bytes;
+use std::time::{Duration, Instant};
 
 use super::message::{Blob, Message};
 use super::producer::Producer;
@@ -13,9 +15,12 @@ use super::progress::ProgressTopic;
 use super::rules::Rules;
 use crate::connector::delivery::{Progress, is_sent};
 use crate::connector::kafka::Table;
-use crate::connector::{Committer, JobIdentity};
+use crate::connector::{Committer, JobIdentity, Piece};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::fault::crash_point;
+
+/// librdkafka's default.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct KafkaCommitter {
     table: Arc<Table>,
@@ -51,7 +56,7 @@ impl KafkaCommitter {
         }
     }
 
-    fn take_over(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+    fn take_over(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()> {
         crash_point("kafka_after_fence");
         let topic = ProgressTopic {
             properties: &self.table.properties,
@@ -61,18 +66,44 @@ impl KafkaCommitter {
         let found = topic.read(&self.key)?;
         let is_sent = is_sent(found.as_ref(), &self.job, checkpoint, !parts.is_empty())
             .map_err(|error| error.at(format_args!("record '{}' of topic '{}'", self.key, topic.name)))?;
+        let sent = found.filter(|_| is_sent).map_or(0, |found| found.pieces.unwrap_or(parts.len()));
         // Even without output this claims the record for our run, and proves the right to write it.
-        self.send(checkpoint, if is_sent { &[] } else { parts })
+        self.send(checkpoint, parts, sent)
     }
 
-    fn send(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
-        let reach = |step| parts.first().map_or((), |_| crash_point(step));
+    /// Commits all pieces but the first `sent`, in at least one transaction.
+    fn send(&mut self, checkpoint: u64, parts: &[Piece], mut sent: usize) -> Result<()> {
+        loop {
+            sent = self.send_some(checkpoint, parts, sent)?;
+            if sent >= parts.len() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Commits one transaction, and returns how many pieces are then sent.
+    fn send_some(&mut self, checkpoint: u64, parts: &[Piece], mut sent: usize) -> Result<usize> {
+        let has_output = sent < parts.len();
+        let reach = |step| {
+            if has_output {
+                crash_point(step);
+            }
+        };
+        let timeout = self.table.properties.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
+        let deadline = Instant::now() + timeout.map_or(TRANSACTION_TIMEOUT, Duration::from_millis) / 3;
         self.producer.begin()?;
-        parts.iter().try_for_each(|part| self.producer.send_all(part))?;
+        for part in parts.iter().skip(sent) {
+            self.producer.send_all(&part.read()?)?;
+            sent += 1;
+            if Instant::now() > deadline {
+                break;
+            }
+        }
         // While the record is uncommitted, other jobs that start must wait. So it goes last.
         self.producer.flush()?;
         reach("kafka_after_output");
-        let progress = serde_json::to_vec(&Progress::of(&self.job, checkpoint)).expect("it has no maps");
+        let progress = Progress { pieces: (sent < parts.len()).then_some(sent), ..Progress::of(&self.job, checkpoint) };
+        let progress = serde_json::to_vec(&progress).expect("it has no maps");
         self.producer.send(&Message {
             topic: Some(&self.table.sink.progress_topic),
             lane: Some(0),
@@ -84,16 +115,16 @@ impl KafkaCommitter {
         reach("kafka_after_progress");
         self.producer.commit()?;
         reach("kafka_after_commit");
-        Ok(())
+        Ok(sent)
     }
 }
 
 impl Committer for KafkaCommitter {
-    fn recover(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
+    fn recover(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()> {
         self.take_over(checkpoint, parts).map_err(|error| self.with_needed_rights(error))
     }
 
-    fn commit(&mut self, checkpoint: u64, parts: &[Bytes]) -> Result<()> {
-        if parts.is_empty() { Ok(()) } else { self.send(checkpoint, parts) }
+    fn commit(&mut self, checkpoint: u64, parts: &[Piece]) -> Result<()> {
+        if parts.is_empty() { Ok(()) } else { self.send(checkpoint, parts, 0) }
     }
 }

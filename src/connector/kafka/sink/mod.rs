@@ -24,7 +24,7 @@ use self::writer::KafkaWriter;
 use super::Table;
 use super::client::lock;
 use crate::connector::delivery::Guarantee;
-use crate::connector::{Committer, Insert, JobIdentity, Sink, SinkWriter, WriterContext};
+use crate::connector::{Committer, Insert, JobIdentity, Sink, SinkWriter, Spool, WriterContext};
 use crate::error::{Result, bail};
 
 pub struct KafkaSink {
@@ -103,6 +103,7 @@ impl Sink for KafkaSink {
             encoder: MessageEncoder::new(&self.table, rules, self.attributes, context.subtask)?,
             upserts: self.table.layout.upsert.then(|| Upserts::new(self.table.sink.buffering)),
             run: Vec::new(),
+            spool: Spool::new(context.spill, context.buffer_bytes),
             flushes: self.guarantee == Guarantee::AtLeastOnce,
         }))
     }

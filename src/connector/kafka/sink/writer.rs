@@ -5,26 +5,35 @@ use std::task::Poll;
 use super::courier::Courier;
 use super::encoder::MessageEncoder;
 use super::upserts::Upserts;
-use crate::connector::{Prepared, SinkWriter};
-use crate::data::Batch;
+use crate::connector::{Prepared, SinkWriter, Spool};
+use crate::data::{BATCH_BYTES, Batch};
 use crate::error::Result;
 
 pub struct KafkaWriter {
     pub encoder: MessageEncoder,
     pub upserts: Option<Upserts>,
-    /// Without a courier, messages stay here until a checkpoint takes them to the committer.
+    /// The messages that are yet to be dispatched.
     pub run: Vec<u8>,
+    /// Without a courier, runs stay here until a checkpoint takes them to the committer.
+    pub spool: Spool,
     pub courier: Option<Courier>,
     /// Whether a checkpoint waits for the courier.
     pub flushes: bool,
 }
 
 impl KafkaWriter {
-    fn dispatch(&mut self) {
-        if let (Some(courier), false) = (&self.courier, self.run.is_empty()) {
-            let next = Vec::with_capacity(self.run.len());
-            courier.send(std::mem::replace(&mut self.run, next));
+    /// Passes the run on. The spool gets a short one only at a checkpoint, as each takes a line in the manifest.
+    fn dispatch(&mut self, at_checkpoint: bool) -> Result<()> {
+        match &self.courier {
+            _ if self.run.is_empty() => {}
+            Some(courier) => {
+                let next = Vec::with_capacity(self.run.len());
+                courier.send(std::mem::replace(&mut self.run, next));
+            }
+            None if at_checkpoint || self.run.len() >= BATCH_BYTES => self.spool.push(std::mem::take(&mut self.run))?,
+            None => {}
         }
+        Ok(())
     }
 }
 
@@ -35,7 +44,7 @@ impl SinkWriter for KafkaWriter {
         // While the writer is held up, the second half of an update may be waiting for it.
         if let Some(upserts) = self.upserts.as_mut().filter(|upserts| ready.is_ready() && upserts.is_due()) {
             upserts.release(false, &mut self.run);
-            self.dispatch();
+            self.dispatch(false)?;
         }
         Ok(ready)
     }
@@ -45,23 +54,25 @@ impl SinkWriter for KafkaWriter {
             Some(upserts) => self.encoder.encode(batch, |message| upserts.push(message))?,
             None => self.encoder.encode(batch, |message| message.append_to(&mut self.run))?,
         }
-        self.dispatch();
-        Ok(())
+        // Releasing copies them, so they get only half as much memory as the spool.
+        if let Some(upserts) = self.upserts.as_mut().filter(|upserts| upserts.bytes() > self.spool.most_held() / 2) {
+            upserts.release(false, &mut self.run);
+        }
+        self.dispatch(false)
     }
 
     fn poll_prepare(&mut self, last: bool) -> Result<Poll<Prepared>> {
         if let Some(upserts) = &mut self.upserts {
             upserts.release(true, &mut self.run);
         }
-        self.dispatch();
+        self.dispatch(true)?;
         match &mut self.courier {
             Some(courier) if self.flushes || last => Ok(courier.poll_flush()?.map(|()| Vec::new())),
-            _ if self.run.is_empty() => Ok(Poll::Ready(Vec::new())),
-            _ => Ok(Poll::Ready(vec![std::mem::take(&mut self.run).into()])),
+            _ => Ok(Poll::Ready(self.spool.take())),
         }
     }
 
     fn pending_bytes(&self) -> usize {
-        self.run.len() + self.upserts.as_ref().map_or(0, Upserts::bytes)
+        self.spool.bytes() + self.run.len() + self.upserts.as_ref().map_or(0, Upserts::bytes)
     }
 }
