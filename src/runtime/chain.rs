@@ -189,6 +189,8 @@ impl Chain {
             }
         }
         if self.stopwatch.is_due() {
+            // Stores look at the memory themselves, but a job without any must also end if its buffers do not fit.
+            self.attempt.look();
             for Link { stage, place, .. } in &mut self.links {
                 stage.tend().map_err(|error| error.at(place.name()))?;
             }

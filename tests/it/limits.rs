@@ -210,6 +210,15 @@ fn a_job_that_runs_out_of_memory_names_its_operator_and_can_resume() {
 }
 
 #[test]
+fn a_job_without_state_that_cannot_keep_the_memory_limit_names_the_cause() {
+    let sql = format!(
+        "SET 'weir.memory-limit' = '1 MB'; {COUNTER};
+         CREATE TABLE sink WITH ('connector' = 'blackhole') AS SELECT n FROM counter"
+    );
+    Sandbox::new().run(&sql).fails_with(&["out of memory", "Only 0 MiB of that is state", "connectors"]);
+}
+
+#[test]
 fn the_table_of_an_updating_result_spills_at_the_memory_limit() {
     let sandbox = Sandbox::new();
     let change = |op, side, n| format!("{{\"op\": \"{op}\", \"{side}\": {{\"n\": {n}}}}}\n");
