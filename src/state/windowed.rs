@@ -58,6 +58,14 @@ impl<S: Slots> WindowedStore<S> {
         self.windows.range_mut(range).map(|(_, store)| store)
     }
 
+    /// [`range_mut`](Self::range_mut), with each window's name.
+    pub fn numbered_mut(
+        &mut self,
+        range: impl RangeBounds<Millis>,
+    ) -> impl Iterator<Item = (Millis, &mut KeyedStore<S>)> {
+        self.windows.range_mut(range).map(|(&window, store)| (window, store))
+    }
+
     /// The earliest window.
     pub fn first(&self) -> Option<Millis> {
         self.windows.keys().next().copied()

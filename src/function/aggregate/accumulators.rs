@@ -11,6 +11,7 @@ use arrow::compute::take;
 use super::AggregateCall;
 use super::distinct::{Admitted, Marks, Sets};
 use super::fold::{Accumulator, Step};
+use super::tally::{Counter, Tally};
 use crate::data::{Keys, Rows, canonical, decode_rows};
 use crate::error::{Result, bail};
 use crate::function::Expr;
@@ -35,6 +36,11 @@ impl Layout {
     fn calls_of(&self, set: usize) -> impl Iterator<Item = &AggregateCall> {
         self.sets[set].iter().map(|&call| &self.calls[call])
     }
+
+    /// Whether a set's calls only count its values.
+    fn is_only_counted(&self, set: usize) -> bool {
+        self.calls_of(set).all(AggregateCall::is_count)
+    }
 }
 
 /// Some rows, ready for any [`Accumulators`] of the same calls.
@@ -42,6 +48,12 @@ pub struct Inputs {
     calls: Vec<CallInput>,
     /// For each set, the rows' encoded operands and the calls that want each row.
     sets: Vec<(Keys, Vec<Marks>)>,
+}
+
+impl Inputs {
+    pub(super) fn set_values(&self, set: usize) -> &Keys {
+        &self.sets[set].0
+    }
 }
 
 struct CallInput {
@@ -86,7 +98,21 @@ impl Aggregates {
             layout: Rc::clone(&self.0),
             calls: self.0.templates.iter().map(|template| template.empty()).collect(),
             sets: self.0.sets.iter().map(sets).collect(),
+            merges_counts: true,
         }
+    }
+
+    /// A tally with no slots yet, if any set is only counted.
+    pub fn tally(&self) -> Option<Tally> {
+        let sets = self.0.sets.iter().enumerate().filter(|&(set, _)| self.0.is_only_counted(set));
+        Tally::new(
+            sets.flat_map(|(set, calls)| calls.iter().enumerate().map(move |(bit, &call)| Counter { call, set, bit })),
+        )
+    }
+
+    /// Accumulators whose [`merge`](Accumulators::merge) leaves out the calls of a [`tally`](Self::tally).
+    pub fn accumulators_beside_tally(&self) -> Accumulators {
+        Accumulators { merges_counts: false, ..self.accumulators() }
     }
 
     /// Prepares rows, given the values of [`columns`](Self::columns).
@@ -169,12 +195,25 @@ pub struct Accumulators {
     layout: Rc<Layout>,
     calls: Vec<Box<dyn Accumulator>>,
     sets: Vec<Sets>,
+    merges_counts: bool,
 }
 
 impl Accumulators {
     /// Takes steps that add and take back rows.
     pub fn apply(&mut self, inputs: &Inputs, steps: &[Step]) {
         self.for_each_call(inputs, steps, |accumulator, input, steps| accumulator.apply(input, steps));
+    }
+
+    /// [`apply`](Self::apply), which also returns the steps that have reached each call.
+    pub(super) fn apply_and_list(&mut self, inputs: &Inputs, steps: &[Step]) -> Vec<Vec<Step>> {
+        self.for_each_call(inputs, steps, |accumulator, input, steps| {
+            accumulator.apply(input, steps);
+            steps.to_vec()
+        })
+    }
+
+    pub(super) fn sets(&self, set: usize) -> &Sets {
+        &self.sets[set]
     }
 
     /// Takes steps of any kind, and returns a column per call with a row for each step that reads.
@@ -222,7 +261,10 @@ impl Accumulators {
             }
         }
         for set in 0..self.sets.len() {
-            let in_order = self.layout.calls_of(set).any(AggregateCall::depends_on_order);
+            let in_order = !self.layout.is_only_counted(set);
+            if !in_order && !self.merges_counts {
+                continue;
+            }
             let mut merged = Merged::default();
             for &(from, into) in pairs {
                 self.sets[set].merge(other.sets[set].get(from), into, in_order, |value, new, _| {
@@ -259,7 +301,7 @@ impl Accumulators {
             sets.swap(from, into);
             others.iter().for_each(|&call| self.calls[call].swap(from, into));
         }
-        let in_order = others.iter().any(|&call| layout.calls[call].depends_on_order());
+        let in_order = others.iter().any(|&call| !layout.calls[call].is_count());
         let taken = sets.take(from);
         let mut merged = Merged::default();
         sets.merge(&taken, into, in_order, |value, new, shared| {

@@ -179,9 +179,9 @@ impl AggregateCall {
         self.needs_set() || matches!(self.function, Function::Collect)
     }
 
-    /// Whether the result may depend on the order of the rows, as even a sum of floats does.
-    pub(super) fn depends_on_order(&self) -> bool {
-        !matches!(self.function, Function::Count | Function::ApproxCountDistinct)
+    /// Any other result may depend on the order of the rows, as even a sum of floats does.
+    pub(super) fn is_count(&self) -> bool {
+        matches!(self.function, Function::Count | Function::ApproxCountDistinct)
     }
 
     /// Whether the function keeps all its values in order. It can take them back in either form.

@@ -124,6 +124,20 @@ impl Sets {
         }
     }
 
+    /// Visits the values that one of the calls has.
+    pub fn for_each_of(&self, slot: Slot, bit: usize, mut visit: impl FnMut(Key<'_>)) {
+        self.get(slot).for_each(|value, member| {
+            if holders(member.seen, self.retracting) >> bit & 1 == 1 {
+                visit(Key::new(value));
+            }
+        });
+    }
+
+    /// Adds copies of a value to a retracting set, or takes them back.
+    pub fn count(&mut self, slot: Slot, value: Key<'_>, copies: i64) {
+        self.sets[slot as usize].change(value, |before| before.saturating_add_signed(copies));
+    }
+
     pub fn get(&self, slot: Slot) -> &Set {
         &self.sets[slot as usize]
     }

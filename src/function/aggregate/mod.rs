@@ -15,6 +15,7 @@ mod multiset;
 mod numeric;
 mod pick;
 mod set;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -25,3 +26,4 @@ pub use accumulators::{Accumulators, Aggregates, Inputs};
 pub(super) use call::SIGNATURES;
 pub use call::{AggregateCall, names};
 pub use fold::{Accumulator, Fold, Step, accumulator};
+pub use tally::{Counts, Tally};

@@ -10,6 +10,7 @@ mod grid;
 mod margin;
 mod sessions;
 mod slices;
+mod sliding;
 mod span_list;
 mod spans;
 #[cfg(test)]

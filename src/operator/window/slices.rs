@@ -6,11 +6,12 @@ use std::ops::Range;
 use super::aggregate::Grouping;
 use super::clock::wall_clock;
 use super::grid::{Grid, SliceId, WindowId};
+use super::sliding::SlidingCounts;
 use super::{TimeSource, closes_at};
 use crate::data::time::Millis;
 use crate::data::{Batch, Key, Keys, Row, Rows, decode_rows};
 use crate::error::Result;
-use crate::function::aggregate::{Accumulators, Step};
+use crate::function::aggregate::{Accumulators, Counts, Step};
 use crate::operator::Context;
 use crate::operator::timed::Timed;
 use crate::state::{Cell, HashRange, KeyedStore, Lease, Parts, Slot, Store, WindowedStore};
@@ -37,6 +38,7 @@ pub(super) struct SliceAggregate {
     /// Merged runs of closed slices, by first slice and length, so that a long HOP needs only logarithmically
     /// many merges per window. They are not saved, as they can be merged again.
     blocks: BTreeMap<(SliceId, i64), Groups>,
+    sliding: Option<SlidingCounts>,
     firing: Option<Firing>,
 }
 
@@ -51,7 +53,7 @@ struct Firing {
 enum Gathered {
     Nothing,
     InFirstSlice { _lease: Lease },
-    Merged(Box<Groups>),
+    Merged(Box<Groups>, Counts),
 }
 
 /// The rows of a batch that fall into one slice.
@@ -70,6 +72,7 @@ impl SliceAggregate {
     pub fn new(grouping: Grouping, time: TimeSource, grid: Grid) -> Self {
         let aggregates = grouping.aggregates.clone();
         Self {
+            sliding: SlidingCounts::new(grid, &aggregates),
             grouping,
             time,
             grid,
@@ -108,7 +111,9 @@ impl SliceAggregate {
             let mut groups =
                 if part == HashRange::ALL { self.merged(slices)? } else { self.merged_part(slices, part)? };
             let slots = groups.load_part(HashRange::ALL);
-            return Ok((Gathered::Merged(Box::new(groups)), slots));
+            let counts =
+                self.sliding.as_mut().map(|sliding| sliding.advance(window, &groups, &slots, &mut self.slices));
+            return Ok((Gathered::Merged(Box::new(groups), counts.unwrap_or_default()), slots));
         }
         self.slices.window(slices.start);
         let mut stores = self.slices.range_mut(slices);
@@ -137,9 +142,14 @@ impl SliceAggregate {
     fn admit_stragglers(&mut self, window: WindowId, part: HashRange) -> Result<()> {
         let Some(stragglers) = self.stragglers.range_mut(window..=window).next() else { return Ok(()) };
         let (mut rows, mut steps) = (Vec::new(), BTreeMap::<SliceId, Vec<Step>>::new());
+        let mut unions = Vec::new();
         for slot in stragglers.load_part(part) {
+            let key = Key::new(stragglers.key(slot));
             for (slice, weight, row) in stragglers.get(slot) {
-                let into = self.slices.window(*slice).entry(Key::new(stragglers.key(slot)));
+                let into = self.slices.window(*slice).entry(key);
+                if let Some(sliding) = &mut self.sliding {
+                    unions.push(sliding.expect(key, *slice, window));
+                }
                 steps.entry(*slice).or_default().push(Step::change(rows.len(), into, *weight));
                 rows.push(&**row);
             }
@@ -148,23 +158,37 @@ impl SliceAggregate {
         let columns = decode_rows(self.grouping.input_types(aggregates.columns()), rows.iter().copied())?;
         let inputs = aggregates.inputs(&columns, rows.len())?;
         for (slice, steps) in steps {
-            self.slices.window(slice).values_mut().apply(&inputs, &steps);
+            let accumulators = self.slices.window(slice).values_mut();
+            match &mut self.sliding {
+                Some(sliding) => sliding.apply(accumulators, &inputs, &steps, &unions),
+                None => accumulators.apply(&inputs, &steps),
+            }
             self.blocks.retain(|&(first, length), _| !(first..first + length).contains(&slice));
         }
         Ok(())
     }
 
+    /// Groups to merge slices into.
+    fn empty_groups(&self) -> Groups {
+        let aggregates = &self.grouping.aggregates;
+        Groups::new(if self.sliding.is_some() {
+            aggregates.accumulators_beside_tally()
+        } else {
+            aggregates.accumulators()
+        })
+    }
+
     /// Merges some keys of a run of slices that have spilled. Blocks would hold all keys in memory.
     fn merged_part(&mut self, slices: Range<SliceId>, part: HashRange) -> Result<Groups> {
         self.blocks.clear();
-        let mut groups = Groups::new(self.grouping.aggregates.accumulators());
+        let mut groups = self.empty_groups();
         self.slices.range_mut(slices).try_for_each(|slice| merge(&mut groups, slice, part))?;
         Ok(groups)
     }
 
     /// Merges a run of closed slices, in order, from the largest aligned blocks that are shorter than it.
     fn merged(&mut self, slices: Range<SliceId>) -> Result<Groups> {
-        let mut groups = Groups::new(self.grouping.aggregates.accumulators());
+        let mut groups = self.empty_groups();
         let mut first = slices.start;
         while first < slices.end {
             let fits =
@@ -258,12 +282,16 @@ impl Timed for SliceAggregate {
             }
             let slots: Vec<_> = firing.left.by_ref().take(room).collect();
             let groups = match &firing.groups {
-                Gathered::Merged(groups) => groups,
+                Gathered::Merged(groups, _) => groups,
                 _ => &*self.slices.window(self.grid.slices_of(window).start),
             };
             let (keys, bounds) = (slots.iter().map(|&slot| groups.key(slot)), self.grid.bounds(window));
             let (starts, ends) = (vec![bounds.start; slots.len()], vec![bounds.end; slots.len()]);
-            pieces.push(self.grouping.output(keys, groups.values().read(&slots)?, starts, ends)?);
+            let mut results = groups.values().read(&slots)?;
+            if let Gathered::Merged(_, counts) = &firing.groups {
+                counts.fill_in(&mut results, &slots);
+            }
+            pieces.push(self.grouping.output(keys, results, starts, ends)?);
             room -= slots.len();
             if firing.left.len() > 0 {
                 self.firing = Some(firing);
@@ -282,6 +310,8 @@ impl Timed for SliceAggregate {
     }
 
     fn stores(&mut self) -> Vec<&mut dyn Store> {
-        vec![&mut self.slices, &mut self.stragglers, &mut self.next]
+        let mut stores: Vec<&mut dyn Store> = vec![&mut self.slices, &mut self.stragglers, &mut self.next];
+        stores.extend(self.sliding.as_mut().map(SlidingCounts::store));
+        stores
     }
 }

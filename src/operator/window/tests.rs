@@ -126,6 +126,32 @@ fn aggregates_match_the_naive_ones_however_the_watermark_lags() {
 }
 
 #[test]
+fn distinct_counts_slide_with_their_windows() {
+    // COUNT(*), and COUNT(DISTINCT) without and with a filter, which share a set unless rows are taken back.
+    let chosen = [0, 7, 8];
+    let hops = [(5, 20), (4, 11), (1, 40), (3, 50)].map(|(slide, size)| Window::Hop { slide, size, offset: 1 });
+    for (seed, window) in (0..).zip(hops.repeat(6)) {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let updating = seed % 3 == 0;
+        let mut stream = random_stream(&mut rng, 150, updating);
+        // More values, so that the unions have pages.
+        for ((_, row), _) in &mut stream {
+            row[testing::VALUE] = row[testing::VALUE].map(|value| value * 10 + row[TIME].unwrap() % 5);
+        }
+        let expected = naive_table(&naive_groups(window, &stream).0).into_iter().map(|row| {
+            let counts = chosen.map(|call| row[1 + call]);
+            [&row[..1], &counts, &row[row.len() - 3..]].concat()
+        });
+        let mut expected = Vec::from_iter(expected);
+        expected.sort();
+        let counts = chosen.map(|call| calls(false).remove(call)).to_vec();
+        let mut harness = run(aggregate(window, counts, updating), &stream, &mut rng);
+        assert_eq!(fold(&harness.finish()), expected, "seed {seed}");
+        assert_eq!(harness.state_entries(), 0, "seed {seed}");
+    }
+}
+
+#[test]
 fn sessions_take_rows_back() {
     let (mut rng, window) = (StdRng::seed_from_u64(1), Window::Session { gap: 4 });
     let stream: Vec<_> =
