@@ -1,18 +1,19 @@
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, ListArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType::{self, Boolean, Date32, Decimal128, Float32, Float64, Int8, Int32, Int64, Utf8};
-use arrow::datatypes::Float64Type;
+use arrow::datatypes::{Float64Type, Int64Type};
 use chrono_tz::Tz;
 use rand::prelude::*;
 
-use super::{AggregateCall, Aggregates, Step};
+use super::{Accumulators, AggregateCall, Aggregates, Step};
 use crate::data::text::cast_to_text;
-use crate::data::{Row, types};
+use crate::data::{Key, Row, types};
 use crate::error::Result;
 use crate::function::Expr;
-use crate::state::{self, Slots};
+use crate::state::{self, KeyedStore, Slots, Store, testing as stores};
 
 /// Values separated by spaces, where `-` is NULL.
 fn column(values: &str, data_type: &DataType) -> ArrayRef {
@@ -199,6 +200,32 @@ fn a_long_list_loses_the_oldest_copy_of_a_value_wherever_it_is() {
     accumulators.save(0, &mut saved);
     accumulators.load(1, &mut &saved[..]).unwrap();
     assert_eq!(&accumulators.read(&[0, 1]).unwrap()[0], &column("a,c,d,f,e,g a,c,d,f,e,g", &Utf8));
+}
+
+#[test]
+fn a_large_set_loads_and_saves_only_the_pages_that_rows_reach() {
+    let call = AggregateCall::new("COUNT", vec![reference(0, &Int64)], true, None).unwrap();
+    let aggregates = Aggregates::new(&[call], false);
+    let mut store = KeyedStore::new(aggregates.accumulators());
+    store.attach(&stores::disk(0, 1));
+    let add = |store: &mut KeyedStore<Accumulators>, values: Range<i64>| {
+        // Scattered, so that they do not compress.
+        let values = Int64Array::from_iter_values(values.map(|value| value.wrapping_mul(0x1e37_79b9_7f4a_7c15)));
+        let slot = store.entry(Key::new(b"key"));
+        let steps = Vec::from_iter((0..values.len()).map(|row| Step::add(row, slot)));
+        store.values_mut().apply(&aggregates.inputs(&[Arc::new(values)], steps.len()).unwrap(), &steps);
+        stores::snapshot(store);
+        (store.values().read(&[slot]).unwrap()[0].as_primitive::<Int64Type>().value(0), store.usage())
+    };
+    let (_, whole) = add(&mut store, 0..10_000);
+    let (count, after_known) = add(&mut store, 0..10_001);
+    assert_eq!(count, 10_001);
+    assert!(after_known.disk_bytes - whole.disk_bytes < whole.disk_bytes / 10);
+    stores::spill(&mut store);
+    stores::spill(&mut store);
+    let (count, reloaded) = add(&mut store, 9_990..10_010);
+    assert_eq!(count, 10_010);
+    assert!(reloaded.memory_bytes < whole.memory_bytes / 2);
 }
 
 #[test]
