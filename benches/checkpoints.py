@@ -1,11 +1,11 @@
 """What checkpoints cost."""
 from __future__ import annotations
 
-import json
 import signal
 import time
 from pathlib import Path
 
+from spilling import checkpoint_bytes
 from support import EVENTS, in_rounds, job, on_weir, start
 
 
@@ -37,8 +37,7 @@ def large_state(weir: str, work: Path) -> None:
             latest[worker] = now
         process.send_signal(signal.SIGTERM)
         process.stdout.read()
-    manifest = json.loads(max((work / "large").glob("*/checkpoints/*.json")).read_text())["manifest"]
-    size = sum(part["segment"]["length"] for operator in manifest["operators"] for part in operator["segments"])
+    size = checkpoint_bytes(work / "large")
     began = time.perf_counter()
     with start(weir, work, script) as process:
         assert process.stdout

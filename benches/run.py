@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what docs/performance.md reports. With no names it runs every part but the last two.
+"""Measures what docs/performance.md reports. With no names it runs every part but the last three.
 
   nexmark       21 queries beside Flink
   workloads     other operators, functions and formats beside Flink, on a small and a large input
@@ -12,10 +12,12 @@
   interfaces    a query's rows through the command line, the shell and the Session, beside Flink
   datastream    the Rust API beside Flink's Java DataStream API
   checkpoints   what checkpoints cost, and the pause and restore with a gigabyte of state
+  spilling      Nexmark and random keys with ten times more state than memory beside Flink, and a restart; needs root
   footprint     start-up time, idle CPU, memory behind a slow reader, and growth with input and workers
   memory        the stateful Nexmark queries' memory beside Flink's live heap
   cluster       two processes against one
   soak          an hour of Kafka, a join, a window and Kafka, or WEIR_SOAK_MINUTES of it
+  disk_soak     as long, with more state than memory, and all of it rewritten again and again
   short_queries 1,000 queries in one Session, or WEIR_SOAK_QUERIES of them
 
 Inputs are generated once, into the cache folder.
@@ -36,6 +38,7 @@ from footprint import footprint, memory
 from queries import formats, interfaces, operators, workloads
 from services import confluent, jdbc, kafka
 from soak import short_queries, soak
+from spilling import disk_soak, spilling
 from support import HERE, rust_program
 
 
@@ -49,12 +52,13 @@ def datastream(_weir: str, _work: Path) -> None:
 
 def main() -> None:
     parts: list[Callable[[str, Path], None]] = [nexmark, workloads, changelogs, operators, formats, kafka, confluent,
-                                                jdbc, interfaces, datastream, checkpoints, footprint, memory, cluster]
+                                                jdbc, interfaces, datastream, checkpoints, spilling, footprint, memory,
+                                                cluster]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--weir", default="target/release/weir", type=lambda path: str(Path(path).resolve()))
     args = parser.parse_args()
-    by_name = {part.__name__: part for part in [*parts, soak, short_queries]}
+    by_name = {part.__name__: part for part in [*parts, soak, disk_soak, short_queries]}
     if unknown := set(args.names) - set(by_name):
         parser.error(f"there is no part {unknown.pop()}")
     with tempfile.TemporaryDirectory() as work:

@@ -14,7 +14,7 @@ sys.path[:0] = [str(HERE / "nexmark"), str(HERE.parent / "scripts" / "flink")]
 from bench import STATELESS, input_folder, job, load, on_flink, on_weir  # noqa: E402
 from flink import HOME, Flink, statements  # noqa: E402
 
-__all__ = ["STATELESS", "Flink", "input_folder", "job", "load", "on_flink", "on_weir", "statements"]
+__all__ = ["HOME", "STATELESS", "Flink", "input_folder", "job", "load", "on_flink", "on_weir", "statements"]
 
 EVENTS = 5_000_000
 SMALL_AND_LARGE = (10_000, 1_000_000)

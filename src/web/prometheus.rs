@@ -58,6 +58,9 @@ const OF_SUBTASKS: &[Metric<SubtaskSnapshot>] = &[
         |subtask| Some(subtask.backpressured_nanos as f64 / 1e9)),
     ("state_keys", Gauge, "Keys in state", |subtask| count(subtask.state_entries)),
     ("state_bytes", Gauge, "An estimate of the memory that state takes", |subtask| count(subtask.state_bytes)),
+    ("state_disk_bytes", Gauge, "The size of state on disk", |subtask| count(subtask.state_disk_bytes)),
+    ("state_lookups", Counter, "Keys looked up in state", |subtask| count(subtask.state_lookups)),
+    ("state_disk_reads", Counter, "Keys that had to be read from disk", |subtask| count(subtask.state_disk_reads)),
     ("watermark_seconds", Gauge, "The subtask's watermark", |subtask| seconds(subtask.watermark?)),
 ];
 

@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 
 use futures::TryStreamExt;
 
-use crate::support::{COUNTER, Ended, Sandbox};
+use crate::support::{Ended, Sandbox};
 
 /// One row, in which `a` is 0.
 const TABLE: &str =
@@ -190,23 +190,6 @@ fn an_avro_block_that_is_too_large_or_miscounted_is_refused() {
         let sql = "CREATE TABLE f (n INT) WITH ('connector' = 'filesystem', 'path' = 'in.avro', 'format' = 'avro'); SELECT n FROM f";
         run_capped(&sandbox, sql).fails_with(&["in.avro", refusal]);
     }
-}
-
-#[test]
-fn a_job_that_runs_out_of_memory_names_its_operator_and_can_resume() {
-    let sandbox = Sandbox::new();
-    let job = |limit: &str| {
-        format!(
-            "SET 'weir.memory-limit' = '{limit}'; SET 'execution.checkpointing.interval' = '500 ms';
-             SET 'weir.batch-rows' = '256'; SET 'parallelism.default' = '2'; {COUNTER};
-             CREATE TABLE sink WITH ('connector' = 'blackhole') AS
-             SELECT k, COUNT(*) AS copies FROM (SELECT CAST(n AS STRING) || '{}' AS k FROM counter) GROUP BY k",
-            "x".repeat(1_000)
-        )
-    };
-    sandbox.run(&job("400 MB")).fails_with(&["memory is running out", "out of memory", "400 MiB", "aggregate by k"]);
-    let mut resumed = sandbox.start(&job("4 GB"));
-    resumed.wait_until(|process| process.stderr().contains("from checkpoint"));
 }
 
 #[test]

@@ -24,6 +24,7 @@ mod secrets;
 mod session;
 mod shell;
 mod socket;
+mod spilling;
 mod statements;
 mod stored;
 mod support;

@@ -237,28 +237,6 @@ fn a_job_that_a_bad_record_stopped_resumes_once_the_options_let_it_pass() {
 }
 
 #[test]
-fn a_crash_among_overwritten_files_harms_no_checkpoint() {
-    // Each word takes 20 kB, so that a checkpoint fills a data file.
-    let sums = "INSERT INTO counts SELECT 'all', SUM(n) FROM
-        (SELECT SUM(n) AS n, MAX(REPEAT(word, 2000)) AS text FROM words GROUP BY word) WHERE text <> ''";
-    let words: String = (0..2_000).map(|number| format!("word{number:06},1\n")).collect();
-    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
-    let total = |job: &Counting| format!("all|{}", 2_000 * job.files);
-    for step in ["after_taking_spare:1", "after_taking_spare:2"] {
-        job.add(&words);
-        let mut process =
-            job.sandbox.spawn(job.sandbox.script(&format!("{TABLES}; {sums}")).env("WEIR_CRASH_AT", step));
-        while process.child.try_wait().unwrap().is_none() {
-            assert!(job.files < 40, "no file is overwritten");
-            job.add(&words);
-            assert!(eventually(|| job.counts() == [total(&job)] || process.child.try_wait().unwrap().is_some()));
-        }
-        assert_eq!(process.wait().code, None);
-    }
-    job.run_until(sums, &[&total(&job)]);
-}
-
-#[test]
 fn a_checkpoint_that_cannot_be_written_restarts_the_job_and_harms_no_earlier_one() {
     let mut job = Counting::stopped();
     // The state grows, but no row reaches the sink.
@@ -273,9 +251,10 @@ fn a_checkpoint_that_cannot_be_written_restarts_the_job_and_harms_no_earlier_one
         });
     }
     job.add(&(0..20_000).map(|number| format!("word{number},0\n")).collect::<String>());
-    job.sandbox
-        .spawn(&mut command)
-        .wait_until(|process| process.stderr().matches("restarting from the last checkpoint").count() >= 2);
+    let mut process = job.sandbox.spawn(&mut command);
+    process.wait_until(|process| process.stderr().matches("restarting from the last checkpoint").count() >= 2);
+    assert!(process.stderr().contains("cannot use the spill folder"), "{}", process.stderr());
+    drop(process);
     job.add("a,1\n");
     job.run_until(&sums, &["a|2", "b|2"]);
 }
@@ -315,7 +294,7 @@ fn no_checkpoint_builds_on_a_file_that_is_gone() {
     job.add(&(0..500).map(|number| format!("word{number},1\n")).collect::<String>());
     let mut process = job.start(SUMS);
     process.wait_until(|_| job.counts().len() == 502);
-    // A full snapshot may come in between, and make the files needless.
+    // The state may be written anew in between, which makes the files needless.
     assert!(eventually(|| {
         job.checkpoint_files("data").iter().for_each(|file| drop(std::fs::remove_file(file)));
         process.child.try_wait().unwrap().is_some()

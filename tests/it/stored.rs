@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use crate::support::{Ended, Sandbox};
+use crate::support::{ALWAYS_SPILLS, Ended, Sandbox};
 
 /// A manifest whose version is all that it has in common with today's.
-const NEWER: &str = r#"{"version": 3, "digest": "none"}"#;
+const NEWER: &str = r#"{"version": 4, "digest": "none"}"#;
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/savepoint").join(name)
@@ -26,13 +26,19 @@ fn totals(ended: &Ended) -> BTreeMap<&str, &str> {
 
 /// `silent` are the operators whose rows all came before the state was stored.
 #[track_caller]
-fn assert_goes_on(sandbox: &Sandbox, settings: &str, job: &str, silent: &[&str]) {
+fn assert_goes_on(sandbox: impl Fn() -> Sandbox, settings: &str, job: &str, silent: &[&str]) {
     let uninterrupted = run(&Sandbox::new(), "SET 'parallelism.default' = '2';", job).ok();
-    let restored = run(sandbox, &format!("SET 'parallelism.default' = '3'; {settings}"), job).ok();
     let mut expected = totals(&uninterrupted);
     silent.iter().for_each(|operator| assert!(expected.remove(operator).is_some()));
-    assert_eq!(totals(&restored), expected);
-    assert!(restored.stderr.contains("resumes from") && restored.stderr.lines().count() == 1, "{}", restored.stderr);
+    for spills in ["", ALWAYS_SPILLS] {
+        let restored = run(&sandbox(), &format!("SET 'parallelism.default' = '3'; {spills} {settings}"), job).ok();
+        assert_eq!(totals(&restored), expected);
+        assert!(
+            restored.stderr.contains("resumes from") && restored.stderr.lines().count() == 1,
+            "{}",
+            restored.stderr
+        );
+    }
 }
 
 #[test]
@@ -43,9 +49,11 @@ fn the_savepoints_of_every_format_version_restore_whole() {
         ("job.sql", "2", &["first"]),
         ("more.sql", "2-more", &[]),
         ("retractions.sql", "2-retractions", &[]),
+        ("job.sql", "3", &["first"]),
+        ("more.sql", "3-more", &[]),
     ] {
         let from = format!("SET 'execution.state-recovery.path' = '{}';", fixture(savepoint).display());
-        assert_goes_on(&Sandbox::new(), &from, job, silent);
+        assert_goes_on(Sandbox::new, &from, job, silent);
     }
 }
 
@@ -66,7 +74,7 @@ fn names_in(folder: PathBuf) -> Vec<String> {
 
 #[test]
 fn a_stored_state_folder_resumes_and_a_new_one_gives_the_job_the_same_id() {
-    assert_goes_on(&with_state_folder("1-folder"), CHECKPOINTED, "rest.sql", &[]);
+    assert_goes_on(|| with_state_folder("1-folder"), CHECKPOINTED, "rest.sql", &[]);
     // Kafka and the databases know a job by its id, even once its state is lost.
     let empty = Sandbox::new();
     run(&empty, CHECKPOINTED, "rest.sql").ok();
@@ -89,7 +97,7 @@ fn a_newer_checkpoint_or_savepoint_is_refused_by_name() {
             "kept/savepoint.json".into(),
         ),
     ] {
-        run(&sandbox, &setting, "rest.sql").fails_with(&[&format!("{file}: it has format version 3"), "a newer weir"]);
+        run(&sandbox, &setting, "rest.sql").fails_with(&[&format!("{file}: it has format version 4"), "a newer weir"]);
     }
 }
 

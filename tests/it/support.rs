@@ -11,6 +11,8 @@ use tempfile::TempDir;
 
 /// Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+/// Makes a job move all its state to disk after every batch.
+pub const ALWAYS_SPILLS: &str = "SET 'weir.state-memory-limit' = '0';";
 
 /// A table `counter` that in practice never ends.
 pub const COUNTER: &str = "CREATE TABLE counter (n BIGINT) WITH (

@@ -32,12 +32,14 @@ fn definitions([a, b]: [String; 2], time_to_live: &str, rng: &mut StdRng) -> Str
     };
     format!(
         "SET 'parallelism.default' = '{}'; SET 'weir.batch-rows' = '{}'; SET 'table.exec.state.ttl' = '{time_to_live}'; {} {}
+         SET 'weir.state-memory-limit' = '{}';
          CREATE TABLE printed (k {} PRIMARY KEY NOT ENFORCED, g INT, v INT NOT NULL, u STRING) WITH ('connector' = 'print');
          CREATE TABLE keyed WITH ('connector' = 'blackhole') LIKE printed",
         [1, 3].choose(rng).unwrap(),
         [1, 1, 3, 8192].choose(rng).unwrap(),
         source("a", a),
         source("b", b),
+        ["0", "1 GB", "1 GB"].choose(rng).unwrap(),
         ["INT", "BIGINT"].choose(rng).unwrap(),
     )
 }

@@ -23,7 +23,8 @@ export function addRates(job, previous) {
       const rate = (figure) => Math.max(subtask[figure] - (base?.subtasks[position][index][figure] ?? 0), 0) / seconds;
       const share = (figure) => Math.min(rate(figure) / 1e9, 1);
       const [busy, backpressured] = [share("busy_nanos"), share("backpressured_nanos")];
-      subtask.rates = { rowsIn: rate("rows_in"), rowsOut: rate("rows_out"), busy, backpressured };
+      const hits = 1 - Math.min(rate("state_disk_reads") / (rate("state_lookups") || 1), 1);
+      subtask.rates = { rowsIn: rate("rows_in"), rowsOut: rate("rows_out"), busy, backpressured, hits };
     });
     const each = (rate) => operator.subtasks.map((subtask) => subtask.rates[rate]);
     operator.rates = {

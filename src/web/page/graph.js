@@ -67,7 +67,8 @@ function step(job, position, above, isSelected) {
     operator.kind !== "source" && flow("rows_in", rowsIn),
     operator.kind !== "sink" && flow("rows_out", rowsOut),
   ];
-  const [size, watermark] = [total(operator, "state_bytes"), watermarkOf(operator)];
+  const size = Math.max(total(operator, "state_bytes"), total(operator, "state_disk_bytes"));
+  const watermark = watermarkOf(operator);
   const isHoldingBack = job.holdback?.stalled && job.holdback.operator === position;
   const branchesFrom = above !== undefined && above !== operator.inputs[0].from && operator.inputs[0].from + 1;
   const time = operator.event_time && !isOver(job) && (watermark === null ? "none yet" : timeOfDay(watermark));

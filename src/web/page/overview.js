@@ -39,6 +39,8 @@ export function tiles(job) {
   const tile = (label, value, note, tone = "") =>
     el("div.tile", el("div.label", label), el(`div.value.${tone}`, value), el("div.note", note));
   const state = (figure) => sum(job.operators, (operator) => total(operator, figure));
+  const onDisk = state("state_disk_bytes") > 0 && `${bytes(state("state_disk_bytes"))} on disk`;
+  const stateNote = [plural(state("state_entries"), "key"), onDisk].filter(Boolean).join(", ");
   const [checkpoint, hasTime] = [job.history.checkpoints.at(-1), figures.sources(job).some((each) => each.event_time)];
   const noWatermark = !hasTime ? "no event time in use" : isOver(job) ? "the job is over" : "none yet";
   const { records, bytes: unreadBytes } = job.lag;
@@ -54,7 +56,7 @@ export function tiles(job) {
       job.holdback?.stalled ? "warn" : "",
     ),
     tile("Lag", lag, lag === NONE ? "none that is known" : lagNote),
-    tile("State", bytes(state("state_bytes")), plural(state("state_entries"), "key")),
+    tile("State", bytes(state("state_bytes")), stateNote),
     tile("Late rows", count(job.late_rows), plural(job.bad_rows, "bad row"), job.late_rows > 0 ? "warn" : ""),
     tile(
       "Checkpoint",

@@ -19,7 +19,8 @@ export function subtasks(job, position) {
   const isSkewed = skew >= SKEW.ratio && all >= SKEW.rows;
   const share = (subtask) => meter([subtask[load] / largest, isSkewed && subtask[load] === largest ? "held" : "busy"]);
   const watermark = (subtask) => (subtask.ended ? "ended" : subtask.idle ? "idle" : dateTime(subtask.watermark));
-  const hasState = state || total(operator, "state_bytes") > 0;
+  const isOnDisk = total(operator, "state_disk_bytes") > 0;
+  const hasState = state || isOnDisk || total(operator, "state_bytes") > 0;
   const columns = [
     ["Subtask", (_, index) => String(index), "text"],
     ["Share of rows", share, "wide"],
@@ -30,7 +31,9 @@ export function subtasks(job, position) {
     ["Busy", (subtask) => percent(subtask.rates.busy)],
     ["Backpressured", (subtask) => percent(subtask.rates.backpressured)],
     hasState && ["Keys", (subtask) => exact(subtask.state_entries)],
-    hasState && ["State", (subtask) => bytes(subtask.state_bytes)],
+    hasState && ["In memory", (subtask) => bytes(subtask.state_bytes)],
+    isOnDisk && ["On disk", (subtask) => bytes(subtask.state_disk_bytes)],
+    isOnDisk && ["Hit rate", (subtask) => percent(subtask.rates.hits)],
     operator.event_time && ["Watermark", watermark],
   ];
   const tags = [
@@ -84,7 +87,7 @@ export function checkpoints(job) {
   const { checkpoints, checkpoint_count: completed } = job.history;
   const columns = [
     ["Number", (checkpoint) => `#${checkpoint.number}`, "text"],
-    ["Wrote", (checkpoint) => (checkpoint.full ? "all state" : "changes"), "text"],
+    ["Wrote", (checkpoint) => (checkpoint.full ? "all state" : bytes(checkpoint.written_bytes)), "text"],
     ["Completed", (checkpoint) => figures.timeOfDay(checkpoint.completed_at)],
     ["Took", (checkpoint) => duration(checkpoint.duration_millis)],
     ["Size", (checkpoint) => bytes(checkpoint.bytes)],

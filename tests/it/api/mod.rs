@@ -20,6 +20,11 @@ fn env(parallelism: usize) -> Environment {
     Environment::new().parallelism(parallelism)
 }
 
+/// Moves all state to disk after every batch, if `spills`.
+fn spilling_if(spills: bool, env: Environment) -> Environment {
+    if spills { env.set("weir.state-memory-limit", 0) } else { env }
+}
+
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }

@@ -69,10 +69,11 @@ pub(super) fn wait_for_records(job: &Job, count: i64) {
 }
 
 /// Runs a job on the numbers below 300 in three legs, each at another parallelism, and returns all that it emits.
+/// The second leg spills.
 fn in_legs<T: Data>(describe: impl Fn(DataStream<i64>) -> DataStream<T>) -> Vec<T> {
     let (sandbox, mut records) = (Sandbox::new(), Vec::new());
     for (parallelism, limit) in [(2, 100), (3, 200), (1, 300)] {
-        let env = durable(&sandbox, parallelism);
+        let env = super::spilling_if(parallelism == 3, durable(&sandbox, parallelism));
         let (collected, job) = (describe(Numbers::stream(&env, limit..300)).collect(), env.start("legs").unwrap());
         if limit < 300 {
             wait_for_records(&job, 100);

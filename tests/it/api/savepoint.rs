@@ -102,8 +102,11 @@ fn the_stored_savepoint_of_a_program_restores_whole() {
         env.execute("stored").unwrap();
         results.map(|results| sorted(results.take()).pop().unwrap())
     };
-    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/savepoint/1-program");
-    assert_eq!(greatest(durable(&Sandbox::new(), 1).restore(stored)), greatest(super::env(1)));
+    for (name, spills) in [("1-program", false), ("1-program", true), ("3-program", false), ("3-program", true)] {
+        let (sandbox, stored) = (Sandbox::new(), format!("{}/tests/savepoint/{name}", env!("CARGO_MANIFEST_DIR")));
+        let restored = super::spilling_if(spills, durable(&sandbox, 1).restore(stored));
+        assert_eq!(greatest(restored), greatest(super::env(1)));
+    }
 }
 
 /// Each transaction is its label, and all clones list those that they commit.

@@ -77,6 +77,7 @@ fn time_windows_agree_with_a_naive_model_at_any_batch_size_and_parallelism() {
             (Windows::sliding(ms(size), ms(slide)).offset(ms(offset)), model(&events, delay as Millis, false, own))
         };
         let env = env(round / 3 % 3 + 1).set("weir.batch-rows", [1, 7, 1_000, 1_000][round % 4]);
+        let env = super::spilling_if(round % 5 < 2, env);
         let listed =
             timed(&env, delay, &events).key_by(|event| event.0).window(windows).side_output_late(&LATE).process(list);
         let late = listed.side_output(&LATE).collect();

@@ -13,7 +13,7 @@ use rand::prelude::*;
 use super::namespaces::{HUB, Network};
 use super::{Peers, all_succeed, checkpoints};
 use crate::minio::Minio;
-use crate::support::{Process, Sandbox, lost_and_repeated};
+use crate::support::{ALWAYS_SPILLS, Process, Sandbox, lost_and_repeated};
 
 const SHOPS: i64 = 7;
 /// Order `n` is placed at `n * 10` ms, so that a window has 100 of them.
@@ -72,8 +72,9 @@ impl Trial<'_> {
     fn start(&self, process: usize, crash_at: &str) -> Process {
         let (size, last, rate) = (self.peers.0.len(), self.orders - 1, self.rate);
         let parallelism = if size == 3 { 6 } else { size };
+        let spills = if process == 1 { ALWAYS_SPILLS } else { "" };
         let sql = format!(
-            "SET 'execution.checkpointing.interval' = '200 ms'; SET 'parallelism.default' = '{parallelism}'; {SINKS}
+            "SET 'execution.checkpointing.interval' = '200 ms'; SET 'parallelism.default' = '{parallelism}'; {spills} {SINKS}
              CREATE TABLE orders (n BIGINT, shop AS MOD(n, {SHOPS}), ts AS TO_TIMESTAMP_LTZ(n * 10, 3),
                WATERMARK FOR ts AS ts - INTERVAL '1' SECOND) WITH ('connector' = 'datagen', 'rows-per-second' = '{rate}',
                'fields.n.kind' = 'sequence', 'fields.n.start' = '0', 'fields.n.end' = '{last}');

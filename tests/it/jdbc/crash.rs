@@ -12,7 +12,7 @@ use rand::{Rng, SeedableRng};
 
 use super::server::{Database, Kind, Server, on_all_servers};
 use super::{OFTEN, watched};
-use crate::support::{Process, Sandbox, eventually};
+use crate::support::{ALWAYS_SPILLS, Process, Sandbox, eventually};
 
 /// The steps of the commit protocol, each with the visit that is fatal. The first two transactions are those of the
 /// two sinks' recovery, and a crash there follows one that has left output to recover.
@@ -62,8 +62,9 @@ impl Pipeline {
     fn command(&self, parallelism: usize) -> Command {
         let pooled = self.pool.as_ref().map(|pool| self.database.through(pool));
         let database = pooled.as_ref().unwrap_or(&self.database);
+        let spills = if parallelism == 2 { ALWAYS_SPILLS } else { "" };
         self.sandbox.script(&format!(
-            "{OFTEN} SET 'parallelism.default' = '{parallelism}'; {} {} {}
+            "{OFTEN} {spills} SET 'parallelism.default' = '{parallelism}'; {} {} {}
              EXECUTE STATEMENT SET BEGIN INSERT INTO copied SELECT * FROM input; INSERT INTO counts {ODD_COUNTS}; END",
             watched("input (n BIGINT)", "csv"),
             database.table("copied (n BIGINT)", "'table-name' = 'input'"),

@@ -16,11 +16,11 @@ use walkdir::WalkDir;
 use super::broker::Broker;
 use super::job::OFTEN;
 use super::topic::{Topic, text};
-use crate::support::{Process, Sandbox, lost_and_repeated};
+use crate::support::{ALWAYS_SPILLS, Process, Sandbox, lost_and_repeated};
 
 /// The steps of the commit protocol, each with the visit that is fatal. Kafka's count only transactions with output.
 /// A crash in a recovery follows one that has left output to recover.
-const STEPS: [&str; 11] = [
+const STEPS: [&str; 13] = [
     "before_manifest:3",
     "after_manifest:2",
     "kafka_after_fence",
@@ -32,6 +32,8 @@ const STEPS: [&str; 11] = [
     "kafka_after_commit:2",
     "after_commit:6",
     "after_commit:7",
+    "during_compaction:5",
+    "during_compaction:40",
 ];
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(8);
 const PARTITIONS: i64 = 4;
@@ -63,6 +65,7 @@ impl Pipeline<'_> {
         let totals = "(shop BIGINT, first_order BIGINT, orders BIGINT, amount BIGINT)";
         let sql = [
             OFTEN,
+            if crash_at.contains("compaction") || rng.random() { ALWAYS_SPILLS } else { "" },
             &format!("SET 'parallelism.default' = '{}';", rng.random_range(1..=4)),
             &self.orders.table(&format!("orders (n BIGINT, shop BIGINT, {time})"), &self.orders.group()),
             &self.payments.table(&format!("payments (n BIGINT, amount BIGINT, {time})"), ""),

@@ -30,6 +30,7 @@ fn the_page_follows_a_job_and_shows_its_names_as_text() {
     browser
         .shows("#subtasks", &["aggregate by <i>", "updating", "skewed", "2,000", "for ever", "table.exec.state.ttl"]);
     browser.shows("#checkpoints tbody tr", &["all state"]);
+    browser.shows("#subtasks", &["In memory", "On disk", "Hit rate", "100%"]);
 
     sandbox.write("in/<b>.csv", row(55));
     browser.shows(".tile", &["Rows read", "2,001 in all"]);
