@@ -4,7 +4,6 @@ use super::Session;
 use super::settings::{Settings, only_tunes_flink};
 use crate::cluster::Cluster;
 use crate::data::types;
-use crate::runtime::MEMORY_LIMIT_SETTING;
 use crate::secret;
 
 impl Session {
@@ -33,10 +32,9 @@ impl Session {
         if self.cluster().is_none() {
             return Vec::new();
         }
-        let settings = self
-            .values
-            .iter()
-            .filter(|(key, _)| !only_tunes_flink(key) && !key.ends_with("dir") && *key != MEMORY_LIMIT_SETTING);
+        // Machines differ in their memory and their folders.
+        let is_local = |key: &str| ["dir", "dirs", "memory-limit"].iter().any(|ending| key.ends_with(ending));
+        let settings = self.values.iter().filter(|(key, _)| !only_tunes_flink(key) && !is_local(key));
         let mut lines: Vec<_> = settings.map(|(key, value)| format!("SET '{key}' = '{value}'")).collect();
         for entry in self.catalog.all_entries() {
             let (Ok(table), name) = (entry.table(), &entry.path.1) else { continue };

@@ -80,15 +80,15 @@ impl Words {
 fn a_job_whose_state_outgrows_the_limit_goes_on_and_leaves_no_file() {
     let sandbox = Sandbox::new();
     let ended = sandbox.run(
-        "SET 'weir.memory-limit' = '250 MB'; SET 'weir.spill-dir' = 'spill'; SET 'weir.batch-rows' = '256';
+        "SET 'weir.memory-limit' = '250 MB'; SET 'weir.spill-dir' = 'spill'; SET 'weir.batch-rows' = '8';
          SET 'parallelism.default' = '2';
          CREATE TABLE t (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '10000000',
-             'fields.n.kind' = 'sequence', 'fields.n.start' = '0', 'fields.n.end' = '119999');
+             'fields.n.kind' = 'sequence', 'fields.n.start' = '0', 'fields.n.end' = '3999');
          SELECT copies, COUNT(*) FROM (SELECT COUNT(*) AS copies FROM t
-             GROUP BY LPAD(CAST(MOD(n, 60000) AS STRING), 6000, 'x')) GROUP BY copies",
+             GROUP BY REPEAT(LPAD(CAST(MOD(n, 2000) AS STRING), 1000, 'x'), 150)) GROUP BY copies",
     );
     assert!(ended.stderr.contains("has outgrown 'weir.memory-limit'"), "{}", ended.stderr);
-    assert_eq!(ended.table(), ["2|60000"]);
+    assert_eq!(ended.table(), ["2|2000"]);
     assert_eq!(fs::read_dir(sandbox.path("spill")).unwrap().count(), 0);
 }
 

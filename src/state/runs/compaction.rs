@@ -3,7 +3,8 @@
 //! Merging costs a write, so it is done only for a reason. Outdated records are a reason once they take two fifths of
 //! the space: the old runs and their merged one then take under three times the live state. The number of runs is a
 //! reason too, as a lookup of a new key asks the filter of each. Runs of like size are merged then, so that a record is
-//! rewritten only when its run grows fourfold.
+//! rewritten only when its run grows fourfold. That waits until the lookups have cost as much as the merge will, which
+//! in a store that mostly grows may be never.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,8 +17,11 @@ use crate::data::time::Millis;
 use crate::error::Result;
 use crate::state::run::Run;
 
-/// This many runs of like size are merged, or four times as many while no lookup reads them.
-const FAN_IN: usize = if cfg!(test) { 3 } else { 10 };
+/// How many runs of like size are merged if lookups would gain by it, and how many in any case.
+const FEW_RUNS: usize = if cfg!(test) { 3 } else { 6 };
+const MANY_RUNS: usize = if cfg!(test) { 12 } else { 48 };
+/// Asking a run for a key that it lacks costs as much as merging this many bytes.
+const BYTES_PER_PROBE: u64 = 16;
 /// With this many runs, the operator waits for the merge.
 const MOST_RUNS: usize = 128;
 /// Less than this is merged on the spot.
@@ -87,6 +91,7 @@ impl Runs {
     }
 
     fn replace(&mut self, inputs: Range<usize>, merged: Option<Run>) {
+        self.probes.set(0);
         self.layers.splice(inputs, merged.map(Layer::new));
     }
 
@@ -96,12 +101,12 @@ impl Runs {
         if is_read && self.is_wasteful(cutoff.map_or(0, expired)) {
             return Some(0);
         }
-        let fan_in = if is_read { FAN_IN } else { 4 * FAN_IN };
         let (mut first, mut total, mut largest) = (None, 0, 0);
         for (count, (index, layer)) in (1..).zip(self.layers.iter().enumerate().rev()) {
             total += layer.bytes();
             largest = layer.bytes().max(largest);
-            if count >= fan_in && (largest * 4 <= total || count >= MOST_RUNS) {
+            let pays = count >= FEW_RUNS && self.probes.get() * BYTES_PER_PROBE >= total;
+            if (pays || count >= MANY_RUNS) && (largest * 4 <= total || count >= MOST_RUNS) {
                 first = Some(index);
             }
         }

@@ -57,12 +57,14 @@ pub(super) struct Runs {
     pub disk: Arc<Disk>,
     layers: Vec<Layer>,
     compaction: Option<Compaction>,
+    /// How often a run was asked for a key in vain, since the last merge.
+    probes: Cell<u64>,
     page_bytes_read: Cell<u64>,
 }
 
 impl Runs {
     pub fn new(disk: &Arc<Disk>) -> Self {
-        Self { disk: Arc::clone(disk), layers: Vec::new(), compaction: None, page_bytes_read: Cell::new(0) }
+        Self { disk: Arc::clone(disk), layers: Vec::new(), compaction: None, probes: Cell::new(0), page_bytes_read: Cell::new(0) }
     }
 
     pub fn layers(&self) -> &[Layer] {
@@ -118,6 +120,7 @@ impl Runs {
                 found.push(start + index);
                 visit(run, record)
             })?;
+            self.probes.update(|probes| probes + (end - start - found.len()) as u64);
             if !found.is_empty() {
                 let (mut found, mut index) = (found.into_iter().peekable(), 0..);
                 keys.retain(|_| found.next_if_eq(&index.next().unwrap_or_default()).is_none());
