@@ -20,6 +20,18 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
     folder.ancestors().skip(1).take(new_folders).try_for_each(sync)
 }
 
+/// Raises the process's limit on open files as far as it may. Many windows that have spilled need more than the usual 1,024.
+pub fn allow_many_open_files() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls use only the struct, which outlives them.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
+        }
+    }
+}
+
 /// Opens a file for writing past the page cache, where the system can. Such a write must be whole [`BLOCK`]s, both in
 /// memory and in the file.
 #[cfg(target_os = "linux")]

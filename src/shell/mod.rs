@@ -116,6 +116,7 @@ enum Command {
 pub fn main(release_memory: fn()) -> ExitCode {
     let mut cli = Cli::parse();
     crate::runtime::dedicate_process(release_memory);
+    crate::disk::allow_many_open_files();
     let is_for_people = cli.common.log_format == LogFormat::Text;
     cli.common.how.logs_for_machines = !is_for_people;
     crate::connector::print_through(|to_error, lines| {

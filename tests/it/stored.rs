@@ -51,6 +51,7 @@ fn the_savepoints_of_every_format_version_restore_whole() {
         ("retractions.sql", "2-retractions", &[]),
         ("job.sql", "3", &["first"]),
         ("more.sql", "3-more", &[]),
+        ("pages.sql", "3-pages", &[]),
     ] {
         let from = format!("SET 'execution.state-recovery.path' = '{}';", fixture(savepoint).display());
         assert_goes_on(Sandbox::new, &from, job, silent);
