@@ -64,7 +64,13 @@ pub(super) struct Runs {
 
 impl Runs {
     pub fn new(disk: &Arc<Disk>) -> Self {
-        Self { disk: Arc::clone(disk), layers: Vec::new(), compaction: None, probes: Cell::new(0), page_bytes_read: Cell::new(0) }
+        Self {
+            disk: Arc::clone(disk),
+            layers: Vec::new(),
+            compaction: None,
+            probes: Cell::new(0),
+            page_bytes_read: Cell::new(0),
+        }
     }
 
     pub fn layers(&self) -> &[Layer] {
