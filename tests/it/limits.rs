@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 
 use futures::TryStreamExt;
 
-use crate::support::{Ended, Sandbox};
+use crate::support::{COUNTER, Ended, Sandbox};
 
 /// One row, in which `a` is 0.
 const TABLE: &str =
