@@ -9,6 +9,7 @@
 
 mod cluster;
 mod connector;
+mod cpu;
 mod data;
 pub mod datastream;
 mod disk;

@@ -74,8 +74,9 @@ struct Held {
     look: Look,
     next_look: Option<Instant>,
     next_release: Option<Instant>,
-    /// Since when the process has been over the limit.
+    /// Since when the process has been over the limit, and far over it.
     over_since: Option<Instant>,
+    far_over_since: Option<Instant>,
     has_warned: bool,
 }
 
@@ -131,6 +132,8 @@ impl Attempt {
         held.next_look = Some(now + interval);
         held.look = Look { number: held.look.number + 1, pressure, needs_measures, is_over_own_limit };
         held.over_since = (resident > limit && answers_for_process).then(|| held.over_since.unwrap_or(now));
+        let is_far_over = held.over_since.is_some() && resident > limit / 100 * FAR_OVER_PERCENT;
+        held.far_over_since = is_far_over.then(|| held.far_over_since.unwrap_or(now));
         self.give_up_if_hopeless(&held, resident, limit);
         held.look
     }
@@ -173,7 +176,7 @@ impl Attempt {
         let all = ALL_BYTES.load(Relaxed);
         let has_spilled = all < resident / 10;
         let is_hopeless = (has_spilled && over_for > PATIENCE)
-            || (resident > limit / 100 * FAR_OVER_PERCENT && over_for > PATIENCE / 5);
+            || held.far_over_since.is_some_and(|since| since.elapsed() > PATIENCE / 5);
         // Of several jobs, only one with at least an even share of the state ends.
         if !is_hopeless || held.total < all / JOBS.load(Relaxed).max(1) || self.is_halted() {
             return;

@@ -164,7 +164,9 @@ fn pair_up<S: NodeState>(
             paired.insert(node, left.remove(*found).clone());
         }
     }
-    left.retain(|state| state.matters() && !graph.dispensable_state.contains(&state.identity().meaning));
+    let is_dispensable =
+        |state: &StateIdentity| state.is_optional() || graph.dispensable_state.contains(&state.meaning);
+    left.retain(|state| state.matters() && !is_dispensable(state.identity()));
     unclaimed.extend(left.iter().map(|state| state.identity().name.clone()));
     paired
 }

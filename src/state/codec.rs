@@ -4,6 +4,7 @@ use std::any::Any;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cpu;
 use crate::error::{Result, error};
 
 /// Appends a value in postcard's format, which is specified and stable.
@@ -57,7 +58,7 @@ pub fn prefetch<T: Serialize + ?Sized>(value: &T) {
     let _ = postcard::serialize_with_flavor(value, Touch { parts_left: 16 });
 }
 
-/// Reads a byte of the first cache lines of each part, and gives up after a few parts.
+/// Fetches the first cache lines of each part, and gives up after a few parts.
 struct Touch {
     parts_left: u8,
 }
@@ -73,9 +74,7 @@ impl postcard::ser_flavors::Flavor for Touch {
 
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        if let Some(last) = bytes.len().checked_sub(1) {
-            std::hint::black_box([0, 64, 128, 192].iter().fold(0, |all, &at| all ^ bytes[last.min(at)]));
-        }
+        bytes.iter().step_by(64).take(6).chain(bytes.last()).for_each(cpu::prefetch);
         self.try_push(0)
     }
 

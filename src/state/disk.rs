@@ -25,6 +25,7 @@ pub struct Disk {
     shared_file: Mutex<Option<(Arc<RunFile>, u64)>>,
     lookups: AtomicU64,
     keys_read: AtomicU64,
+    bytes_read: AtomicU64,
 }
 
 impl Disk {
@@ -37,12 +38,22 @@ impl Disk {
             shared_file: Mutex::default(),
             lookups: AtomicU64::new(0),
             keys_read: AtomicU64::new(0),
+            bytes_read: AtomicU64::new(0),
         })
     }
 
     /// How many keys were looked up in batches, and how many keys were read from disk.
     pub fn lookups_and_reads(&self) -> (u64, u64) {
         (self.lookups.load(Relaxed), self.keys_read.load(Relaxed))
+    }
+
+    /// The size of the values that lookups have read.
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read.load(Relaxed)
+    }
+
+    pub(super) fn count_bytes_read(&self, bytes: u64) {
+        self.bytes_read.fetch_add(bytes, Relaxed);
     }
 
     pub(super) fn count_lookups(&self, keys: usize) {

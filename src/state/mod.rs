@@ -27,7 +27,7 @@ use std::sync::Arc;
 pub use cell::Cell;
 pub use codec::{encode, load, load_sized, save, save_key, save_sized, size};
 pub use disk::Disk;
-pub use keyed::{Clock, Dated, KeyedStore, Lease, Slot, Slots};
+pub use keyed::{Appendable, Clock, Dated, KeyedStore, Lease, Slot, Slots};
 pub use memo::Memo;
 #[cfg(test)]
 pub use page::testing::Shelf;
@@ -65,7 +65,7 @@ pub trait Store {
         bail!(State, "the saved state has other stores")
     }
 
-    /// Reads all restored runs, so that no lookup needs the disk.
+    /// Reads the keys of all restored runs, so that no lookup needs the disk. Pages are still read on first use.
     fn load_all(&mut self) {}
 
     /// Does a slice of the work of moving the entries to disk. After it is done, another call begins anew.

@@ -114,6 +114,27 @@ fn a_join_with_its_own_maximum_resumes_with_and_without_its_top_n() {
 }
 
 #[test]
+fn a_join_with_its_own_maximum_takes_a_new_filter_and_forgets_with_its_aggregate() {
+    let best = |subquery: &str| {
+        format!("INSERT INTO counts SELECT w.word, n FROM words w JOIN ({subquery}) m ON w.word = m.word AND n >= most")
+    };
+    let maxima = "SELECT word, MAX(n) AS most FROM words GROUP BY word";
+    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
+    job.add("a,100\n");
+    job.run_until(&best(maxima), &["a|100"]);
+    job.add("b,1\n");
+    job.run_until(&best(&maxima.replace("GROUP", "WHERE n > 0 GROUP")), &["a|100", "b|1"]);
+    job.add("a,100\n");
+    job.run_until(&best(maxima), &["a|100", "a|100", "b|1"]);
+
+    job.add("a,50\n");
+    let counted = best(&maxima.replace("AS most", "AS most, COUNT(*) AS seen"))
+        .replace("w.word, n", "w.word, n + CAST(seen AS INT)");
+    let anew = format!("SET 'execution.state-recovery.ignore-unclaimed-state' = 'true'; {counted}");
+    job.run_until(&anew, &["a|100", "a|100", "a|51", "b|1"]);
+}
+
+#[test]
 fn state_that_no_longer_fits_is_named_and_dropped_only_on_request() {
     let mut job = Counting::stopped();
     job.add("c,7\n");

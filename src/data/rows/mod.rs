@@ -91,6 +91,12 @@ impl Rows {
         self.push_with(|bytes| parts.iter().for_each(|part| bytes.extend_from_slice(part)));
     }
 
+    /// Drops the rows, and keeps their memory.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bounds.truncate(1);
+    }
+
     /// Adds the row that `write` appends to the buffer.
     #[inline]
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {

@@ -13,7 +13,7 @@ use crate::datastream::records::{Records, Stamp, Stamped};
 use crate::datastream::{Data, Persist};
 use crate::error::Result;
 use crate::operator::{self, Operator, Subtask};
-use crate::state::{Cell, Clock, Lease, Slot, Store};
+use crate::state::{Cell, Clock, Slot, Store};
 
 const PREFETCHED_ROWS: usize = 128;
 
@@ -26,10 +26,9 @@ pub struct Keyed<K, In, B, F: KeyedBroadcastProcessFunction<K, In, B>> {
     /// What is left of the batch in hand.
     records: Stamped<In>,
     next_row: usize,
-    /// The batch's keys, and their slots until a key is forgotten, whose slot may then go to another.
+    /// The batch's keys, and their slots until the call ends or a key is forgotten, whose slot may then go to another.
     keys: Keys,
     slots: Vec<Slot>,
-    lease: Option<Lease>,
     busy: bool,
     closed: bool,
     broadcast_records: PhantomData<B>,
@@ -47,7 +46,6 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
             next_row: 0,
             keys: Keys::default(),
             slots: Vec::new(),
-            lease: None,
             busy: false,
             closed: false,
             broadcast_records: PhantomData,
@@ -99,7 +97,6 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
             self.keys = guard(|| Ok(self.write_key.keys(&records.values)))?;
             // In a loop of their own, the lookups' cache misses overlap.
             self.slots = self.context.store.entries_for(&self.keys);
-            self.lease = Some(self.context.store.lease());
             (self.records, self.next_row) = (records.into_iter(), 0);
             return self.resume(job);
         }
@@ -152,9 +149,8 @@ impl<K: Persist, In: Data, B: Data, F: KeyedBroadcastProcessFunction<K, In, B>> 
                     self.slots.clear();
                 }
             }
-            if !context.is_full() {
-                self.lease = None;
-            }
+            // The store may spill before the next call, which must find and announce the remaining keys anew.
+            self.slots.clear();
             let mut woken = 0;
             while !context.is_full()
                 && woken < most_timers

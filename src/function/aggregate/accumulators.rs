@@ -339,6 +339,10 @@ impl Slots for Accumulators {
         self.parts_mut().for_each(|part| part.clear());
     }
 
+    fn prefetch_slot(&self, slot: Slot) {
+        self.calls.iter().for_each(|accumulator| accumulator.prefetch_slot(slot));
+    }
+
     fn prefetch_value(&self, slot: Slot) {
         self.calls.iter().for_each(|accumulator| accumulator.prefetch_value(slot));
     }

@@ -153,6 +153,10 @@ impl<F: Fold> Slots for Column<F> {
         self.states = Vec::new();
     }
 
+    fn prefetch_slot(&self, slot: Slot) {
+        self.states.prefetch_slot(slot);
+    }
+
     fn prefetch_value(&self, slot: Slot) {
         self.states.prefetch_value(slot);
     }

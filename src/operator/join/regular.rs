@@ -32,7 +32,7 @@ impl RegularJoin {
         Box::new(Joiner {
             pairing: Pairing::new(&self.join),
             updating: self.updating,
-            sides: [Bags::with_dated_parts(), Bags::with_dated_parts()],
+            sides: [(); 2].map(|()| Bags::with_dated_parts().with_appends()),
             verdicts: Verdicts::default(),
             needs_verdicts: self.updating.contains(&true) && !self.join.is_repeatable(),
             work: None,
@@ -68,8 +68,12 @@ impl Joiner {
         let [own, other] = self.sides.get_disjoint_mut([side, 1 - side]).expect("the sides differ");
         // To a semi or anti join only the first copy of a right row matters.
         let is_set = side == RIGHT && !join.kind.shows_pairs();
-        own.prefetch(&keys);
-        let made_room = (!self.updating[side] && !is_set).then(|| make_room(own, &keys, &rows, &can_match));
+        let only_appends = !self.updating[side] && !is_set;
+        let is_read = !only_appends || join.kind.counts_matches(side);
+        if is_read {
+            own.prefetch(&keys);
+        }
+        let made_room = only_appends.then(|| make_room(own, &keys, &rows, &can_match, is_read));
         other.prefetch(&keys);
         let date = own.date();
         let mut probers = Vec::with_capacity(batch.num_rows());
@@ -135,9 +139,13 @@ impl Joiner {
 }
 
 /// Finds the bag of each row that can match, and grows each bag once. In loops this short, cache misses overlap.
-fn make_room(bags: &mut Bags, keys: &Keys, rows: &Rows, can_match: impl Fn(usize) -> bool) -> Vec<Slot> {
-    let slots: Vec<_> =
-        keys.iter().enumerate().map(|(row, key)| if can_match(row) { bags.entry(key) } else { 0 }).collect();
+/// Unless the bags are to be read, they may hold only their newest rows.
+fn make_room(bags: &mut Bags, keys: &Keys, rows: &Rows, can_match: impl Fn(usize) -> bool, is_read: bool) -> Vec<Slot> {
+    let slots = if is_read {
+        keys.iter().enumerate().map(|(row, key)| if can_match(row) { bags.entry(key) } else { 0 }).collect()
+    } else {
+        bags.entries_to_append(keys, |row| can_match(row).then(|| Bag::size_of(rows.get(row), false)))
+    };
     let mut sizes = HashMap::<Slot, usize>::with_capacity(slots.len());
     for (row, bytes) in rows.iter().enumerate().filter(|(row, _)| can_match(*row)) {
         *sizes.entry(slots[row]).or_default() += Bag::size_of(bytes, bags.date().is_some());

@@ -114,9 +114,17 @@ impl OperatorStage {
     fn handle_next(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<bool> {
         let Some((input, event)) = queue.pop_front() else { return Ok(false) };
         match event {
-            Event::Batch(batch) => {
-                self.place.metrics().lock().rows_in += batch.num_rows() as u64;
+            Event::Batch(mut batch) => {
+                // A batch of Rust values cannot be cut.
+                let most_rows = self.stores.rows_at_once(input);
+                if batch.num_rows() > most_rows && batch.payload().is_none() {
+                    queue.push_front((input, Event::Batch(batch.slice(most_rows, batch.num_rows() - most_rows))));
+                    batch = batch.slice(0, most_rows);
+                }
+                let (rows, read_before) = (batch.num_rows(), self.stores.bytes_read());
+                self.place.metrics().lock().rows_in += rows as u64;
                 self.give_work(now, |operator, context| operator.on_batch(input, batch, context))?;
+                self.stores.note_loads(input, rows, self.stores.bytes_read() - read_before);
             }
             Event::Watermark(watermark) if watermark > self.watermark => {
                 if watermark == time::END {

@@ -25,6 +25,10 @@ const EXPIRY_ROUNDS: Millis = 16;
 const SMALL_STORE: (u64, u64) = (64 << 20, 256);
 /// An estimate can miss a few huge keys. So under critical pressure all stores spill this often, whatever it says.
 const BLIND_SPILL_INTERVAL: Duration = Duration::from_secs(1);
+/// The values that one batch loads should take at most this share of the memory limit, in all workers together.
+const LOADED_SHARE: u64 = 16;
+/// Nothing is known yet of the size of the values on disk, so the first batches are small.
+const FIRST_ROWS: usize = 128;
 
 pub struct Stores {
     place: Place,
@@ -44,6 +48,9 @@ pub struct Stores {
     /// The bytes in memory that the budget knows of.
     charged: u64,
     next_measure: Instant,
+    /// How many rows of each input the operator is given at a time, once it has state on disk.
+    rows_at_once: Vec<usize>,
+    has_spilled: bool,
 }
 
 struct Expiry {
@@ -74,6 +81,8 @@ impl Stores {
             last_look: 0,
             charged: 0,
             next_measure: Instant::now(),
+            rows_at_once: Vec::new(),
+            has_spilled: false,
         }
     }
 
@@ -95,6 +104,7 @@ impl Stores {
             .into_iter()
             .filter(|store| store.usage().disk_bytes < small)
             .for_each(|store| store.load_all());
+        self.has_spilled = operator.stores().iter().any(|store| store.usage().disk_bytes >= small.max(1));
 
         for part in saved.segments.iter().take_while(|_| !attempt.is_halted()) {
             let share = own.common(&Share::new(attempt.assignment.key_groups, part.subtask, part.parallelism));
@@ -119,6 +129,28 @@ impl Stores {
             // All workers do it at once. In turn, each would wait for all the others too.
             expiry.next = (now - now % round).saturating_add(round);
         }
+    }
+
+    /// How many rows of an input to give the operator next, so that their keys' values fit in memory.
+    pub fn rows_at_once(&self, input: usize) -> usize {
+        if self.has_spilled { self.rows_at_once.get(input).copied().unwrap_or(FIRST_ROWS) } else { usize::MAX }
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.disk.bytes_read()
+    }
+
+    /// Learns from what some rows of an input have loaded. The number of rows at most doubles.
+    pub fn note_loads(&mut self, input: usize, rows: usize, bytes: u64) {
+        if !self.has_spilled {
+            return;
+        }
+        let attempt = &self.place.attempt;
+        let room = budget::limit(attempt.settings.memory_limit) / LOADED_SHARE / attempt.layout.workers_each as u64;
+        let fitting = (rows as u64).saturating_mul(room).checked_div(bytes).unwrap_or(u64::MAX);
+        let next = (fitting as usize).clamp(1, self.rows_at_once(input).max(2 * rows));
+        self.rows_at_once.resize(self.rows_at_once.len().max(input + 1), FIRST_ROWS);
+        self.rows_at_once[input] = next;
     }
 
     /// The operator has been called in a way that may change its state.
@@ -196,6 +228,7 @@ impl Stores {
         if leased > 0 {
             return Ok(Progress::Leased);
         }
+        self.has_spilled = true;
         self.last_spill = Instant::now();
         self.measure_now(operator);
         self.place.attempt.note_spill();

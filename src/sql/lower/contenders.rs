@@ -5,7 +5,8 @@
 //! the join takes it back, and the join holds only the contenders.
 //!
 //! The join's condition and identity stay as they are. So it can resume from state that has all rows, with a Top-N that
-//! starts empty, and it can go on without the Top-N.
+//! starts empty, and it can go on without the Top-N. But the Top-N must never remember a row that the aggregate has
+//! forgotten, so its identity includes the aggregate.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,6 +28,8 @@ pub struct Contest {
     pub side: usize,
     keys: Vec<ColumnId>,
     order: Order,
+    /// The names of the aggregate's calls.
+    calls: String,
 }
 
 impl Contest {
@@ -74,7 +77,8 @@ impl Contest {
         };
         let column = own_column(value, as_column(&call.args[0])?)?;
         let order = Order { column, descending: function == "MAX", nulls_first: false };
-        Some(Self { side, keys: keys.iter().map(own_key).collect::<Option<_>>()?, order })
+        let calls = calls.iter().map(|call| format!("{} ", call.name)).collect();
+        Some(Self { side, keys: keys.iter().map(own_key).collect::<Option<_>>()?, order, calls })
     }
 }
 
@@ -128,21 +132,21 @@ impl Lowering {
         &mut self,
         plan: &Plan,
         mut rows: Flow,
+        bounds: &Flow,
         contest: &Contest,
         needs: &Needs,
     ) -> Result<(Flow, bool)> {
         rows.keep(needs);
         let keys = rows.positions(&rows.in_order(&contest.keys));
         let order = sort_order(&[contest.order], &rows);
-        let identity = identity(
-            format!("Top-N{}", by_keys(plan, &contest.keys)),
-            &format!("contenders {} {} {}", keys.spelt(), order_meaning(&order), rows.layout()),
-            &[&rows],
-        );
         if self.expires {
-            self.environment.dispense_with(&identity);
             return Ok((rows, false));
         }
+        let aggregate = format!("{} {}", contest.calls, bounds.layout());
+        let meaning = format!("contenders {} {} {} {aggregate}", keys.spelt(), order_meaning(&order), rows.layout());
+        let identity =
+            identity(format!("Top-N{}", by_keys(plan, &contest.keys)), &meaning, &[&rows, bounds]).optional();
+        let description = format!("contenders {} ", identity.variant);
         let rows = self.finish(rows)?;
         let spec = TopN {
             input: Arc::clone(&rows.stream.schema),
@@ -159,8 +163,8 @@ impl Lowering {
         };
         let keeps = Some(keeps::rank(RankStrategy::TopN, !keys.is_empty(), false));
         let mut step = Step { keeps, keyed_by: vec![keys.clone()], ..step!(identity, spec) };
-        // An equal Top-N of the query's own must keep its identity, so the two are not shared.
-        step.description.insert_str(0, "contenders ");
+        // An equal Top-N for another aggregate, or of the query's own, has another identity. So they are not shared.
+        step.description.insert_str(0, &description);
         let contenders = self.keyed(step, &rows, keys, rows.origins());
         if let Some(facts) = self.environment.facts_mut(&contenders.stream) {
             facts.updating = Some(true);

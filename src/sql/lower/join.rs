@@ -33,9 +33,9 @@ impl Lowering {
         let planned_updating = [plan.inputs[0].is_updating(), plan.inputs[1].is_updating()];
         let mut updating = planned_updating;
         if let Some(contest) = Contest::find(plan, joining, &chosen) {
-            let rows = if contest.side == 0 { &mut left } else { &mut right };
+            let (rows, bounds) = if contest.side == 0 { (&mut left, &right) } else { (&mut right, &left) };
             (*rows, updating[contest.side]) =
-                self.contenders(&plan.inputs[contest.side], rows.clone(), &contest, &input_needs)?;
+                self.contenders(&plan.inputs[contest.side], rows.clone(), bounds, &contest, &input_needs)?;
         }
         chosen.keys.sort_by_cached_key(|key| (left.lineage(&key.sides[0]), right.lineage(&key.sides[1])));
         let labels =

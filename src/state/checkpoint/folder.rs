@@ -97,7 +97,10 @@ impl Folder {
         if self.is_remote {
             return self.write(name, data.parts);
         }
-        data.write_to(&self.shown.join(name)).map_err(|cause| self.local_failure(name, &cause))
+        let path = self.shown.join(name);
+        data.write_to(&path)
+            .inspect_err(|_| discard(&path))
+            .map_err(|cause| error!(Transient, "cannot use {}: {cause}", path.display()))
     }
 
     fn local_failure(&self, name: &str, cause: &io::Error) -> Error {
@@ -123,7 +126,9 @@ impl Folder {
             disk::sync(&target)?;
             disk::sync(folder)
         };
-        link_or_copy().map_err(|cause| error!(Transient, "cannot use {}: {cause}", target.display()))
+        link_or_copy()
+            .inspect_err(|_| discard(&target))
+            .map_err(|cause| error!(Transient, "cannot use {}: {cause}", target.display()))
     }
 
     async fn upload(&self, name: &str, source: &LocalPath) -> Result<()> {
@@ -240,6 +245,11 @@ impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.shown.display().fmt(f)
     }
+}
+
+/// Half a file may have filled the disk, and a restart needs some room before it cleans up.
+fn discard(unfinished: &LocalPath) {
+    fs::remove_file(unfinished).ok();
 }
 
 fn transfer_ranges(length: u64) -> impl Iterator<Item = Range<u64>> {

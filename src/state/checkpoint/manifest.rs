@@ -71,6 +71,21 @@ pub struct StateIdentity {
     pub variant: String,
 }
 
+/// What the meaning of state begins with that any edited job can do without.
+const OPTIONAL: &str = "optional ";
+
+impl StateIdentity {
+    /// For a step that the planner adds only to save work.
+    #[must_use]
+    pub fn optional(self) -> Self {
+        Self { meaning: format!("{OPTIONAL}{}", self.meaning), ..self }
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.meaning.starts_with(OPTIONAL)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SourceState {
     pub identity: StateIdentity,

@@ -9,7 +9,7 @@ use crate::state::Progress;
 use crate::state::page::Scope;
 use crate::state::run::{Position, Record, Value, encoded_records};
 
-/// While it lives, every key of its store keeps its slot.
+/// While it lives, every key of its store keeps its slot. Flushes go on, so each call must announce its changes anew.
 #[derive(Clone, Default)]
 pub struct Lease(Rc<()>);
 
@@ -59,16 +59,13 @@ impl<S: Slots> KeyedStore<S> {
     fn evict(&mut self) -> Result<()> {
         let stays = |store: &Self, slot: Slot| store.flags[slot as usize] & (CHANGED | USED) != 0;
         let staying: Vec<_> = self.slots_in_memory().filter(|&slot| stays(self, slot)).collect();
-        if staying.len() * 4 > self.flags.len() {
+        if staying.len() * 4 > self.flags.len() || !self.rebuild_with(&staying)? {
             let leaving: Vec<_> = self.slots_in_memory().filter(|&slot| !stays(self, slot)).collect();
             leaving.into_iter().for_each(|slot| self.vacate(slot));
             self.drop_pages()?;
-        } else {
-            self.rebuild_with(&staying)?;
         }
-        self.is_spilled = !self.runs().borrow().layers().is_empty();
         self.sought = Default::default();
-        self.note_timers_on_disk();
+        self.note_spilled(true);
         Ok(())
     }
 
@@ -79,20 +76,24 @@ impl<S: Slots> KeyedStore<S> {
             value.clear();
             Scope::at(self.home(slot)).enter(|| self.values.save(slot, &mut value));
             self.decode_value(slot, &value)?;
-            self.is_spilled = true;
         }
-        self.note_timers_on_disk();
+        self.note_spilled(self.is_spilled || !self.homes.is_empty());
         Ok(())
     }
 
     /// Moves a few entries into new memory. Where they are, they would keep most of the old from being freed.
-    fn rebuild_with(&mut self, slots: &[Slot]) -> Result<()> {
+    /// Returns false, and changes nothing, if they are too large to be copied.
+    fn rebuild_with(&mut self, slots: &[Slot]) -> Result<bool> {
+        let most_bytes = self.runs().borrow().disk.memory_limit / 64;
         let (mut records, mut rest) = (Vec::new(), Vec::new());
         for &slot in slots {
             let plain = Record::plain(Position::of_key(0), self.key(slot), Value::Inline(&[]));
             let save = |out: &mut Vec<u8>| Scope::at(self.home(slot)).enter(|| self.values.save(slot, out));
             Record { stamps: self.stamps(slot), ..plain }.write_with(&mut records, save);
             rest.push((self.flags[slot as usize], self.saved_sizes.get(slot as usize).copied(), self.home(slot)));
+            if records.len() as u64 > most_bytes {
+                return Ok(false);
+            }
         }
         self.clear_memory();
         for ((_, encoded), (flags, saved_size, home)) in encoded_records(&records).zip(rest) {
@@ -105,7 +106,7 @@ impl<S: Slots> KeyedStore<S> {
             home.into_iter().for_each(|home| self.settle(slot, home));
             self.decode(slot, &stamps, value)?;
         }
-        Ok(())
+        Ok(true)
     }
 
     fn clear_memory(&mut self) {

@@ -64,6 +64,7 @@ impl<S: Slots> KeyedStore<S> {
     }
 
     pub(super) fn sweep(&mut self, now: Millis, cutoff: Millis) {
+        self.settle_fragments();
         let undated = self.lifetime.map_or(now, |lifetime| lifetime.undated);
         let lifetime = *self.lifetime.insert(Lifetime { cutoff, undated });
         self.clock = Some(now);
@@ -84,12 +85,15 @@ impl<S: Slots> KeyedStore<S> {
         }
     }
 
-    /// Applies the time to live to an entry that has just been loaded, and has not expired as a whole.
+    /// Applies the time to live to an entry that has just been loaded.
     pub(super) fn expire_loaded(&mut self, slot: Slot) {
-        let Some(Lifetime { cutoff, undated }) = self.lifetime else { return };
+        let Some(lifetime @ Lifetime { cutoff, undated }) = self.lifetime else { return };
         let written = grown(&mut self.written, slot, time::START);
         if *written == time::START {
             *written = undated;
+        }
+        if lifetime.has_expired(&self.stamps(slot)) {
+            return self.remove(slot);
         }
         if let Some(parts) = &mut self.parts {
             *grown(&mut parts.no_older_than, slot, time::START) = time::START;

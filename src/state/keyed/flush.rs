@@ -14,7 +14,8 @@ use hashbrown::HashMap;
 
 use super::key_set::KeySet;
 use super::load::saved_size;
-use super::{CHANGED, KeyedStore, LIVE, OWED, PAGED, SAVED, Slot, Slots, grown};
+use super::{CHANGED, FRAGMENT, KeyedStore, LIVE, OWED, PAGED, SAVED, Slot, Slots, grown};
+use crate::cpu::prefetch;
 use crate::data::{Key, Row};
 use crate::error::{Result, bail};
 use crate::state::page::Scope;
@@ -27,7 +28,7 @@ use crate::state::{Progress, Store};
 const SLICE_BYTES: u64 = if cfg!(test) { 64 } else { 4 << 20 };
 /// This many entries are fetched before they are copied, so that their cache misses overlap.
 const PREFETCHED_SLOTS: usize = 32;
-/// A larger value that is encoded before its turn waits on disk.
+/// A larger value that is encoded before its turn waits on disk, and so do smaller ones once there are many.
 const LARGE_VALUE_BYTES: usize = if cfg!(test) { 40 } else { 4 << 10 };
 
 /// What has happened since the last flush began, besides the changes that entries are marked with.
@@ -37,10 +38,12 @@ pub(super) struct Unflushed {
     pub removed: KeySet,
     pub added_keys: i64,
     pub outdated_bytes: u64,
+    pub has_fragments: bool,
 }
 
 pub(super) struct Flush {
     pub is_for_snapshot: bool,
+    pub has_fragments: bool,
     /// Whether it writes all entries.
     is_full: bool,
     writer: Rc<RefCell<RunWriter>>,
@@ -140,6 +143,7 @@ impl<S: Slots> KeyedStore<S> {
         writer.summary().outdated_bytes = if is_full { 0 } else { outdated_bytes };
         self.flush = Some(Box::new(Flush {
             is_for_snapshot,
+            has_fragments: unflushed.has_fragments,
             is_full,
             writer: Rc::new(RefCell::new(writer)),
             queue,
@@ -172,14 +176,14 @@ impl<S: Slots> KeyedStore<S> {
         let (end, mut records) = (flush.writer.borrow().length() + SLICE_BYTES, Vec::new());
         while let Some(&queued) = flush.queue.get(flush.next) {
             if flush.next.is_multiple_of(PREFETCHED_SLOTS) {
-                flush.queue[flush.next..]
-                    .iter()
-                    .take(PREFETCHED_SLOTS)
-                    .for_each(|&slot| self.prefetch_entry(slot as Slot));
+                self.prefetch_entries(&flush.queue[flush.next..]);
             }
             let slot = queued as Slot;
             if self.flags[slot as usize] & OWED != 0 {
                 self.encode(slot, &mut flush, usize::MAX, &mut records);
+                if self.flags[slot as usize] & FRAGMENT != 0 {
+                    self.vacate(slot);
+                }
             } else {
                 records.extend_from_slice(&flush.early_records[flush.early[&slot].clone()]);
             }
@@ -230,19 +234,31 @@ impl<S: Slots> KeyedStore<S> {
         self.compact()
     }
 
-    #[inline]
-    fn prefetch_entry(&self, slot: Slot) {
-        let index = slot as usize;
-        std::hint::black_box((self.flags[index], self.keys[index].first(), self.saved_sizes.get(index).copied()));
-        std::hint::black_box(self.stamps(slot));
-        self.values.prefetch_value(slot);
+    /// Fetches the next entries in two rounds: first their slots, and a round later what those point to.
+    fn prefetch_entries(&self, queue: &[u64]) {
+        let mut rounds = queue.chunks(PREFETCHED_SLOTS);
+        let (next, following) = (rounds.next().unwrap_or_default(), rounds.next().unwrap_or_default());
+        for slot in following.iter().map(|&queued| queued as Slot) {
+            prefetch(&self.flags[slot as usize]);
+            prefetch(&self.keys[slot as usize]);
+            self.saved_sizes.get(slot as usize).inspect(|size| prefetch(*size));
+            self.written.get(slot as usize).inspect(|date| prefetch(*date));
+            self.values.prefetch_slot(slot);
+        }
+        for slot in next.iter().map(|&queued| queued as Slot) {
+            self.key(slot).first().inspect(|start| prefetch(*start));
+            self.values.prefetch_value(slot);
+        }
     }
 
     /// Encodes an entry that is about to change, if the running flush has yet to write it.
     #[inline]
     pub(super) fn flush_early(&mut self, slot: Slot) {
         if self.flags[slot as usize] & OWED != 0 {
-            self.set_aside(slot, |store, flush, out| store.encode(slot, flush, LARGE_VALUE_BYTES, out));
+            self.set_aside(slot, |store, flush, out| {
+                let has_room = (out.len() as u64) < 2 * store.runs().borrow().disk.part_bytes();
+                store.encode(slot, flush, if has_room { LARGE_VALUE_BYTES } else { LARGE_VALUE_BYTES / 16 }, out);
+            });
         }
     }
 
@@ -273,9 +289,11 @@ impl<S: Slots> KeyedStore<S> {
         self.flags[slot as usize] &= !OWED;
         let (key, start) = (self.key(slot), out.len());
         let order = order_of(Key::new(key));
-        let mut record =
-            Record { stamps: self.stamps(slot), ..Record::plain(Position::of_key(order), key, Value::Inline(&[])) };
-        let mut scope = Scope { writer: Some(Rc::clone(&flush.writer)), ..Scope::at(self.home(slot)) };
+        let is_fragment = self.flags[slot as usize] & FRAGMENT != 0;
+        let plain = Record::plain(Position::of_key(order), key, Value::Inline(&[]));
+        let mut record = Record { stamps: self.stamps(slot), is_fragment, ..plain };
+        let page_writer = (!is_fragment).then(|| Rc::clone(&flush.writer));
+        let mut scope = Scope { writer: page_writer, ..Scope::at(self.home(slot)) };
         let value_start = record.write_with(out, |out| scope.enter(|| self.values.save(slot, out)));
         let value_bytes = out.len() - value_start;
 

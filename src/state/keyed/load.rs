@@ -2,7 +2,10 @@
 
 use std::rc::Rc;
 
-use super::{KeyedStore, PAGED, SAVED, Slot, Slots, USED, grown};
+use hashbrown::HashMap;
+
+use super::append::Fragments;
+use super::{FRAGMENT, KeyedStore, PAGED, SAVED, Slot, Slots, USED, grown};
 use crate::data::{Key, Row};
 use crate::error::{Result, bail};
 use crate::state::log::Change;
@@ -18,12 +21,16 @@ impl<S: Slots> KeyedStore<S> {
     /// Reads those of the keys that are on disk, all at once.
     #[inline]
     pub fn load<'a>(&mut self, keys: impl ExactSizeIterator<Item = Key<'a>>) {
-        if let Some(runs) = &self.runs {
-            runs.borrow().disk.count_lookups(keys.len());
-        }
+        self.count_lookups(keys.len());
         if self.is_spilled {
             self.sought.clear();
             self.seek(keys);
+        }
+    }
+
+    pub(super) fn count_lookups(&self, keys: usize) {
+        if let Some(runs) = &self.runs {
+            runs.borrow().disk.count_lookups(keys);
         }
     }
 
@@ -40,28 +47,37 @@ impl<S: Slots> KeyedStore<S> {
     }
 
     fn seek<'a>(&mut self, keys: impl Iterator<Item = Key<'a>>) {
-        let mut missing = Vec::new();
+        self.settle_fragments();
+        let (mut missing, mut fragments) = (Vec::new(), HashMap::new());
         for key in keys {
             match self.find_in_memory(key) {
-                Some(slot) => self.flags[slot as usize] |= USED,
-                None if self.sought.insert(key) && !self.is_removed(key) => {
-                    missing.push((Position::of_key(order_of(key)), key.bytes));
+                Some(slot) if self.flags[slot as usize] & FRAGMENT == 0 => {
+                    self.flags[slot as usize] |= USED;
+                    continue;
                 }
+                Some(slot) => drop(fragments.insert(Row::from(key.bytes), self.take_fragment(slot))),
                 None => {}
+            }
+            if self.sought.insert(key) && !self.is_removed(key) {
+                missing.push((Position::of_key(order_of(key)), key.bytes));
             }
         }
         missing.sort_unstable_by_key(|(position, _)| position.order);
-        let (runs, mut buffer, mut found) = (self.runs(), Vec::new(), 0);
+        let (runs, mut buffer) = (self.runs(), Vec::new());
         let read = runs.borrow().read(missing, |run, record| {
-            found += 1;
-            self.admit(run, &record, &mut buffer)
+            if !record.is_fragment {
+                return self.admit(run, &record, &mut buffer);
+            }
+            let value = run.value(record.value, &mut buffer)?.unwrap_or_default();
+            let found: &mut Fragments = fragments.entry(record.key.into()).or_default();
+            found.push(value.to_vec(), record.stamps.written, saved_size(&record, value.len()));
+            Ok(())
         });
-        read.unwrap_or_else(|error| error.raise());
-        runs.borrow().disk.count_reads(found);
+        read.and_then(|()| self.append_all(fragments)).unwrap_or_else(|error| error.raise());
     }
 
     /// Whether the runs still hold a key that is gone.
-    fn is_removed(&self, key: Key<'_>) -> bool {
+    pub(super) fn is_removed(&self, key: Key<'_>) -> bool {
         self.unflushed.removed.contains(key) || self.flush.as_ref().is_some_and(|flush| flush.removes(key))
     }
 
@@ -83,21 +99,31 @@ impl<S: Slots> KeyedStore<S> {
 
     /// The slots of all keys in a range. Until a key is removed or evicted, they are in order of arrival.
     pub fn load_part(&mut self, part: HashRange) -> Vec<Slot> {
+        let is_within = |key: &[u8]| part == HashRange::ALL || part.contains(order_of(Key::new(key)));
         if self.is_spilled {
-            let mut buffer = Vec::new();
+            self.settle_fragments();
+            let fragments = self.slots_in_memory().filter(|&slot| self.flags[slot as usize] & FRAGMENT != 0);
+            let mut in_fragments: Vec<Row> = fragments.map(|slot| self.key(slot).into()).collect();
+            let (mut buffer, mut last_fragment) = (Vec::new(), None);
             let read = self.runs().borrow().scan(part, |run, record| {
                 let key = Key::new(record.key);
-                let is_wanted =
-                    record.position.page == 0 && self.find_in_memory(key).is_none() && !self.is_removed(key);
-                if is_wanted { self.admit(run, &record, &mut buffer) } else { Ok(()) }
+                if record.position.page != 0 || self.find_in_memory(key).is_some() || self.is_removed(key) {
+                    return Ok(());
+                }
+                if record.is_fragment || last_fragment == Some(record.position) {
+                    last_fragment = Some(record.position);
+                    in_fragments.push(record.key.into());
+                    return Ok(());
+                }
+                self.admit(run, &record, &mut buffer)
             });
             read.unwrap_or_else(|error| error.raise());
+            self.seek(in_fragments.iter().filter(|key| is_within(key)).map(|key| Key::new(key)));
         }
-        let is_within = |&slot: &Slot| part == HashRange::ALL || part.contains(order_of(Key::new(self.key(slot))));
-        self.slots_in_memory().filter(is_within).collect()
+        self.slots_in_memory().filter(|&slot| is_within(self.key(slot))).collect()
     }
 
-    /// Puts the newest record of a key into memory, unless the key was removed or has expired.
+    /// Puts the last whole value of a key into memory, unless the key was removed or has expired.
     fn admit(&mut self, run: &Run, record: &Record<'_>, buffer: &mut Vec<u8>) -> Result<()> {
         let Some(value) = run.value(record.value, buffer)? else { return Ok(()) };
         let key = Key::new(record.key);
@@ -111,11 +137,7 @@ impl<S: Slots> KeyedStore<S> {
         }
         let page_bytes = self.decode(slot, &record.stamps, value)?;
         self.home(slot).inspect(|home| home.bytes.set(page_bytes));
-        if self.lifetime.is_some_and(|lifetime| lifetime.has_expired(&record.stamps)) {
-            self.remove(slot);
-        } else {
-            self.expire_loaded(slot);
-        }
+        self.expire_loaded(slot);
         Ok(())
     }
 

@@ -12,16 +12,19 @@
 //!
 //! - A **flush** writes the entries that have changed as a new run, beside the operator. A checkpoint is a flush and then
 //!   the list of runs.
-//! - A **spill** is a flush and then an eviction of what has not been used meanwhile. It happens between two calls of the
-//!   operator, and not while that holds a [`Lease`].
+//! - A **spill** is a flush and then an eviction, between two calls of the operator. The eviction drops what has not been
+//!   used meanwhile, and may give the rest other slots. It waits while the operator holds a [`Lease`].
 //! - A **load** brings a key back. Every lookup does that if it must, so no operator can miss a key. With
 //!   [`prefetch`](KeyedStore::prefetch), the keys of a batch are read together.
 //!
 //! The invariant is that the table is right about every key that it holds or has noted as removed, and the newest record
 //! on disk about every other. Until the first eviction there is no other, and a lookup costs one branch more.
 //!
+//! Fields of a value that serde skips may be reset between any two calls of the operator.
+//!
 //! A lookup that cannot read the disk [raises](crate::error::Error::raise) the error, which ends the job's attempt.
 
+mod append;
 mod evict;
 mod expiry;
 mod flush;
@@ -40,6 +43,8 @@ use hashbrown::{HashMap, HashTable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::append::Append;
+pub use self::append::Appendable;
 pub use self::evict::Lease;
 use self::expiry::PartExpiry;
 pub use self::expiry::{Dated, Lifetime};
@@ -69,6 +74,8 @@ const SAVED: u8 = 8;
 const USED: u8 = 16;
 /// The value has pages on disk.
 const PAGED: u8 = 32;
+/// The slot holds only what was [appended](append) to the value.
+const FRAGMENT: u8 = 64;
 
 const SAMPLED_ENTRIES: usize = 32;
 /// A table with more keys than this is not in the core's cache.
@@ -102,11 +109,13 @@ pub struct KeyedStore<S> {
 
     /// A store that is not attached to a disk stays in memory. Pages read from here too.
     runs: Option<Rc<RefCell<Runs>>>,
-    /// Whether the runs may hold keys or pages that are not in memory.
+    /// Whether the runs may hold keys that are not in memory.
     is_spilled: bool,
     /// The keys that were lately sought on disk. The table is right about them even if it lacks them.
     sought: KeySet,
     prepare: Option<Preparation<S>>,
+    append: Option<Append<S>>,
+    bytes_until_whole: usize,
     /// The size of each entry's latest record. Empty until one is written or read.
     saved_sizes: Vec<u32>,
     homes: HashMap<Slot, Rc<Home>>,
@@ -143,6 +152,8 @@ impl<S: Slots> KeyedStore<S> {
             is_spilled: false,
             sought: KeySet::default(),
             prepare: None,
+            append: None,
+            bytes_until_whole: 0,
             saved_sizes: Vec::new(),
             homes: HashMap::new(),
             unflushed: Unflushed::default(),
@@ -163,8 +174,9 @@ impl<S: Slots> KeyedStore<S> {
     #[inline]
     pub fn find(&mut self, key: Key<'_>) -> Option<Slot> {
         match self.find_in_memory(key) {
-            None if self.is_spilled => self.find_on_disk(key),
-            found => found,
+            found if !self.is_spilled => found,
+            Some(slot) if self.flags[slot as usize] & FRAGMENT == 0 => Some(slot),
+            _ => self.find_on_disk(key),
         }
     }
 
@@ -201,13 +213,17 @@ impl<S: Slots> KeyedStore<S> {
 
     /// Gets ready for lookups of these keys. It reads them from disk, or else draws their places into the core's cache.
     pub fn prefetch(&mut self, keys: &Keys) {
+        self.prefetch_table(keys);
+        self.load(keys.iter());
+    }
+
+    fn prefetch_table(&self, keys: &Keys) {
         if self.table.len() > CACHED_KEYS {
             // In a loop this short, the misses overlap.
             let place = |key: Key<'_>| self.table.find_bucket_index(table_hash(key.hash as u32), |_| true);
             let found = keys.iter().filter_map(|key| self.table.get_bucket(place(key)?));
             std::hint::black_box(found.fold(0, |all, (slot, _)| all ^ slot));
         }
-        self.load(keys.iter());
     }
 
     fn insert(&mut self, key: Key<'_>) -> Slot {
@@ -312,6 +328,13 @@ impl<S: Slots> KeyedStore<S> {
         u64::from(record) + self.home(slot).map_or(0, |home| home.bytes.get())
     }
 
+    /// A store without runs or fragments has all in memory, whatever has happened to it.
+    fn note_spilled(&mut self, has_left_keys_out: bool) {
+        let has_runs = self.runs.as_ref().is_some_and(|runs| !runs.borrow().layers().is_empty());
+        self.is_spilled = has_left_keys_out && (has_runs || self.unflushed.has_fragments);
+        self.note_timers_on_disk();
+    }
+
     fn runs(&self) -> Rc<RefCell<Runs>> {
         Rc::clone(self.runs.as_ref().expect("the store is attached to a disk"))
     }
@@ -390,15 +413,13 @@ impl<S: Slots> Store for KeyedStore<S> {
 
     fn restore_layer(&mut self, _window: Millis, layer: Layer) -> Result<()> {
         self.runs().borrow_mut().push(layer);
-        self.is_spilled = true;
-        self.note_timers_on_disk();
+        self.note_spilled(true);
         Ok(())
     }
 
     fn load_all(&mut self) {
         self.load_part(super::HashRange::ALL);
-        self.is_spilled = false;
-        self.note_timers_on_disk();
+        self.note_spilled(false);
     }
 
     fn spill(&mut self) -> Result<Progress> {
@@ -411,8 +432,7 @@ impl<S: Slots> Store for KeyedStore<S> {
         let in_use = || self.homes.keys().map(|&slot| order_of(Key::new(self.key(slot)))).collect();
         let rules = || Rules { lifetime: self.lifetime, in_use: in_use() };
         runs.borrow_mut().compact(self.is_spilled, self.lifetime.map(|lifetime| lifetime.cutoff), rules)?;
-        self.is_spilled &= !runs.borrow().layers().is_empty();
-        self.note_timers_on_disk();
+        self.note_spilled(self.is_spilled);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::cpu;
 use crate::data::time::Millis;
 use crate::error::Result;
 use crate::state::codec;
@@ -20,7 +21,9 @@ pub trait Slots {
     fn reset(&mut self, slot: Slot);
     /// Appends a slot's value.
     fn save(&self, slot: Slot, out: &mut Vec<u8>);
-    /// Draws a value that is about to be saved into the cache.
+    /// Starts to draw a slot into the cache.
+    fn prefetch_slot(&self, _slot: Slot) {}
+    /// Starts to draw what a slot points to into the cache.
     fn prefetch_value(&self, _slot: Slot) {}
     /// About how many bytes a slot's value takes. It copies nothing.
     fn size(&self, slot: Slot) -> usize;
@@ -47,6 +50,11 @@ impl<V: Default + Serialize + DeserializeOwned> Slots for Vec<V> {
 
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
         codec::save(&self[slot as usize], out);
+    }
+
+    #[inline]
+    fn prefetch_slot(&self, slot: Slot) {
+        cpu::prefetch(&self[slot as usize]);
     }
 
     #[inline]
@@ -84,6 +92,11 @@ impl<A: Slots, B: Slots> Slots for (A, B) {
     fn save(&self, slot: Slot, out: &mut Vec<u8>) {
         self.0.save(slot, out);
         self.1.save(slot, out);
+    }
+
+    fn prefetch_slot(&self, slot: Slot) {
+        self.0.prefetch_slot(slot);
+        self.1.prefetch_slot(slot);
     }
 
     fn prefetch_value(&self, slot: Slot) {

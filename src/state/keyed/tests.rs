@@ -263,3 +263,64 @@ fn an_entry_does_not_expire_while_its_timer_is_set() {
         assert!(store.load_part(HashRange::ALL).is_empty());
     }
 }
+
+#[derive(Default, Serialize, serde::Deserialize)]
+struct List(crate::state::Queue<(Millis, u32)>);
+
+impl Appendable for List {
+    fn append(&mut self, later: Self) {
+        self.0.append(later.0);
+    }
+}
+
+impl Dated for List {
+    fn oldest(&self) -> Millis {
+        self.0.get(0).map_or(time::START, |(date, _)| *date)
+    }
+
+    fn expire(&mut self, cutoff: Millis, _undated: Millis) -> bool {
+        while !self.0.is_empty() && self.oldest() < cutoff {
+            self.0.pop_front();
+        }
+        !self.0.is_empty()
+    }
+}
+
+#[test]
+fn what_is_appended_unread_comes_back_once_and_in_order_until_it_expires() {
+    let lists = |saved: &Snapshot, now: Millis, cutoff: Millis| {
+        let mut store = KeyedStore::<Vec<List>>::with_dated_parts().with_appends();
+        store.attach(&disk(0, 1));
+        restore(&mut store, saved, &share(0, 1));
+        store.expire(now, cutoff);
+        store
+    };
+    for (seed, time_to_live) in (0..10).zip([30, 1_000].into_iter().cycle()) {
+        let (mut rng, mut store) = (StdRng::seed_from_u64(seed), lists(&Snapshot::default(), 0, 0));
+        let mut model = BTreeMap::<u8, Vec<(Millis, u32)>>::new();
+        for now in 0..300 {
+            let cutoff = now - time_to_live;
+            store.expire(now, cutoff);
+            model.values_mut().for_each(|list| list.retain(|(date, _)| *date >= cutoff));
+            let rows: Vec<u8> =
+                (0..rng.random_range(0..8)).map(|_| rng.random_range(0..6) * rng.random_range(0..6)).collect();
+            let slots = store.entries_to_append(&Keys::encode(&rows, |&key, out| out.push(key)), |_| Some(20));
+            for (key, slot) in rows.into_iter().zip(slots) {
+                let item = (now, rng.random());
+                store.values_mut()[slot as usize].0.push_back(item);
+                model.entry(key).or_default().push(item);
+            }
+            match rng.random_range(0..12) {
+                0..4 => spill(&mut store),
+                4 => drop(store.spill().unwrap()),
+                5 => store = lists(&snapshot(&mut store), now, cutoff),
+                6 if now % 10 == 0 => store.load_all(),
+                _ => {}
+            }
+            let key = rng.random_range(0..60);
+            let found = store.find(Key::new(&[key])).map(|slot| &store.get(slot).0);
+            let found = found.into_iter().flat_map(|list| list.range(0..list.len()).copied());
+            assert_eq!(Vec::from_iter(found), model.get(&key).cloned().unwrap_or_default(), "seed {seed}");
+        }
+    }
+}

@@ -6,7 +6,8 @@
 //! block     = record...
 //! ```
 //!
-//! - A [record](Record) is a key with its value and timers, the mark that a key was removed, or a page of a large value.
+//! - A [record](Record) is a key with its value and timers, a fragment to append to a value, the mark that a key was
+//!   removed, or a page of a large value. The records of one key come from the newest to the oldest.
 //!   Pages lie apart from their records, so that finding a key or scanning keys reads none.
 //! - A block has about 4 KiB of records. Looking up a key reads one.
 //! - A partition's index has the first position in each of its blocks, and its [filter](filter) rules out nearly all keys

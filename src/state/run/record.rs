@@ -21,6 +21,7 @@ const WRITTEN: u8 = 8;
 const PAGES: u8 = 16;
 const APART: u8 = 32;
 const REMOVED: u8 = 64;
+const FRAGMENT: u8 = 128;
 
 /// What records are sorted by. Keys with the same hash have the same position, and are always in one block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -66,17 +67,23 @@ pub struct Record<'a> {
     /// The pages that belong to the value, in this run or in older ones, in ascending order.
     pub pages: Vec<PageNumber>,
     pub value: Value<'a>,
+    /// Whether the value is to be appended to that of the key's next record, in this run or an older one.
+    pub is_fragment: bool,
 }
 
 impl<'a> Record<'a> {
     /// A record with no times and no pages.
     pub fn plain(position: Position, key: &'a [u8], value: Value<'a>) -> Self {
-        Self { position, key, stamps: Stamps::default(), pages: Vec::new(), value }
+        Self { position, key, stamps: Stamps::default(), pages: Vec::new(), value, is_fragment: false }
     }
 
     /// The bytes of a value that lies apart.
     pub fn bytes_apart(&self) -> u64 {
         if let Value::Apart(extent) = self.value { extent.length } else { 0 }
+    }
+
+    pub fn value_bytes(&self) -> u64 {
+        if let Value::Inline(bytes) = self.value { bytes.len() as u64 } else { self.bytes_apart() }
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
@@ -119,6 +126,7 @@ impl<'a> Record<'a> {
             (WRITTEN, self.stamps.written.is_some()),
             (PAGES, !self.pages.is_empty()),
             (APART, matches!(self.value, Value::Apart(_))),
+            (FRAGMENT, self.is_fragment),
             (REMOVED, matches!(self.value, Value::Removed)),
         ];
         flags.iter().fold(0, |all, &(flag, is_set)| all | (flag * u8::from(is_set)))
@@ -138,7 +146,14 @@ impl<'a> Record<'a> {
             REMOVED => Value::Removed,
             _ => Value::Inline(bytes),
         };
-        Ok(Self { position: Position { order: order_of(encoded), page }, key, stamps, pages, value })
+        Ok(Self {
+            position: Position { order: order_of(encoded), page },
+            key,
+            stamps,
+            pages,
+            value,
+            is_fragment: flags & FRAGMENT != 0,
+        })
     }
 
     /// A block's records at a position.

@@ -1,6 +1,6 @@
 //! Decides when to merge which runs, and does that beside the operator.
 //!
-//! Merging costs a write, so it is done only for a reason. Outdated records are a reason once they take two fifths of
+//! Merging costs a write, so it is done only for a reason. Outdated records are a reason once they take a third of
 //! the space: the old runs and their merged one then take under three times the live state. The number of runs is a
 //! reason too, as a lookup of a new key asks the filter of each. Runs of like size are merged then, so that a record is
 //! rewritten only when its run grows fourfold. That waits until the lookups have cost as much as the merge will, which
@@ -22,7 +22,7 @@ const FEW_RUNS: usize = if cfg!(test) { 3 } else { 6 };
 const MANY_RUNS: usize = if cfg!(test) { 12 } else { 48 };
 /// Asking a run for a key that it lacks costs as much as merging this many bytes.
 const BYTES_PER_PROBE: u64 = 16;
-/// With this many runs, the operator waits for the merge.
+/// Once a lookup would pass this many runs, the operator waits for the merge.
 const MOST_RUNS: usize = 128;
 /// Less than this is merged on the spot.
 const SMALL_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 1 << 20 };
@@ -49,14 +49,16 @@ impl Drop for Compaction {
 impl Runs {
     /// Whether so many bytes are outdated that writing the others again is worth it.
     pub fn is_wasteful(&self, more_outdated_bytes: u64) -> bool {
-        (self.outdated_bytes() + more_outdated_bytes) * 5 > self.bytes() * 2
+        (self.outdated_bytes() + more_outdated_bytes) * 3 > self.bytes()
     }
 
     /// Takes the result of a merge that has ended, and starts the next if one is due.
     ///
     /// While `is_read` is false, the store has all keys in memory, and gets rid of outdated runs by writing all anew.
     pub fn compact(&mut self, is_read: bool, cutoff: Option<Millis>, rules: impl FnOnce() -> Rules) -> Result<()> {
-        let is_overdue = self.layers.len() >= MOST_RUNS;
+        // After a change of parallelism, runs with different ranges lie side by side.
+        let depth = self.layers.iter().map(|layer| layer.range.width()).sum::<u64>() / self.disk.owned.width();
+        let is_overdue = depth >= MOST_RUNS as u64;
         let has_ended = |compaction: &Compaction| compaction.thread.as_ref().is_some_and(JoinHandle::is_finished);
         if is_overdue || self.compaction.as_ref().is_some_and(has_ended) {
             self.finish_compaction()?;

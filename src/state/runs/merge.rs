@@ -1,6 +1,7 @@
 //! Merges some runs of a store into one that means the same.
 //!
-//! Only the newest record of a key is kept, and only the pages that it lists. A page is always written together with a
+//! Of a key, only the last whole record and the fragments since are kept, and only the pages that the former lists.
+//! A page is always written together with a
 //! record that lists it, and a later record lists an old page only if the one before it did. So no newer run needs a
 //! page that is dropped here. The mark of a removal stays unless there is no older run for it to hide.
 
@@ -35,6 +36,7 @@ struct Merger<'a> {
     /// The keys of the order in hand that have pages.
     owners: Vec<Owner>,
     kept_keys: i64,
+    last_kept: Option<u64>,
     expired_keys: i64,
     encoded: Vec<u8>,
 }
@@ -54,8 +56,16 @@ pub fn merge(
     is_cancelled: &AtomicBool,
 ) -> Result<Option<Run>> {
     let writer = RunWriter::new(disk);
-    let mut merger =
-        Merger { writer, is_bottom, rules, owners: Vec::new(), kept_keys: 0, expired_keys: 0, encoded: Vec::new() };
+    let mut merger = Merger {
+        writer,
+        is_bottom,
+        rules,
+        owners: Vec::new(),
+        kept_keys: 0,
+        last_kept: None,
+        expired_keys: 0,
+        encoded: Vec::new(),
+    };
     scan_newest(layers, HashRange::ALL, |scan, record| {
         if is_cancelled.load(Relaxed) {
             bail!(Internal, "the merge was cancelled");
@@ -97,7 +107,7 @@ impl Merger<'_> {
         match record.value {
             Value::Removed if self.is_bottom => return Ok(()),
             Value::Removed => {}
-            _ => self.kept_keys += 1,
+            _ => self.kept_keys += i64::from(self.last_kept.replace(order) != Some(order)),
         }
         self.owners.retain(|owner| owner.order == order);
         if !record.pages.is_empty() {

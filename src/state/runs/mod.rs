@@ -1,4 +1,5 @@
-//! The runs of one store, from the oldest to the newest. A key's newest record is the one that counts.
+//! The runs of one store, from the oldest to the newest. A key's newest record is the one that counts,
+//! and if that is a fragment, so does the one before it.
 
 mod compaction;
 mod merge;
@@ -11,8 +12,8 @@ pub(super) use self::merge::Rules;
 use super::page::PageNumber;
 use super::run::{Position, Record, Run, Scan, TimerBlock};
 use super::{Disk, HashRange};
-use crate::data::Row;
 use crate::data::time::Millis;
+use crate::data::{Row, Rows};
 use crate::error::{Result, error};
 
 /// A run as one store uses it.
@@ -57,7 +58,7 @@ pub(super) struct Runs {
     pub disk: Arc<Disk>,
     layers: Vec<Layer>,
     compaction: Option<Compaction>,
-    /// How often a run was asked for a key in vain, since the last merge.
+    /// How often a run was asked for a key that it did not settle, since the last merge.
     probes: Cell<u64>,
     page_bytes_read: Cell<u64>,
 }
@@ -108,13 +109,16 @@ impl Runs {
         self.layers.iter().map(Layer::added_keys).sum()
     }
 
-    /// Calls `visit` with the newest record of each key that has one. The keys must be sorted by position.
+    /// Calls `visit` with the records of each key that count, the newest first. The keys must be sorted by position.
     pub fn read(
         &self,
-        mut keys: Vec<(Position, &[u8])>,
+        keys: Vec<(Position, &[u8])>,
         mut visit: impl FnMut(&Run, Record<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut positions: Vec<_> = keys.iter().map(|(position, _)| *position).collect();
+        let mut is_read = vec![false; keys.len()];
+        let mut keys: Vec<_> =
+            keys.into_iter().zip(0..).map(|((position, key), number)| (position, key, number)).collect();
+        let mut positions: Vec<_> = keys.iter().map(|(position, ..)| *position).collect();
         for Layer { run, range, .. } in self.layers.iter().rev() {
             let start = positions.partition_point(|position| position.order < range.first_order());
             let end = positions.partition_point(|position| position.order <= range.last_order());
@@ -123,16 +127,21 @@ impl Runs {
                 if record.key != keys[start + index].1 {
                     return Ok(());
                 }
-                found.push(start + index);
+                is_read[keys[start + index].2] = true;
+                self.disk.count_bytes_read(record.value_bytes());
+                if !record.is_fragment {
+                    found.push(start + index);
+                }
                 visit(run, record)
             })?;
             self.probes.update(|probes| probes + (end - start - found.len()) as u64);
             if !found.is_empty() {
                 let (mut found, mut index) = (found.into_iter().peekable(), 0..);
                 keys.retain(|_| found.next_if_eq(&index.next().unwrap_or_default()).is_none());
-                positions = keys.iter().map(|(position, _)| *position).collect();
+                positions = keys.iter().map(|(position, ..)| *position).collect();
             }
         }
+        self.disk.count_reads(is_read.into_iter().filter(|&is_read| is_read).count());
         Ok(())
     }
 
@@ -156,7 +165,7 @@ impl Runs {
         has_read_many
     }
 
-    /// Calls `visit` with the newest record of each key and page in a range.
+    /// Calls `visit` with the records of each key and page in a range that count.
     pub fn scan(&self, range: HashRange, mut visit: impl FnMut(&Run, Record<'_>) -> Result<()>) -> Result<()> {
         scan_newest(&self.layers, range, |scan, record| visit(scan.run, record))
     }
@@ -191,7 +200,7 @@ impl Runs {
     }
 }
 
-/// Visits the newest record of each key and page in a range, in order, with the scan that is at it.
+/// Visits the records in a range that count, in order, each with the scan that is at it.
 fn scan_newest(
     layers: &[Layer],
     range: HashRange,
@@ -200,19 +209,17 @@ fn scan_newest(
     let ranges = layers.iter().rev().map(|layer| (&*layer.run, layer.range.common(range)));
     let scans = ranges.filter(|(_, range)| !range.is_empty()).map(|(run, range)| Scan::new(run, range));
     let mut scans = scans.collect::<Result<Vec<_>>>()?;
-    // The keys that have been visited at the position in hand. Only a collision of hashes makes it two.
-    let (mut key, mut colliding_keys) = (Vec::new(), Vec::<Row>::new());
+    // The keys at the position in hand whose older records do not count. Only a collision of hashes makes it two.
+    let mut settled = Rows::default();
     while let Some(position) = scans.iter().filter_map(Scan::position).min() {
-        let mut is_first = true;
-        colliding_keys.clear();
+        settled.clear();
         for scan in &mut scans {
             while scan.position() == Some(position) {
                 let record = scan.record()?;
-                if std::mem::take(&mut is_first) {
-                    record.key.clone_into(&mut key);
-                    visit(scan, record)?;
-                } else if record.key != key && !colliding_keys.iter().any(|other| other.is(record.key)) {
-                    colliding_keys.push(record.key.into());
+                if !settled.iter().any(|key| key == record.key) {
+                    if !record.is_fragment {
+                        settled.push(&[record.key]);
+                    }
                     visit(scan, record)?;
                 }
                 scan.advance()?;

@@ -255,3 +255,24 @@ fn a_mistake_in_the_description_is_reported_at_the_start() {
     mistaken(|env| drop(env.elements([1]).window_all(Windows::session(ms(0)))), "at least a millisecond");
     mistaken(|env| drop(env.clone().max_parallelism(1).sequence(0..1)), "'pipeline.max-parallelism' of 1");
 }
+
+#[test]
+fn a_function_that_fills_its_output_within_a_batch_loses_no_state_to_a_spill() {
+    const SEEN: ValueState<i64> = ValueState::new("seen");
+    #[derive(Clone)]
+    struct CountThrice;
+    impl KeyedProcessFunction<i64, i64> for CountThrice {
+        type Out = i64;
+
+        fn process(&mut self, _: i64, context: &mut KeyedContext<i64, i64>) -> Fallible {
+            let seen = context.state(&SEEN).get_or_insert(0);
+            *seen += 1;
+            let seen = *seen;
+            (0..3).for_each(|_| context.emit(seen));
+            Ok(())
+        }
+    }
+    let env = super::spilling_if(true, env(1).set("weir.batch-rows", 4));
+    let counts = run(&env.sequence(0..40).key_by(|number| number % 2).process(CountThrice));
+    assert_eq!(counts, Vec::from_iter((1..=20).flat_map(|seen| [seen; 6])));
+}

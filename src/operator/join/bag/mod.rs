@@ -20,7 +20,7 @@ use self::buffer::Buffer;
 pub use self::buffer::Entry;
 use self::pages::{Layout, Pages};
 use crate::data::time::Millis;
-use crate::state::{Dated, KeyedStore, PAGE_BYTES};
+use crate::state::{Appendable, Dated, KeyedStore, PAGE_BYTES};
 
 /// One side of a join.
 pub type Bags = KeyedStore<Vec<Bag>>;
@@ -112,6 +112,12 @@ impl Bag {
         }
     }
 
+    fn push_all(&mut self, buffer: &Buffer) {
+        for entry in buffer.entries() {
+            self.push(entry.row, buffer.date_of(&entry));
+        }
+    }
+
     /// Adds a copy of a row. Equal rows share their date, which is that of the latest.
     pub fn add(&mut self, row: &[u8], date: Option<Millis>) -> Entry<'_> {
         let offset = match self {
@@ -154,6 +160,20 @@ impl Bag {
         match self {
             Self::Small(buffer) => buffer.tidy(),
             Self::Large(pages) => pages.tidy(),
+        }
+    }
+}
+
+/// For the bags of an input that only inserts, and whose matches are not counted.
+impl Appendable for Bag {
+    fn append(&mut self, later: Self) {
+        match (&mut *self, later) {
+            (Self::Small(own), later) if own.len() == 0 => *self = later,
+            (_, Self::Small(buffer)) => {
+                self.reserve(buffer.len());
+                self.push_all(&buffer);
+            }
+            (_, Self::Large(pages)) => pages.into_buffers().for_each(|buffer| self.push_all(&buffer)),
         }
     }
 }

@@ -243,6 +243,11 @@ impl Pages {
         offset_of(part, self.grow(part, date, |buffer| buffer.push(row, date)))
     }
 
+    /// The pages, without the rows that have expired.
+    pub fn into_buffers(self) -> impl Iterator<Item = Buffer> {
+        self.parts.into_iter().map(|mut part| std::mem::take(part.purged()))
+    }
+
     /// Adds a copy of a row, and returns its offset.
     pub fn add(&mut self, row: &[u8], date: Option<Millis>) -> usize {
         let part = self.part_of(row);
