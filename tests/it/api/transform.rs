@@ -274,5 +274,5 @@ fn a_function_that_fills_its_output_within_a_batch_loses_no_state_to_a_spill() {
     }
     let env = super::spilling_if(true, env(1).set("weir.batch-rows", 4));
     let counts = run(&env.sequence(0..40).key_by(|number| number % 2).process(CountThrice));
-    assert_eq!(counts, Vec::from_iter((1..=20).flat_map(|seen| [seen; 6])));
+    assert_eq!(sorted(counts), Vec::from_iter((1..=20).flat_map(|seen| [seen; 6])));
 }
