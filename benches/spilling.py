@@ -72,8 +72,11 @@ def flink_seconds(work: Path, script: list[str]) -> float:
         settings = [f"SET 'state.backend.type' = '{name}'", "SET 'execution.checkpointing.incremental' = 'true'",
                     f"SET 'taskmanager.memory.managed.size' = '{FLINK_MANAGED}'", *BACK_ENDS[name]]
         with memory_of(LIMIT_MIB * 11 // 10), Flink(work, heap=FLINK_HEAP) as flink:
-            walls.append(on_flink(flink, [*settings, *checkpoints(work), *script])[0])
-        print(f"Flink with {name}: {walls[-1]:.1f} s", file=sys.stderr, flush=True)
+            try:
+                walls.append(on_flink(flink, [*settings, *checkpoints(work), *script])[0])
+                print(f"Flink with {name}: {walls[-1]:.1f} s", file=sys.stderr, flush=True)
+            except RuntimeError as killed:
+                print(f"Flink with {name}: {killed}", file=sys.stderr, flush=True)
     return min(walls, default=float("nan"))
 
 
@@ -123,7 +126,8 @@ def random_keys(weir: str, work: Path) -> None:
     for name, laps, keys, query in cases:
         wall, peak = within_limit(weir, work, [*random_rows(work, laps, keys), discard(query)])
         peer = flink_seconds(work, [*random_rows(work, laps // 4, keys), discard(query)])
-        print(f"| {name} | {laps * LAP_ROWS:,} | {wall:.1f} | {peak:.0f} | {peer:.1f} | {peer * 4 / wall:.1f} |", flush=True)
+        print(f"| {name} | {laps * LAP_ROWS:,} | {wall:.1f} | {peak:.0f} | {peer:.1f} | "
+              f"{peer * 4 / wall:.1f} |", flush=True)
 
 
 def latest_rows(keys: int, rate: int) -> list[str]:
