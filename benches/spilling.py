@@ -119,15 +119,15 @@ def random_rows(work: Path, laps: int, keys: int) -> list[str]:
 
 
 def random_keys(weir: str, work: Path) -> None:
-    """Both end with 10 GB of state. Flink gets a quarter of the rows."""
-    cases = [("aggregate", 64, 16_000_057, "SELECT k, COUNT(*) AS n, MAX(pad) AS pad FROM t GROUP BY k"),
+    """Both end with 10 GB of state. Flink gets a tenth of the rows."""
+    cases = [("aggregate", 60, 18_000_041, "SELECT k, COUNT(*) AS n, MAX(pad) AS pad FROM t GROUP BY k"),
              ("join", 20, 5_000_011, "SELECT l.k, l.pad, r.pad AS other FROM t l JOIN t r ON l.k = r.other")]
-    print("| query | rows | weir, s | peak MiB | Flink on a quarter, s | ratio |")
+    print("| query | rows | weir, s | peak MiB | Flink on a tenth, s | ratio |")
     for name, laps, keys, query in cases:
         wall, peak = within_limit(weir, work, [*random_rows(work, laps, keys), discard(query)])
-        peer = flink_seconds(work, [*random_rows(work, laps // 4, keys), discard(query)])
+        peer = flink_seconds(work, [*random_rows(work, laps // 10, keys), discard(query)])
         print(f"| {name} | {laps * LAP_ROWS:,} | {wall:.1f} | {peak:.0f} | {peer:.1f} | "
-              f"{peer * 4 / wall:.1f} |", flush=True)
+              f"{peer * 10 / wall:.1f} |", flush=True)
 
 
 def latest_rows(keys: int, rate: int) -> list[str]:

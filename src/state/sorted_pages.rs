@@ -19,6 +19,10 @@ use super::{PAGE_BYTES, Page, codec};
 /// A page with fewer entries is not split. The directory copies a key of each page, and keys may be wide.
 const FEWEST_TO_SPLIT: usize = if cfg!(test) { 3 } else { 16 };
 
+/// Pages grow by their first size for each so many of them. The directory, which is always in memory and is saved
+/// whole, then grows only with the square root of the collection.
+const LEAVES_PER_GROWTH: usize = 1 << 10;
+
 /// What can be kept in a page.
 pub trait Stored: Serialize + DeserializeOwned {}
 
@@ -62,8 +66,8 @@ impl<K: Ord + Stored, V: Stored> Leaf<K, V> {
         entries.binary_search_by(|(other, _)| other.cmp(key))
     }
 
-    fn is_full(&self) -> bool {
-        self.bytes >= PAGE_BYTES && self.len >= FEWEST_TO_SPLIT
+    fn is_full(&self, page_bytes: usize) -> bool {
+        self.bytes >= page_bytes && self.len >= FEWEST_TO_SPLIT
     }
 }
 
@@ -122,6 +126,7 @@ impl<K: Ord + Clone + Stored, V: Stored> SortedPages<K, V> {
     pub fn insert(&mut self, key: K, value: V) {
         let index = self.leaf_of(&key);
         let is_last = index == self.fences.len();
+        let page_bytes = PAGE_BYTES * (1 + self.leaves.len() / LEAVES_PER_GROWTH);
         let Some(leaf) = self.leaves.get_mut(index) else {
             self.leaves.reserve_exact(1);
             self.leaves.push_back(Leaf::new([(key, value)].into()));
@@ -135,14 +140,14 @@ impl<K: Ord + Clone + Stored, V: Stored> SortedPages<K, V> {
         self.len += 1;
         let entry = (key, value);
         // Ascending keys leave full pages behind them, and not halves.
-        if is_last && position == leaf.len && leaf.is_full() {
+        if is_last && position == leaf.len && leaf.is_full(page_bytes) {
             let mut entries = VecDeque::with_capacity(leaf.len);
             entries.push_back(entry);
             return self.insert_leaf_after(index, entries);
         }
         leaf.len += 1;
         leaf.bytes += bytes_of(&entry);
-        let is_overfull = leaf.is_full() && !(is_last && position + 1 == leaf.len);
+        let is_overfull = leaf.is_full(page_bytes) && !(is_last && position + 1 == leaf.len);
         let entries = leaf.entries.get_mut();
         if entries.len() == entries.capacity() {
             entries.reserve_exact(entries.len() / 2 + 1);

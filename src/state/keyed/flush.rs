@@ -132,8 +132,13 @@ impl<S: Slots> KeyedStore<S> {
             queue.push(order_of(Key::new(&self.keys[slot])) >> 32 << 32 | slot as u64);
         }
         queue.sort_unstable();
-        let gone = unflushed.removed.iter().filter(|&key| self.find_in_memory(key).is_none());
-        let mut removals: Vec<_> = gone.map(|key| (order_of(key), Row::from(key.bytes))).collect();
+        let mut removals = Vec::with_capacity(unflushed.removed.len());
+        for (hash, bytes) in unflushed.removed.into_keys() {
+            let key = Key { bytes: &bytes, hash };
+            if self.find_in_memory(key).is_none() {
+                removals.push((order_of(key), bytes));
+            }
+        }
         removals.sort_unstable_by_key(|(order, _)| *order);
         if queue.is_empty() && removals.is_empty() && !is_full {
             return;

@@ -6,36 +6,45 @@ use hashbrown::hash_table::Entry;
 use crate::data::{Key, Row};
 
 #[derive(Default)]
-pub struct KeySet(HashTable<(u64, Row)>);
+pub struct KeySet {
+    keys: HashTable<(u64, Row)>,
+    key_bytes: usize,
+}
 
 impl KeySet {
     /// Returns whether the key is new.
     #[inline]
     pub fn insert(&mut self, key: Key<'_>) -> bool {
-        let entry = self.0.entry(key.hash, |(_, other)| other.is(key.bytes), |(hash, _)| *hash);
-        let is_new = matches!(entry, Entry::Vacant(_));
-        entry.or_insert_with(|| (key.hash, key.bytes.into()));
-        is_new
+        match self.keys.entry(key.hash, |(_, other)| other.is(key.bytes), |(hash, _)| *hash) {
+            Entry::Occupied(_) => false,
+            Entry::Vacant(vacant) => {
+                vacant.insert((key.hash, key.bytes.into()));
+                self.key_bytes += key.bytes.len();
+                true
+            }
+        }
     }
 
     #[inline]
     pub fn contains(&self, key: Key<'_>) -> bool {
-        self.0.find(key.hash, |(_, other)| other.is(key.bytes)).is_some()
+        self.keys.find(key.hash, |(_, other)| other.is(key.bytes)).is_some()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Key<'_>> {
-        self.0.iter().map(|(hash, bytes)| Key { bytes, hash: *hash })
+    /// Each key's hash and bytes.
+    pub fn into_keys(self) -> impl Iterator<Item = (u64, Row)> {
+        self.keys.into_iter()
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.keys.len()
     }
 
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.keys.clear();
+        self.key_bytes = 0;
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.allocation_size()
+        self.keys.allocation_size() + self.key_bytes
     }
 }
