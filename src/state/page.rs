@@ -59,6 +59,8 @@ struct Saved {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Address {
+    /// Numbers keep rising, which must not make a value of steady size grow.
+    #[serde(with = "postcard::fixint::le")]
     number: PageNumber,
     bytes: u64,
 }

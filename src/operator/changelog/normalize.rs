@@ -208,9 +208,12 @@ impl Operator for Normalizer {
     }
 
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
-        while let Some(slot) = self.rows.pop_due(context.now) {
-            if self.rows.get(slot).row.is_none() {
-                self.rows.remove(slot);
+        while self.rows.is_due(context.now) {
+            match self.rows.pop_due(context.now) {
+                Some(slot) if self.rows.get(slot).row.is_none() => self.rows.remove(slot),
+                Some(_) => {}
+                None if self.rows.is_due(context.now) => self.rows.make_room()?,
+                None => {}
             }
         }
         self.take(&batch, context)

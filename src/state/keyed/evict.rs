@@ -20,7 +20,7 @@ impl<S: Slots> KeyedStore<S> {
         self.leases.clone()
     }
 
-    /// Spills at once if the store has spilled before. It is for an operator that visits all parts in one call.
+    /// Spills at once if the store has spilled before. It is for an operator that must visit many keys in one call.
     pub fn make_room(&mut self) -> Result<()> {
         while self.is_spilled && !matches!(self.continue_spill()?, Progress::Done | Progress::Leased) {
             self.finish_flush()?;
