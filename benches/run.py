@@ -2,6 +2,7 @@
 """Measures what docs/performance.md reports. With no names it runs every part but the last three.
 
   nexmark       21 queries beside Flink
+  batch         plain queries on Parquet, JSON and CSV beside DuckDB and ClickHouse
   workloads     other operators, functions and formats beside Flink, on a small and a large input
   changelogs    Debezium's changes through a copy, an aggregate and joins, beside Flink
   operators     the stateful Nexmark queries from Parquet, so that parsing hides nothing, with a profile
@@ -31,6 +32,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from batch import batch
 from changelogs import changelogs
 from checkpoints import checkpoints
 from cluster import cluster
@@ -51,9 +53,9 @@ def datastream(_weir: str, _work: Path) -> None:
 
 
 def main() -> None:
-    parts: list[Callable[[str, Path], None]] = [nexmark, workloads, changelogs, operators, formats, kafka, confluent,
-                                                jdbc, interfaces, datastream, checkpoints, spilling, footprint, memory,
-                                                cluster]
+    parts: list[Callable[[str, Path], None]] = [nexmark, batch, workloads, changelogs, operators, formats, kafka,
+                                                confluent, jdbc, interfaces, datastream, checkpoints, spilling,
+                                                footprint, memory, cluster]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--weir", default="target/release/weir", type=lambda path: str(Path(path).resolve()))
