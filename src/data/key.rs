@@ -50,7 +50,24 @@ impl Keys {
 
     /// Rows as keys, just as they are.
     pub fn hashing(rows: Rows) -> Self {
-        Self { hashes: rows.iter().map(|bytes| Key::new(bytes).hash).collect(), rows }
+        // With a length that is known, the hash function is a few instructions. These are an INT, a BIGINT and two of those.
+        let hashes = match rows.width() {
+            Some(0) => vec![Key::new(&[]).hash; rows.len()],
+            Some(5) => hash_each::<5>(&rows),
+            Some(9) => hash_each::<9>(&rows),
+            Some(18) => hash_each::<18>(&rows),
+            _ => rows.iter().map(xxh3_64).collect(),
+        };
+        Self { hashes, rows }
+    }
+
+    pub fn len(&self) -> usize {
+        self.hashes.len()
+    }
+
+    /// The key of all rows, if they have no key columns.
+    pub fn only_key(&self) -> Option<Key<'_>> {
+        (self.rows.bytes().is_empty() && self.len() > 0).then(|| self.get(0))
     }
 
     #[inline]
@@ -58,9 +75,14 @@ impl Keys {
         Key { bytes: self.rows.get(row), hash: self.hashes[row] }
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Key<'_>> {
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Key<'_>> + Clone {
         self.rows.iter().zip(&self.hashes).map(|(bytes, &hash)| Key { bytes, hash })
     }
+}
+
+fn hash_each<const WIDTH: usize>(rows: &Rows) -> Vec<u64> {
+    rows.bytes().as_chunks::<WIDTH>().0.iter().map(|bytes| xxh3_64(bytes)).collect()
 }
 
 /// A job's fixed number of key groups. Each subtask owns a run of them, so state moves in whole groups.

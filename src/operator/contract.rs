@@ -78,6 +78,21 @@ pub trait Operator {
         Ok(())
     }
 
+    /// When the changes that the operator has deferred are due, if there are any.
+    ///
+    /// An operator may note which keys have changed, and emit only each key's net change later. Its state must be up
+    /// to date meanwhile, and it may keep slots under a lease. The runtime lets the changes wait until this time, and
+    /// longer while the job [is behind](Context::is_behind), unless the time is [`START`](time::START). It holds the
+    /// watermark back for them. They are always taken before a snapshot, a spill, an expiry and the end of the input.
+    fn deferred_until(&self) -> Option<Millis> {
+        None
+    }
+
+    /// Emits about a batch's worth of the deferred changes. The operator gets no input until all are out.
+    fn emit_deferred(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether the operator will never emit again, whatever it is given.
     fn is_exhausted(&self) -> bool {
         false
@@ -147,6 +162,8 @@ pub struct Context<'a> {
     pub now: Millis,
     /// How many rows an emitted batch should have at most, where the operator has the choice.
     pub batch_rows: usize,
+    /// Whether a source before the operator is working through a backlog, so that throughput matters and latency does not.
+    pub is_behind: bool,
     pub output: &'a mut Output,
 }
 

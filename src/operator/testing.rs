@@ -48,6 +48,8 @@ pub struct Harness {
     /// Whether all state goes to disk after each call of the operator. Unless it is set, the first disturbance decides.
     pub spills: Option<bool>,
     pub batch_rows: usize,
+    /// Whether deferred changes wait as long as they may.
+    pub is_behind: bool,
     pub output: Output,
 }
 
@@ -73,6 +75,7 @@ impl Harness {
             now: 0,
             spills: std::env::var_os("WEIR_SPILL").map(|_| true),
             batch_rows: 4,
+            is_behind: false,
             output: Output::default(),
         };
         harness.restart_as(1);
@@ -80,8 +83,14 @@ impl Harness {
     }
 
     fn call(&mut self, call: impl Fn(&mut dyn Operator, &Share, &mut Context<'_>) -> Result<()>) -> Result<()> {
-        let mut context =
-            Context { watermark: self.watermark, now: self.now, batch_rows: self.batch_rows, output: &mut self.output };
+        let mut context = Context {
+            watermark: self.watermark,
+            now: self.now,
+            batch_rows: self.batch_rows,
+            is_behind: self.is_behind,
+            output: &mut self.output,
+        };
+        let is_due = |due| self.spills == Some(true) || due == time::START || (due <= self.now && !self.is_behind);
         let spill = |operator: &mut dyn Operator| {
             operator.stores().into_iter().filter(|_| self.spills == Some(true)).for_each(stores::spill);
         };
@@ -93,8 +102,27 @@ impl Harness {
                 operator.resume(&mut context)?;
                 spill(&mut **operator);
             }
+            if operator.deferred_until().is_some_and(is_due) {
+                while operator.deferred_until().is_some() {
+                    operator.emit_deferred(&mut context)?;
+                    spill(&mut **operator);
+                }
+            }
         }
         Ok(())
+    }
+
+    /// Takes all deferred changes.
+    pub fn catch_up(&mut self) -> Result<()> {
+        if self.subtasks.iter().all(|subtask| subtask.operator.deferred_until().is_none()) {
+            return Ok(());
+        }
+        self.call(|operator, _, context| {
+            while operator.deferred_until().is_some() {
+                operator.emit_deferred(context)?;
+            }
+            Ok(())
+        })
     }
 
     pub fn push(&mut self, input: usize, batch: Batch) -> Result<()> {
@@ -108,6 +136,9 @@ impl Harness {
 
     /// Raises the watermark, and returns the output's.
     pub fn try_watermark(&mut self, watermark: Millis) -> Result<Millis> {
+        if watermark == time::END {
+            self.catch_up()?;
+        }
         if watermark > self.watermark {
             self.watermark = watermark;
             self.call(|operator, _, context| operator.on_watermark(context))?;
@@ -127,6 +158,7 @@ impl Harness {
 
     /// Drops from all stores what was written before `cutoff`, and dates later writes `now`.
     pub fn expire(&mut self, now: Millis, cutoff: Millis) {
+        self.catch_up().unwrap();
         self.subtasks
             .iter_mut()
             .flat_map(|subtask| subtask.operator.stores())
@@ -134,6 +166,7 @@ impl Harness {
     }
 
     pub fn checkpoint(&mut self) {
+        self.catch_up().unwrap();
         for Subtask { operator, saved, .. } in &mut self.subtasks {
             *saved = operator.stores().into_iter().map(stores::snapshot).collect();
         }

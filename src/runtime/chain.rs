@@ -9,7 +9,7 @@ use super::exchange::{Envelope, Inbox, Load, Sender};
 use super::graph::{DEAD_LETTER_PORT, Edge, NodeId, Task};
 use super::pace::{Congestion, Pace, Time};
 use super::source::{Read, SourceDriver};
-use super::stage::{Emitted, OperatorStage, Place, Queue, SinkStage, Stage, Turn};
+use super::stage::{Emitted, Moment, OperatorStage, Place, Queue, SinkStage, Stage, Turn};
 use super::stopwatch::{Hold, Stopwatch};
 use crate::data::time::Millis;
 use crate::error::{Error, Result};
@@ -74,6 +74,8 @@ pub struct Chain {
     index: usize,
     subtask: usize,
     head: Head,
+    /// The sources whose rows reach the chain.
+    sources: Vec<NodeId>,
     /// More than this in the inbox is congestion.
     most_waiting: Load,
     links: Vec<Link>,
@@ -137,6 +139,7 @@ impl Chain {
             index,
             subtask,
             head: head.unwrap_or_else(|| Head::Exchange(inbox(attempt, nodes[0], subtask))),
+            sources: Vec::from_iter(graph.upstream_sources().swap_remove(nodes[0])),
             most_waiting: Load { rows: CONGESTED_BATCHES * attempt.settings.batch_rows, bytes: attempt.inbox_bytes() },
             queues: links.iter().map(|_| Queue::new()).collect(),
             links,
@@ -232,7 +235,8 @@ impl Chain {
         let deadline = Instant::now() + TIME_SLICE;
         let (mut read, mut polled) = (Read::Nothing, false);
         loop {
-            let turn = self.work(shared.now)?;
+            let is_behind = shared.pace.is_behind(&self.sources);
+            let turn = self.work(Moment { now: shared.now, is_behind, at_barrier })?;
             let drained = turn == Turn::Drained || !at_barrier;
             match turn {
                 Turn::Blocked => return Ok((false, read)),
@@ -277,11 +281,11 @@ impl Chain {
     }
 
     /// Gives one turn to the last stage that has work, so that batches leave before more are made.
-    fn work(&mut self, now: Millis) -> Result<Turn> {
+    fn work(&mut self, moment: Moment) -> Result<Turn> {
         let (mut emitted, mut outcome) = (Emitted::new(), Turn::Drained);
         for (index, Link { stage, place, targets }) in self.links.iter_mut().enumerate().rev() {
             let turn =
-                stage.work(&mut self.queues[index], now, &mut emitted).map_err(|error| error.at(place.name()))?;
+                stage.work(&mut self.queues[index], moment, &mut emitted).map_err(|error| error.at(place.name()))?;
             if turn == Turn::Waiting {
                 outcome = turn;
             } else if turn != Turn::Drained {

@@ -51,7 +51,7 @@ impl JobGraph {
                 name: secret::redact(&node.identity.name),
                 kind: OperatorKind::Sink,
                 chain: chains.iter().position(|chain| chain.contains(&id)).expect("each node is in a chain"),
-                inputs: node.inputs.iter().map(|edge| input(node, edge)).collect(),
+                inputs: shown_inputs(node).map(|edge| input(node, edge)).collect(),
                 updating: false,
                 bounded,
                 event_time: false,
@@ -66,7 +66,7 @@ impl JobGraph {
                 Task::Operator(operator @ OperatorNode { facts, time_use, .. }) => {
                     (snapshot.kind, snapshot.event_time) = (OperatorKind::Operator, *time_use != TimeUse::None);
                     (snapshot.updating, snapshot.bounded) = (facts.updating.unwrap_or(updating), bounded || facts.ends);
-                    let endless = node.inputs.iter().filter(|edge| !described[edge.from].bounded);
+                    let endless = shown_inputs(node).filter(|edge| !described[edge.from].bounded);
                     let endless: Vec<_> = endless.map(|edge| edge.input).collect();
                     snapshot.state = facts.keeps.map(|keeps| state_bound(keeps, operator, &endless));
                 }
@@ -93,6 +93,12 @@ impl JobGraph {
             }
         }
     }
+}
+
+/// A node's edges. Where it reads another's main output and a side output too, as it does a combiner's, those count as one.
+fn shown_inputs(node: &Node) -> impl Iterator<Item = &Edge> {
+    let reads_main_output = |from| node.inputs.iter().any(|edge| edge.from == from && edge.port == 0);
+    node.inputs.iter().filter(move |edge| edge.port == 0 || !reads_main_output(edge.from))
 }
 
 fn input(node: &Node, edge: &Edge) -> Input {

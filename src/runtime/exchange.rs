@@ -65,7 +65,8 @@ impl Sender {
 
 fn by_key(batch: &Batch, columns: &[usize], fan: &Fan, is_for_all: impl Fn(usize) -> bool) -> Result<Vec<Batch>> {
     let key_groups = KeyGroups(fan.owners.len());
-    let mut rows = vec![Vec::new(); fan.receivers.len()];
+    let usual_rows = batch.num_rows() / fan.receivers.len() * 9 / 8;
+    let mut rows: Vec<_> = fan.receivers.clone().map(|_| Vec::with_capacity(usual_rows)).collect();
     for (row, key) in (0..).zip(Keys::of(batch, columns).iter()) {
         if is_for_all(row as usize) {
             rows.iter_mut().for_each(|share| share.push(row));

@@ -47,6 +47,8 @@ pub struct WorkerStatus {
     pub overfull: bool,
     /// By node, the lowest watermark of a source's splits that have a backlog.
     pub backlog: Vec<Millis>,
+    /// By node, whether a source has read many rows without ever having to wait for more.
+    pub behind: Vec<bool>,
     /// By node, where a source's splits stand in event time.
     pub standings: Vec<Standing>,
 }
@@ -68,6 +70,7 @@ impl Pace {
             congested: Vec::new(),
             overfull: false,
             backlog: vec![time::END; nodes],
+            behind: vec![false; nodes],
             standings: vec![Standing::UNKNOWN; nodes],
         };
         Self { heard: vec![own.clone(); workers], own, finished_step: 0 }
@@ -98,6 +101,11 @@ impl Pace {
 
     pub fn may_read(&self) -> bool {
         self.own.step < self.finished_step + STEPS_AHEAD && !self.heard.iter().any(|status| status.overfull)
+    }
+
+    /// Whether any subtask of these sources is working through a backlog.
+    pub fn is_behind(&self, sources: &[NodeId]) -> bool {
+        self.heard.iter().any(|status| sources.iter().any(|&source| status.behind[source]))
     }
 
     /// The watermark of the split that is furthest behind, among those of these sources that have a backlog.

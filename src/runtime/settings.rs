@@ -10,6 +10,8 @@ use crate::data::KeyGroups;
 pub struct JobSettings {
     pub name: Option<String>,
     pub batch_rows: usize,
+    /// A source that reads more rows than this without a pause counts as behind.
+    pub backlog_rows: usize,
     pub idle_timeout: Option<Duration>,
     /// How far ahead of the clock a TIMESTAMP, and a TIMESTAMP_LTZ, may be and still move the watermark.
     pub max_time_ahead: (Duration, Duration),

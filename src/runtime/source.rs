@@ -22,7 +22,7 @@ use super::suspects::{Progress, Suspect, Suspects};
 use super::watermark::Watermarks;
 use crate::connector::{DeadLetter, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, types};
+use crate::data::{BATCH_BYTES, Batch, types};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::Event;
@@ -49,6 +49,8 @@ pub struct SourceDriver {
     idle_timeout: Option<Duration>,
     /// When this subtask last had rows, or else began.
     heard_at: Instant,
+    /// The rows since the reader last had little or nothing to give.
+    rows_without_pause: usize,
     suspects: Suspects,
     idle: bool,
     ended: bool,
@@ -96,6 +98,7 @@ impl SourceDriver {
             gate: WatermarkGate::default(),
             idle_timeout: idle_timeout.filter(|timeout| !timeout.is_zero()),
             heard_at: Instant::now(),
+            rows_without_pause: 0,
             suspects: Suspects::default(),
             idle: false,
             ended: false,
@@ -115,6 +118,7 @@ impl SourceDriver {
         (figures.skipped_records, figures.nulled_fields) = (ignored.records, ignored.fields);
         drop(figures);
         pace.own.backlog[self.place.node] = if self.ended { time::END } else { self.leads.slowest() };
+        pace.own.behind[self.place.node] = self.rows_without_pause > self.place.attempt.settings.backlog_rows;
         read
     }
 
@@ -135,6 +139,7 @@ impl SourceDriver {
                 SourceEvent::Rows(split, batch) => {
                     self.place.metrics().lock().rows_out += batch.num_rows() as u64;
                     self.heard_at = Instant::now();
+                    self.note_batch_size(&batch);
                     if let Some(known) = self.splits.get_mut(&split) {
                         known.rows += batch.num_rows() as u64;
                         known.heard_at = self.heard_at;
@@ -157,16 +162,24 @@ impl SourceDriver {
                     self.watermarks.remove(split);
                 }
                 SourceEvent::Pending => {
+                    self.rows_without_pause = 0;
                     self.announce(None, pace, events);
                     return Ok(Read::Nothing);
                 }
                 SourceEvent::End => {
+                    self.rows_without_pause = 0;
                     pace.own.standings[self.place.node] = Standing { awaited: None, idle: true, ..self.standing() };
                     self.end(events);
                     return Ok(Read::Nothing);
                 }
             }
         }
+    }
+
+    /// A reader that keeps up with busy input may have rows at every poll, but only a few.
+    fn note_batch_size(&mut self, batch: &Batch) {
+        let is_small = batch.num_rows() < self.place.attempt.settings.batch_rows / 8 && batch.bytes() < BATCH_BYTES / 8;
+        self.rows_without_pause = if is_small { 0 } else { self.rows_without_pause + batch.num_rows() };
     }
 
     /// The unreadable records that the last read has passed.

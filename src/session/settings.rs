@@ -19,6 +19,7 @@ use crate::sql::catalog::Inference;
 use crate::sql::lower::Config;
 
 const DEFAULT_BATCH_ROWS: usize = 8_192;
+const DEFAULT_BACKLOG_ROWS: usize = 4 * DEFAULT_BATCH_ROWS;
 const DEFAULT_ANALYZE_TIME: Duration = Duration::from_secs(10);
 const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -149,6 +150,7 @@ impl Settings {
             job: JobSettings {
                 name: options.text("pipeline.name").map(str::to_owned),
                 batch_rows: count("weir.batch-rows", MAX_BATCH_ROWS)?.unwrap_or(DEFAULT_BATCH_ROWS),
+                backlog_rows: options.number("weir.backlog-rows")?.unwrap_or(DEFAULT_BACKLOG_ROWS),
                 idle_timeout: options.duration("table.exec.source.idle-timeout")?,
                 // A TIMESTAMP may be in any zone.
                 max_time_ahead: (

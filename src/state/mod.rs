@@ -31,7 +31,7 @@ pub use keyed::{Appendable, Clock, Dated, KeyedStore, Lease, Slot, Slots};
 pub use memo::Memo;
 #[cfg(test)]
 pub use page::testing::Shelf;
-pub use page::{PAGE_BYTES, Page};
+pub use page::{PAGE_BYTES, Page, with_pages_inline};
 pub use queue::Queue;
 pub use runs::Layer;
 pub use share::{HashRange, Parts, Share};

@@ -151,7 +151,7 @@ impl<T: Serialize + DeserializeOwned> Page<T> {
 
     fn write(&self) -> Address {
         // In a scope without a key, any pages within this one become part of it.
-        let content = Scope::default().enter(|| codec::encode(self.get()));
+        let content = with_pages_inline(|| codec::encode(self.get()));
         in_scope(|scope| {
             let last_number = &scope.home.get_or_insert_default().last_number;
             last_number.set(last_number.get() + 1);
@@ -220,6 +220,12 @@ impl Scope {
         let _entered = Entered(self, outer);
         work()
     }
+}
+
+/// Has `save` put the pages of a value inline, for a copy that stands by itself.
+#[inline]
+pub fn with_pages_inline<T>(save: impl FnOnce() -> T) -> T {
+    Scope::default().enter(save)
 }
 
 fn in_scope<T>(work: impl FnOnce(&mut Scope) -> T) -> T {

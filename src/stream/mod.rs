@@ -1,5 +1,6 @@
 //! Builds a job graph, and puts an exchange wherever an operator needs one.
 
+mod combine;
 mod dead_letters;
 mod explain;
 
@@ -194,18 +195,21 @@ impl Environment {
         self.add(identity, Task::Sink(sink), &[(input, distribution)]);
     }
 
+    /// How many subtasks have a stream's rows.
+    fn width(&self, stream: &Stream) -> usize {
+        stream.nodes.iter().map(|&node| self.graph.nodes[node].parallelism).max().unwrap_or(1)
+    }
+
     fn add(&mut self, identity: StateIdentity, task: Task, inputs: &[(&Stream, Distribution)]) -> NodeId {
-        let width =
-            |stream: &Stream| stream.nodes.iter().map(|&node| self.graph.nodes[node].parallelism).max().unwrap_or(1);
         let parallelism = match &inputs[0] {
-            (stream, Distribution::Any) => width(stream),
+            (stream, Distribution::Any) => self.width(stream),
             (_, Distribution::Keyed(key)) if key.is_empty() => 1,
             (_, Distribution::Keyed(_) | Distribution::KeyedOrTruncate(_)) => self.parallelism,
         };
         let mut edges = Vec::new();
         for (input, (stream, distribution)) in inputs.iter().enumerate() {
             let partitioning = match distribution {
-                Distribution::Keyed(key) if !(stream.keyed_by.contains(key) && width(stream) == parallelism) => {
+                Distribution::Keyed(key) if !(stream.keyed_by.contains(key) && self.width(stream) == parallelism) => {
                     Partitioning::Hash(key.clone())
                 }
                 Distribution::KeyedOrTruncate(key) => Partitioning::HashOrTruncate(key.clone()),

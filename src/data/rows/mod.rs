@@ -18,6 +18,19 @@ const NULL: u8 = 0;
 const PRESENT: u8 = 1;
 const LENGTH_BYTES: usize = 4;
 
+/// Calls a function whose constant parameter is the width of a type.
+macro_rules! with_width {
+    ($width:expr, $($function:ident).+ ($($argument:expr),*)) => {
+        match $width {
+            1 => $($function).+::<1>($($argument),*),
+            2 => $($function).+::<2>($($argument),*),
+            4 => $($function).+::<4>($($argument),*),
+            8 => $($function).+::<8>($($argument),*),
+            _ => $($function).+::<16>($($argument),*),
+        }
+    };
+}
+
 /// The bytes of many rows in one buffer.
 #[derive(Clone, Debug)]
 pub struct Rows {
@@ -35,6 +48,9 @@ impl Rows {
     /// Encodes `rows` rows; there may be no columns.
     pub fn encode(columns: &[ArrayRef], rows: usize) -> Self {
         let columns: Vec<Column> = columns.iter().map(|column| Column::new(column)).collect();
+        if let Some(fixed) = columns.iter().map(Column::without_nulls).collect::<Option<Vec<_>>>() {
+            return Self::encode_fixed(&fixed, rows);
+        }
         // Entry n + 1 holds row n's size, then its write position, and so finally its end.
         let mut bounds = vec![0; rows + 1];
         for column in &columns {
@@ -49,6 +65,18 @@ impl Rows {
             column.write(&mut bytes, &mut bounds[1..]);
         }
         Self { bytes, bounds }
+    }
+
+    /// Where all rows have one layout, as most keys do, no sizes need to be added up.
+    fn encode_fixed(columns: &[(&[u8], usize)], rows: usize) -> Self {
+        let row_width: usize = columns.iter().map(|(_, width)| 1 + width).sum();
+        let (mut bytes, mut start) = (vec![PRESENT; rows * row_width], 0);
+        for &(values, width) in columns {
+            let places = bytes.chunks_exact_mut(row_width).map(|row| &mut row[start + 1..]);
+            with_width!(width, copy_each(values, places));
+            start += 1 + width;
+        }
+        Self { bytes, bounds: (0..rows + 1).map(|row| row * row_width).collect() }
     }
 
     /// Encodes values that are only compared, so that floats which are not distinct get the same bytes.
@@ -81,7 +109,21 @@ impl Rows {
         &self.bytes[self.bounds[row]..self.bounds[row + 1]]
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+    /// All rows, end to end.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The length of each row, if there are rows and all have the same.
+    pub fn width(&self) -> Option<usize> {
+        let width = *self.bounds.get(1).filter(|&width| width * self.len() == self.bytes.len())?;
+        let differences =
+            self.bounds.iter().zip(&self.bounds[1..]).fold(0, |all, (start, end)| all | (end - start) ^ width);
+        (differences == 0).then_some(width)
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
         self.bounds.windows(2).map(|bounds| &self.bytes[bounds[0]..bounds[1]])
     }
 
@@ -144,6 +186,14 @@ impl Column {
         Self { values, nulls: column.logical_nulls().filter(|nulls| nulls.null_count() > 0) }
     }
 
+    /// The values and their width, if that is fixed and none is NULL.
+    fn without_nulls(&self) -> Option<(&[u8], usize)> {
+        match (&self.values, &self.nulls) {
+            (Values::Fixed { data, width }, None) => Some((fixed_values(data, *width), *width)),
+            _ => None,
+        }
+    }
+
     /// Calls `visit` with each row's entry of `positions`, and whether the row has a value.
     #[inline(always)]
     fn for_each(&self, positions: &mut [usize], mut visit: impl FnMut(usize, &mut usize, bool)) {
@@ -169,14 +219,7 @@ impl Column {
     fn write(&self, out: &mut [u8], positions: &mut [usize]) {
         match &self.values {
             Values::Fixed { data, width } => {
-                let values = &data.buffers()[0][data.offset() * width..];
-                match width {
-                    1 => self.write_fixed::<1>(values, out, positions),
-                    2 => self.write_fixed::<2>(values, out, positions),
-                    4 => self.write_fixed::<4>(values, out, positions),
-                    8 => self.write_fixed::<8>(values, out, positions),
-                    _ => self.write_fixed::<16>(values, out, positions),
-                }
+                with_width!(width, self.write_fixed(fixed_values(data, *width), out, positions));
             }
             Values::Bytes(values) => self.write_sized(|row| values.value(row), out, positions),
             Values::Nested(values) => self.write_sized(|row| values.get(row), out, positions),
@@ -209,6 +252,15 @@ impl Column {
             *at += 1;
         });
     }
+}
+
+fn fixed_values(data: &ArrayData, width: usize) -> &[u8] {
+    &data.buffers()[0][data.offset() * width..]
+}
+
+/// Copies each value to the start of its place.
+fn copy_each<'a, const WIDTH: usize>(values: &[u8], places: impl Iterator<Item = &'a mut [u8]>) {
+    places.zip(values.as_chunks::<WIDTH>().0).for_each(|(place, value)| place[..WIDTH].copy_from_slice(value));
 }
 
 /// A list is its elements, each after its length.
@@ -276,6 +328,15 @@ mod tests {
             let encoded = Rows::encode(&columns, rows);
             assert_eq!(decode_rows(columns.iter().map(|column| column.data_type()), encoded.iter()).unwrap(), columns);
         }
+    }
+
+    #[test]
+    fn a_row_is_the_same_whether_or_not_its_batch_has_nulls() {
+        let columns = [0, 2, 3].map(|column| sample().swap_remove(column));
+        let alone = Rows::encode(&columns.each_ref().map(|column| column.slice(2, 1)), 1);
+        let among_nulls = Rows::encode(&columns, 3);
+        assert_eq!(alone.get(0), among_nulls.get(2));
+        assert_eq!((alone.width(), among_nulls.width()), (Some(5 + 2 + 17), None));
     }
 
     #[test]

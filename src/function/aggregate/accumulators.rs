@@ -12,10 +12,10 @@ use super::AggregateCall;
 use super::distinct::{Admitted, Marks, Sets};
 use super::fold::{Accumulator, Step};
 use super::tally::{Counter, Tally};
-use crate::data::{Keys, Rows, canonical, decode_rows};
+use crate::data::{Batch, Keys, Rows, canonical, decode_rows};
 use crate::error::{Result, bail};
 use crate::function::Expr;
-use crate::state::{Slot, Slots};
+use crate::state::{self, Slot, Slots};
 
 /// The calls of one operator. Cloning is cheap.
 #[derive(Clone)]
@@ -115,6 +115,11 @@ impl Aggregates {
         Accumulators { merges_counts: false, ..self.accumulators() }
     }
 
+    /// Prepares the rows of a batch that has all input columns.
+    pub fn inputs_of(&self, batch: &Batch) -> Result<Inputs> {
+        self.inputs(&batch.select(self.columns()), batch.num_rows())
+    }
+
     /// Prepares rows, given the values of [`columns`](Self::columns).
     pub fn inputs(&self, columns: &[ArrayRef], rows: usize) -> Result<Inputs> {
         let layout = &*self.0;
@@ -210,6 +215,16 @@ impl Accumulators {
             accumulator.apply(input, steps);
             steps.to_vec()
         })
+    }
+
+    /// About how many values the sets of all slots have ever taken in.
+    pub fn distinct_values_added(&self) -> usize {
+        self.sets.iter().map(Sets::admitted).sum()
+    }
+
+    /// [`Slots::save`] for a state that leaves its store, so that it holds its pages and does not refer to them.
+    pub fn save_whole(&self, slot: Slot, out: &mut Vec<u8>) {
+        state::with_pages_inline(|| self.save(slot, out));
     }
 
     pub(super) fn sets(&self, set: usize) -> &Sets {

@@ -128,6 +128,12 @@ impl AggregateCall {
         }
     }
 
+    /// Whether rows can be aggregated in any order and grouping, into states that are smaller than the rows.
+    pub fn is_combinable(&self) -> bool {
+        self.is_count()
+            || matches!(self.function, Function::Total(_) | Function::Spread(_) | Function::Pick(Pick::Min | Pick::Max))
+    }
+
     pub(super) fn accumulator(&self, retracting: bool) -> Box<dyn Accumulator> {
         let operands = self.operand_types();
         match &self.function {
@@ -166,7 +172,7 @@ impl AggregateCall {
     }
 
     /// Whether the function must be kept from seeing a value twice.
-    pub(super) fn needs_set(&self) -> bool {
+    pub fn needs_set(&self) -> bool {
         match self.function {
             Function::ApproxCountDistinct => true,
             Function::Pick(Pick::Min | Pick::Max) => false,

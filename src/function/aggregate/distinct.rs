@@ -19,6 +19,7 @@ pub struct Sets {
     retracting: bool,
     /// The values' types, if there are floats in them.
     float_types: Option<Vec<DataType>>,
+    admitted: usize,
 }
 
 /// The steps that passed a set, each with the calls that must take it.
@@ -75,7 +76,12 @@ fn make_canonical(set: &mut Set, types: &[DataType], retracting: bool) -> Result
 
 impl Sets {
     pub fn new(retracting: bool, types: Vec<DataType>) -> Self {
-        Self { sets: Vec::new(), retracting, float_types: types.iter().any(has_floats).then_some(types) }
+        Self { sets: Vec::new(), retracting, float_types: types.iter().any(has_floats).then_some(types), admitted: 0 }
+    }
+
+    /// How many steps have passed so far.
+    pub fn admitted(&self) -> usize {
+        self.admitted
     }
 
     /// Takes steps over rows with these values, which the marked calls want.
@@ -96,6 +102,7 @@ impl Sets {
                 admitted.push(step, marks);
             }
         }
+        self.admitted += admitted.0.len();
         admitted
     }
 

@@ -31,6 +31,11 @@ impl Step {
         Self::change(row, slot, 1)
     }
 
+    /// Adds each row to its slot.
+    pub fn adding(slots: &[Slot]) -> Vec<Self> {
+        slots.iter().enumerate().map(|(row, &slot)| Self::add(row, slot)).collect()
+    }
+
     #[inline]
     pub fn read(slot: Slot) -> Self {
         Self::change(0, slot, 0)

@@ -1,6 +1,7 @@
 //! GROUP BY without a window.
 
-mod backlog;
+mod combine;
+mod deferred;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
@@ -9,16 +10,19 @@ use arrow::compute::{concat, take, take_arrays};
 use arrow::datatypes::{DataType, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use self::backlog::Backlog;
+pub(super) use self::combine::Partials;
+pub use self::combine::{Combine, PARTIALS};
+use self::deferred::{Deferred, Reached};
 use super::input::{check_kinds, named_columns};
-use super::{Context, InFlight, Operator};
+use super::{Context, Operator};
 use crate::data::time::{self, Millis};
-use crate::data::{Batch, Key, Keys, RowKind, Rows, canonical, types, value_bytes};
+use crate::data::{Batch, Key, Keys, RowKind, Rows, decode_rows, types, value_bytes};
 use crate::error::Result;
 use crate::function::aggregate::{Accumulators, AggregateCall, Aggregates, Step};
 use crate::state::{KeyedStore, Slot, Store};
 
-/// Emits the keys and then the aggregates, as a changelog with at most one change per key and batch.
+/// Emits the keys and then the aggregates, as a changelog with at most one change per key and batch. Its input
+/// [`PARTIALS`] takes what its [combiner](Self::combiner) has made.
 ///
 /// With no calls this is DISTINCT. With no keys it has one row once its input has ended, so it must
 /// run as one subtask, and its state must not expire.
@@ -44,7 +48,18 @@ impl GroupAggregate {
             schema: self.schema(),
             aggregates,
             groups,
-            backlog: Backlog::default(),
+            deferred: Deferred::default(),
+        })
+    }
+
+    /// The step that can do some of this one's work before the exchange, if there is one.
+    pub fn combiner(&self) -> Option<Combine> {
+        let Self { input, keys, calls, updating } = self.clone();
+        (!updating && calls.iter().all(AggregateCall::is_combinable)).then_some(Combine {
+            input,
+            keys,
+            calls,
+            slicing: None,
         })
     }
 }
@@ -57,12 +72,10 @@ pub(super) fn grouped_columns(input: &SchemaRef, keys: &[usize], calls: &[Aggreg
 
 #[derive(Default, Serialize, Deserialize)]
 struct Group {
+    /// Unless the input takes rows back, only whether this is 0 is kept up.
     rows: i64,
     /// Whether the output has a row for the group.
     shown: bool,
-    /// Whether the batch in hand has reached the group.
-    #[serde(skip)]
-    reached: bool,
 }
 
 struct Grouping {
@@ -70,7 +83,7 @@ struct Grouping {
     schema: SchemaRef,
     aggregates: Aggregates,
     groups: KeyedStore<(Vec<Group>, Accumulators)>,
-    backlog: Backlog,
+    deferred: Deferred,
 }
 
 impl Grouping {
@@ -85,103 +98,134 @@ impl Grouping {
         Ok(())
     }
 
-    fn clear_backlog(&mut self, context: &mut Context<'_>) -> Result<()> {
-        self.backlog.take()?.map_or(Ok(()), |batch| self.aggregate(&batch, context))
-    }
-
-    fn aggregate(&mut self, batch: &Batch, context: &mut Context<'_>) -> Result<()> {
-        let slots = self.groups.entries_for(&Keys::of(batch, &self.spec.keys));
+    /// The groups of a batch's keys, which are about to change. What the output shows of them is noted first.
+    fn reach(&mut self, keys: &Keys, batch: &Batch, now: Millis) -> Result<Vec<Slot>> {
+        let slots = self.groups.entries_for(keys);
+        let first_reached = self.deferred.first_reached(&slots);
         let (groups, accumulators) = self.groups.values_mut();
-
-        let mut steps = Vec::with_capacity(slots.len());
-        let (mut reached, mut first_rows) = (Vec::<Slot>::new(), Vec::new());
-        for (row, slot) in slots.into_iter().enumerate() {
-            let (group, weight) = (&mut groups[slot as usize], batch.kind(row).weight());
-            if !std::mem::replace(&mut group.reached, true) {
-                reached.push(slot);
-                first_rows.push(row as u32);
+        let mut shown = Vec::new();
+        for &slot in &first_reached {
+            let group = &mut groups[slot as usize];
+            if !self.spec.updating {
+                group.rows = 1;
             }
-            // A row cannot be taken from an empty group, as happens after the group has expired.
-            if group.rows + weight >= 0 {
-                group.rows += weight;
-                steps.push(Step::change(row, slot, weight));
-            } else {
-                context.count_unmatched(1);
+            if group.shown {
+                shown.push(slot);
             }
         }
+        let reached = Reached { slots: first_reached, shown: accumulators.read(&shown)? };
+        self.deferred.push(reached, batch.num_rows() + batch.bytes(), now, self.groups.lease());
+        Ok(slots)
+    }
 
-        let before = accumulators.read(&reached)?;
-        accumulators
-            .apply(&self.aggregates.inputs(&batch.select(self.aggregates.columns()), batch.num_rows())?, &steps);
-        let after = accumulators.read(&reached)?;
-        let collections = after.iter().filter(|column| !column.data_type().is_primitive());
-        self.backlog.note_results(collections.map(|column| value_bytes(column, 0..column.len())).sum());
-        let changed = differences(&before, &after, reached.len())?;
+    fn add_rows(&mut self, batch: &Batch, context: &mut Context<'_>) -> Result<()> {
+        check_kinds(batch, self.spec.updating)?;
+        let slots = self.reach(&Keys::of(batch, &self.spec.keys), batch, context.now)?;
+        let (groups, accumulators) = self.groups.values_mut();
+        let steps = if self.spec.updating { count_rows(groups, batch, &slots) } else { Step::adding(&slots) };
+        context.count_unmatched(slots.len() - steps.len());
+        accumulators.apply(&self.aggregates.inputs_of(batch)?, &steps);
+        Ok(())
+    }
 
-        // A version is a row of `before` followed by `after`.
-        let (mut kinds, mut key_rows, mut versions) = (Vec::new(), Vec::new(), Vec::new());
+    fn add_partials(&mut self, batch: &Batch, now: Millis) -> Result<()> {
+        let partials = Partials::read(batch, self.spec.keys.len(), &self.aggregates)?;
+        let pairs: Vec<_> = (0..).zip(self.reach(&partials.keys, batch, now)?).collect();
+        self.groups.values_mut().1.merge(&partials.accumulators, &pairs)
+    }
 
-        for (index, &slot) in reached.iter().enumerate() {
-            let group = &mut self.groups.values_mut().0[slot as usize];
-            let shown = group.rows > 0;
-            let changes: &[RowKind] = match (group.shown, shown) {
+    /// The net changes of some groups, given the rows that the output has for them and their results.
+    fn changes(&self, slots: &[Slot], before: &[ArrayRef], after: Vec<ArrayRef>) -> Result<Batch> {
+        let groups = &self.groups.values().0;
+        let was_shown = (0..).zip(slots).filter(|&(_, &slot)| groups[slot as usize].shown);
+        let was_shown = UInt32Array::from_iter_values(was_shown.map(|(index, _)| index));
+        let changed = differences(before, &take_arrays(&after, &was_shown, None)?, was_shown.len())?;
+
+        // A version is a row of `after` followed by `before`.
+        let (mut kinds, mut changed_slots, mut versions) = (Vec::new(), Vec::new(), Vec::new());
+        let mut shown_so_far = 0;
+        for (index, &slot) in slots.iter().enumerate() {
+            let group = &groups[slot as usize];
+            let changes: &[RowKind] = match (group.shown, group.rows > 0) {
                 (false, true) => &[RowKind::Insert],
                 (true, false) => &[RowKind::Delete],
-                (true, true) if changed.value(index) => &[RowKind::UpdateBefore, RowKind::UpdateAfter],
+                (true, true) if changed.value(shown_so_far) => &[RowKind::UpdateBefore, RowKind::UpdateAfter],
                 _ => &[],
             };
             for &kind in changes {
                 kinds.push(kind);
-                key_rows.push(first_rows[index]);
-                versions.push((if kind.is_retraction() { index } else { reached.len() + index }) as u32);
+                changed_slots.push(slot);
+                versions.push((if kind.is_retraction() { slots.len() + shown_so_far } else { index }) as u32);
             }
-            (group.shown, group.reached) = (shown, false);
-            if !shown {
-                self.groups.remove(slot);
-            }
+            shown_so_far += usize::from(group.shown);
         }
 
-        // A group is shown with the same key whichever of its rows came first.
-        let keys = take_arrays(&batch.select(&self.spec.keys), &UInt32Array::from(key_rows), None)?;
-        let mut columns: Vec<_> = keys.iter().map(canonical).collect();
-        let versions = UInt32Array::from(versions);
-        for (before, after) in before.iter().zip(&after) {
-            columns.push(take(&concat(&[before, after])?, &versions, None)?);
+        let key_types = self.spec.keys.iter().map(|&key| self.spec.input.field(key).data_type());
+        let mut columns = decode_rows(key_types, self.groups.keys_of(&changed_slots))?;
+        if was_shown.is_empty() && versions.len() == slots.len() {
+            columns.extend(after);
+        } else {
+            let versions = UInt32Array::from(versions);
+            for (after, before) in after.iter().zip(before) {
+                columns.push(take(&concat(&[after, before])?, &versions, None)?);
+            }
         }
-        context.emit(Batch::new(&self.schema, columns, kinds.len())?.with_kinds(kinds));
-        Ok(())
+        Ok(Batch::new(&self.schema, columns, kinds.len())?.with_kinds(kinds))
+    }
+
+    /// Notes that the output is right about these groups, and drops the empty ones.
+    fn settle(&mut self, slots: &[Slot]) {
+        for &slot in slots {
+            let group = &self.groups.values().0[slot as usize];
+            if group.rows == 0 {
+                self.groups.remove(slot);
+            } else if !group.shown {
+                self.groups.touch(slot);
+                self.groups.values_mut().0[slot as usize].shown = true;
+            }
+        }
     }
 }
 
+/// Counts a changelog's rows into their groups, and returns the steps for those that fit.
+fn count_rows(groups: &mut [Group], batch: &Batch, slots: &[Slot]) -> Vec<Step> {
+    let mut steps = Vec::with_capacity(slots.len());
+    for (row, &slot) in slots.iter().enumerate() {
+        let (group, weight) = (&mut groups[slot as usize], batch.kind(row).weight());
+        // A row cannot be taken from an empty group, as happens after the group has expired.
+        if group.rows + weight >= 0 {
+            group.rows += weight;
+            steps.push(Step::change(row, slot, weight));
+        }
+    }
+    steps
+}
+
 impl Operator for Grouping {
-    fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
-        check_kinds(&batch, self.spec.updating)?;
-        let due = self.backlog.add(batch, context.watermark, context.now)?;
-        due.map_or(Ok(()), |batch| self.aggregate(&batch, context))
+    fn on_batch(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        if input == PARTIALS { self.add_partials(&batch, context.now) } else { self.add_rows(&batch, context) }
     }
 
     fn on_watermark(&mut self, context: &mut Context<'_>) -> Result<()> {
-        if context.watermark == time::END {
-            self.clear_backlog(context)?;
-            self.show_empty(context)?;
-        }
+        if context.watermark == time::END { self.show_empty(context) } else { Ok(()) }
+    }
+
+    fn deferred_until(&self) -> Option<Millis> {
+        self.deferred.due()
+    }
+
+    fn emit_deferred(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let reached = self.deferred.take(context.batch_rows);
+        let slots: Vec<_> = reached.iter().flat_map(|reached| reached.slots.iter().copied()).collect();
+        let shown = |call: usize| concat(&Vec::from_iter(reached.iter().map(|reached| reached.shown[call].as_ref())));
+        let before = (0..self.spec.calls.len()).map(shown).collect::<Result<Vec<_>, _>>()?;
+        let after = self.groups.values().1.read(&slots)?;
+        let collections = after.iter().filter(|column| !column.data_type().is_primitive());
+        let result_bytes = collections.map(|column| value_bytes(column, 0..column.len())).sum();
+        context.emit(self.changes(&slots, &before, after)?);
+        self.settle(&slots);
+        self.deferred.note_emitted(result_bytes);
         Ok(())
-    }
-
-    fn output_watermark(&self, input: Millis) -> Millis {
-        self.backlog.watermark().unwrap_or(input)
-    }
-
-    fn poll(&mut self, _context: &mut Context<'_>) -> Result<InFlight> {
-        Ok(if self.backlog.deadline().is_some() { InFlight::Some } else { InFlight::Nothing })
-    }
-
-    fn next_alarm(&self) -> Option<Millis> {
-        self.backlog.deadline()
-    }
-
-    fn on_clock(&mut self, context: &mut Context<'_>) -> Result<()> {
-        self.clear_backlog(context)
     }
 
     fn stores(&mut self) -> Vec<&mut dyn Store> {

@@ -6,11 +6,11 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, SchemaRef};
 use rand::prelude::*;
 
-use super::GroupAggregate;
+use super::{Combine, GroupAggregate, PARTIALS};
 use crate::data::RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
 use crate::data::testing::{Change, Values, batch, fold};
 use crate::data::time::{self, Millis};
-use crate::data::types;
+use crate::data::{Batch, types};
 use crate::function::Expr;
 use crate::function::aggregate::AggregateCall;
 use crate::operator::input::named_columns;
@@ -74,6 +74,33 @@ pub fn naive(changes: &[Change], with_ordered: bool) -> Values {
     results
 }
 
+/// A combiner in a job that is behind.
+pub struct Combined(Harness);
+
+impl Combined {
+    pub fn new(spec: Combine) -> Self {
+        let mut harness = Harness::new(move || spec.build());
+        harness.spills = Some(false);
+        harness.is_behind = true;
+        Self(harness)
+    }
+
+    pub fn push(&mut self, batch: Batch) {
+        self.0.push(0, batch).unwrap();
+    }
+
+    /// Gives the aggregate all that the combiner has, and returns how many partial aggregates that were.
+    pub fn hand_over(&mut self, owner: &mut Harness) -> usize {
+        self.0.catch_up().unwrap();
+        let mut partials = 0;
+        for (port, batch) in self.0.output.batches.drain(..) {
+            partials += if port == PARTIALS { batch.num_rows() } else { 0 };
+            owner.push(port, batch).unwrap();
+        }
+        partials
+    }
+}
+
 fn harness(keys: &[usize], calls: Vec<AggregateCall>, updating: bool) -> Harness {
     let spec = GroupAggregate { input: schema(), keys: keys.to_vec(), calls, updating };
     Harness::keyed(&Vec::from_iter((!keys.is_empty()).then(|| keys.to_vec())), move || spec.build())
@@ -103,6 +130,73 @@ fn the_changelog_folds_to_the_naive_table_after_every_batch() {
 }
 
 #[test]
+fn a_backlog_makes_fewer_changes_and_the_same_table() {
+    for seed in 0..12 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let log = random_changelog(&mut rng, 200, true, |rng| random_row(rng, 0));
+        let [mut behind, mut live] = [(); 2].map(|()| harness(&[KEY], calls(true), true));
+        behind.spills = Some(false);
+        behind.is_behind = true;
+        for changes in log.chunks(3) {
+            behind.push(0, batch(&schema(), changes)).unwrap();
+            live.push(0, batch(&schema(), changes)).unwrap();
+            if rng.random_bool(0.1) {
+                behind.catch_up().unwrap();
+                behind.disturb(&mut rng);
+                assert_eq!(fold(&behind.changes()), fold(&live.changes()), "seed {seed}");
+            }
+        }
+        assert_eq!(fold(&behind.finish()), fold(&live.finish()), "seed {seed}");
+        assert!(behind.changes().len() * 2 < live.changes().len(), "seed {seed}");
+    }
+}
+
+#[test]
+fn partial_aggregates_and_rows_make_the_naive_table() {
+    for (seed, keys) in (0..).zip([&[KEY][..], &[]].repeat(4)) {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let spec = GroupAggregate { input: schema(), keys: keys.to_vec(), calls: calls(false), updating: false };
+        let mut combined = Combined::new(spec.combiner().unwrap());
+        let mut owner = Harness::new(move || spec.build());
+        let log = random_changelog(&mut rng, 600, false, |rng| random_row(rng, 0));
+        let mut partials = 0;
+        for changes in log.chunks(rng.random_range(1..150)) {
+            combined.push(batch(&schema(), changes));
+            if rng.random() {
+                partials += combined.hand_over(&mut owner);
+                owner.disturb(&mut rng);
+            }
+        }
+        assert!(partials + combined.hand_over(&mut owner) > 0);
+        let mut groups = BTreeMap::<Values, Vec<_>>::new();
+        log.into_iter().for_each(|change| groups.entry(change.1[..keys.len()].to_vec()).or_default().push(change));
+        let expected = groups.into_iter().map(|(key, changes)| [key, naive(&changes, false)].concat());
+        assert_eq!(fold(&owner.finish()), Vec::from_iter(expected), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_combiner_gives_up_on_keys_that_do_not_recur() {
+    let partials = |key_of: fn(i64) -> i64| {
+        let spec = GroupAggregate { input: schema(), keys: vec![KEY], calls: Vec::new(), updating: false };
+        let mut combined = Combined::new(spec.combiner().unwrap());
+        let rows: Vec<_> = (0..4_000).map(|row| (Insert, vec![Some(key_of(row)), None, None, None])).collect();
+        rows.chunks(40).for_each(|rows| combined.push(batch(&schema(), rows)));
+        combined.hand_over(&mut Harness::new(move || spec.build()))
+    };
+    // It has tried the first, the 18th and the 51st batch.
+    assert_eq!(partials(|row| row), 3 * 40);
+    assert_eq!(partials(|row| row / 8), 4_000 / 8);
+}
+
+#[test]
+fn functions_that_follow_the_order_of_their_rows_are_not_combined() {
+    let spec = |calls, updating| GroupAggregate { input: schema(), keys: vec![KEY], calls, updating };
+    assert!(spec(calls(true), false).combiner().is_none());
+    assert!(spec(calls(false), true).combiner().is_none());
+}
+
+#[test]
 fn a_batch_makes_one_net_change_per_key() {
     let max = AggregateCall::new("MAX", vec![value()], false, None).unwrap();
     let mut harness = harness(&[KEY], vec![max], true);
@@ -120,6 +214,7 @@ fn a_batch_makes_one_net_change_per_key() {
 fn a_list_that_keeps_growing_is_emitted_ever_more_seldom() {
     let list = AggregateCall::new("ARRAY_AGG", vec![value()], false, None).unwrap();
     let mut harness = harness(&[KEY], vec![list], true);
+    harness.spills = Some(false);
     let lengths = |harness: &Harness| {
         let lists = harness.output.batches.iter().map(|(_, batch)| batch.column(1).as_list::<i32>());
         Vec::from_iter(lists.map(|lists| lists.value_length(lists.len() - 1)))
@@ -130,12 +225,11 @@ fn a_list_that_keeps_growing_is_emitted_ever_more_seldom() {
     // A list for each batch would make 25 million elements.
     assert!(lengths(&harness).iter().sum::<i32>() < 3_000_000);
 
-    // What waits holds the watermark back, and leaves by the clock or at the end.
+    // What waits leaves by the clock or at the end.
     harness.set_clock(1_000);
     assert_eq!(lengths(&harness).last(), Some(&100_000));
-    assert_eq!(harness.watermark(5), 5);
     push(&mut harness, &[(Delete, 1, 70_000)]);
-    assert_eq!(harness.watermark(9), 5);
+    assert_eq!(lengths(&harness).last(), Some(&100_000));
     harness.watermark(time::END);
     assert_eq!(lengths(&harness).last(), Some(&99_999));
 }

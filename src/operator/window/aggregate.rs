@@ -8,13 +8,13 @@ use super::clock::{window_columns, window_fields, zone_of};
 use super::grid::Layout;
 use super::slices::SliceAggregate;
 use super::spans::{Placement, SpanAggregate};
-use super::{TimeSource, Window};
+use super::{Slicing, TimeSource, Window};
 use crate::data::time::Millis;
 use crate::data::{Batch, decode_rows, types};
 use crate::error::Result;
 use crate::function::aggregate::{AggregateCall, Aggregates, Inputs};
 use crate::operator::Operator;
-use crate::operator::aggregate::grouped_columns;
+use crate::operator::aggregate::{Combine, GroupAggregate, grouped_columns};
 use crate::operator::input::check_kinds;
 use crate::operator::timed::Timed;
 
@@ -45,6 +45,18 @@ impl WindowAggregate {
                 SpanAggregate::new(self.grouping(), self.time, Placement::Session { gap }).driven_by(self.time)
             }
         }
+    }
+
+    /// The step that can do some of this one's work before the exchange, if there is one.
+    pub fn combiner(&self) -> Option<Combine> {
+        let (Layout::Grid(grid), TimeSource::Event(time)) = (self.window.layout(), self.time) else { return None };
+        // Windows that overlap count a distinct value row by row, as it enters and leaves them.
+        if grid.overlaps() && self.calls.iter().any(AggregateCall::needs_set) {
+            return None;
+        }
+        let Self { input, keys, calls, updating, .. } = self.clone();
+        let slicing = Slicing { grid, time, zone: zone_of(self.time, &input, self.zone) };
+        Some(Combine { slicing: Some(slicing), ..GroupAggregate { input, keys, calls, updating }.combiner()? })
     }
 
     fn grouping(&self) -> Grouping {
@@ -105,7 +117,7 @@ impl Grouping {
 
     pub fn inputs(&self, batch: &Batch) -> Result<Inputs> {
         check_kinds(batch, self.updating)?;
-        self.aggregates.inputs(&batch.select(self.aggregates.columns()), batch.num_rows())
+        self.aggregates.inputs_of(batch)
     }
 
     pub fn input_types(&self, columns: &[usize]) -> impl Iterator<Item = &DataType> {

@@ -70,10 +70,10 @@ pub(super) enum Layout {
 /// A window's number. Numbers rise with the windows' ends.
 pub(super) type WindowId = i64;
 /// A slice's number. A slice is a stretch of time in which no window starts or ends.
-pub(super) type SliceId = i64;
+pub type SliceId = i64;
 
 /// Windows that end one step apart.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Grid {
     step: Millis,
     size: Millis,

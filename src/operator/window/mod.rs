@@ -10,6 +10,7 @@ mod grid;
 mod margin;
 mod sessions;
 mod slices;
+mod slicing;
 mod sliding;
 mod span_list;
 mod spans;
@@ -20,7 +21,9 @@ pub use aggregate::{AssignedWindowAggregate, WindowAggregate};
 pub use assign::WindowAssign;
 pub(super) use assigned::rows_by_open_window;
 pub use clock::closes_at;
+pub(super) use grid::SliceId;
 pub use grid::{MAX_WINDOWS_PER_ROW, Window};
 pub use margin::WatermarkMargin;
+pub use slicing::Slicing;
 
 pub use super::timed::TimeSource;

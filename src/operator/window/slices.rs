@@ -13,6 +13,7 @@ use crate::data::{Batch, Key, Keys, Row, Rows, decode_rows};
 use crate::error::Result;
 use crate::function::aggregate::{Accumulators, Counts, Step};
 use crate::operator::Context;
+use crate::operator::aggregate::{PARTIALS, Partials};
 use crate::operator::timed::Timed;
 use crate::state::{Cell, HashRange, KeyedStore, Lease, Parts, Slot, Store, WindowedStore};
 
@@ -163,7 +164,44 @@ impl SliceAggregate {
                 Some(sliding) => sliding.apply(accumulators, &inputs, &steps, &unions),
                 None => accumulators.apply(&inputs, &steps),
             }
-            self.blocks.retain(|&(first, length), _| !(first..first + length).contains(&slice));
+            self.drop_blocks_with(slice);
+        }
+        Ok(())
+    }
+
+    /// A closed slice has changed.
+    fn drop_blocks_with(&mut self, slice: SliceId) {
+        self.blocks.retain(|&(first, length), _| !(first..first + length).contains(&slice));
+    }
+
+    /// The slice that takes the rows of `slice` once the windows before this one have closed.
+    fn slice_within(&self, slice: SliceId, window: WindowId) -> SliceId {
+        if self.grid.cumulative { self.grid.slices_of(window).start } else { slice }
+    }
+
+    /// Their rows were ahead of their own watermarks. So the windows that they are late for are those that have fired,
+    /// and unlike stragglers they can join their slices at once.
+    fn add_partials(&mut self, batch: &Batch, context: &mut Context<'_>) -> Result<()> {
+        let partials = Partials::read(batch, self.grouping.keys.len(), &self.grouping.aggregates)?;
+        let mut by_slice = BTreeMap::<SliceId, Vec<usize>>::new();
+        partials.slices().iter().enumerate().for_each(|(row, &slice)| by_slice.entry(slice).or_default().push(row));
+        for (mut slice, rows) in by_slice {
+            let windows = self.grid.windows_at(self.grid.slice_start(slice));
+            let Some(window) = self.first_open(&windows, context.watermark) else {
+                if !windows.is_empty() {
+                    context.count_late(rows.iter().map(|&row| partials.rows()[row] as usize).sum());
+                }
+                continue;
+            };
+            if window > windows.start {
+                slice = self.slice_within(slice, window);
+                self.drop_blocks_with(slice);
+            }
+            let groups = self.slices.window(slice);
+            let slots = groups.entries(rows.iter().map(|&row| partials.keys.get(row)));
+            let pairs: Vec<_> = rows.iter().map(|&row| row as Slot).zip(slots).collect();
+            groups.values_mut().merge(&partials.accumulators, &pairs)?;
+            lower(&mut self.next, Some(window));
         }
         Ok(())
     }
@@ -216,14 +254,16 @@ impl SliceAggregate {
 
 fn merge(groups: &mut Groups, later: &mut Groups, part: HashRange) -> Result<()> {
     let slots = later.load_part(part);
-    let key = |&slot: &Slot| Key::new(later.key(slot));
-    groups.load(slots.iter().map(key));
-    let pairs: Vec<_> = slots.iter().map(|slot| (*slot, groups.entry(key(slot)))).collect();
+    let keys: Vec<_> = later.keys_of(&slots).map(Key::new).collect();
+    let pairs: Vec<_> = slots.iter().copied().zip(groups.entries(keys.iter().copied())).collect();
     groups.values_mut().merge(later.values(), &pairs)
 }
 
 impl Timed for SliceAggregate {
-    fn accept(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+    fn accept(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        if input == PARTIALS {
+            return self.add_partials(&batch, context);
+        }
         let times = wall_clock(self.time.times(&batch, context)?, self.grouping.zone);
         let (keys, inputs) = (Keys::of(&batch, &self.grouping.keys), self.grouping.inputs(&batch)?);
         let (mut by_slice, mut encoded) = (BTreeMap::<SliceId, Arrivals>::new(), None);
@@ -242,7 +282,7 @@ impl Timed for SliceAggregate {
                 } else if let Some(window) = self.first_open(&arrivals.windows, progress) {
                     let columns = || Rows::encode(&batch.select(self.grouping.aggregates.columns()), times.len());
                     let values = encoded.get_or_insert_with(columns).get(row).into();
-                    let slice = if self.grid.cumulative { self.grid.slices_of(window).start } else { slice };
+                    let slice = self.slice_within(slice, window);
                     let stragglers = self.stragglers.window(window);
                     let slot = stragglers.entry(keys.get(row));
                     stragglers.get_mut(slot).push((slice, batch.kind(row).weight(), values));
@@ -255,9 +295,10 @@ impl Timed for SliceAggregate {
         for (slice, Arrivals { windows, on_time, .. }) in by_slice {
             if !windows.is_empty() && !on_time.is_empty() {
                 let groups = self.slices.window(slice);
-                groups.load(on_time.iter().map(|&row| keys.get(row as usize)));
-                let step = |row: usize| Step::change(row, groups.entry(keys.get(row)), batch.kind(row).weight());
-                let steps: Vec<_> = on_time.into_iter().map(|row| row as usize).map(step).collect();
+                let slots = groups.entries(on_time.iter().map(|&row| keys.get(row as usize)));
+                let step =
+                    |(&row, slot): (&u32, Slot)| Step::change(row as usize, slot, batch.kind(row as usize).weight());
+                let steps: Vec<_> = on_time.iter().zip(slots).map(step).collect();
                 groups.values_mut().apply(&inputs, &steps);
                 lower(&mut self.next, Some(windows.start));
             }

@@ -12,7 +12,7 @@ use crate::data::time::{self, Millis};
 use crate::data::types;
 use crate::function::Expr;
 use crate::function::aggregate::AggregateCall;
-use crate::operator::aggregate::tests::{calls, naive, random_row, schema};
+use crate::operator::aggregate::tests::{Combined, calls, naive, random_row, schema};
 use crate::operator::testing::{
     self, Harness, KEY, TIME, assert_flat_state, assert_inserts, feed, random_changelog, with_watermarks,
 };
@@ -123,6 +123,51 @@ fn aggregates_match_the_naive_ones_however_the_watermark_lags() {
         assert_eq!((harness.output.late_rows, harness.state_entries()), (late, 0), "seed {seed}");
         assert!(harness.output.batches.iter().all(|(_, batch)| batch.num_rows() <= harness.batch_rows));
     }
+}
+
+/// The aggregate's watermark may be ahead of the rows' own, as it is after their source has been idle.
+#[test]
+fn a_combiner_changes_no_window_and_no_count_of_late_rows() {
+    let (mut partials, mut late) = (0, 0);
+    for (seed, window) in (0..).zip(WINDOWS[..6].repeat(6)) {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut spec = aggregate(window, calls(false), false);
+        if spec.combiner().is_none() {
+            spec.calls.retain(|call| !call.distinct);
+        }
+        let mut combined = Combined::new(spec.combiner().unwrap());
+        let [mut owner, mut plain] = [spec.clone(), spec].map(|spec| Harness::new(move || spec.build()));
+        for rows in random_stream(&mut rng, 40, false).chunks(5) {
+            let (changes, watermarks): (Vec<_>, Vec<_>) = rows.iter().cloned().cycle().take(8 * rows.len()).unzip();
+            let reached = watermarks[0].saturating_add(rng.random_range(0..30));
+            let batch = batch(&schema(), &changes).with_watermarks(watermarks);
+            plain.push(0, batch.clone()).unwrap();
+            combined.push(batch);
+            if rng.random() {
+                partials += combined.hand_over(&mut owner);
+                assert_eq!(owner.watermark(reached), plain.watermark(reached));
+                owner.disturb(&mut rng);
+            }
+        }
+        combined.hand_over(&mut owner);
+        assert_eq!(fold(&owner.finish()), fold(&plain.finish()), "seed {seed}");
+        assert_eq!(owner.output.late_rows, plain.output.late_rows, "seed {seed}");
+        late += owner.output.late_rows;
+    }
+    assert!(partials > 200 && late > 200, "only {partials} partial aggregates and {late} late rows");
+}
+
+#[test]
+fn a_combiner_holds_no_rows_of_a_window_that_has_closed() {
+    let combine = aggregate(Window::Tumble { size: 10, offset: 0 }, calls(false), false).combiner().unwrap();
+    let mut harness = Harness::new(move || combine.build());
+    harness.spills = Some(false);
+    harness.is_behind = true;
+    harness.push(0, batch(&schema(), &[12, 25].map(|time| (Insert, vec![Some(1), Some(time), None, None])))).unwrap();
+    harness.watermark(18);
+    assert!(harness.output.batches.is_empty());
+    harness.watermark(19);
+    assert_eq!(harness.output.batches[0].1.num_rows(), 2);
 }
 
 #[test]

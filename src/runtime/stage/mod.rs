@@ -74,9 +74,19 @@ pub enum Turn {
     Blocked,
 }
 
+/// How the job stands when a stage has its turn.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub now: Millis,
+    /// Whether a source before the stage has a backlog.
+    pub is_behind: bool,
+    /// Whether a checkpoint waits for the stage to drain.
+    pub at_barrier: bool,
+}
+
 pub trait Stage {
     /// Does one piece of work, on the next event if there is nothing more urgent.
-    fn work(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<Turn>;
+    fn work(&mut self, queue: &mut Queue, moment: Moment, emitted: &mut Emitted) -> Result<Turn>;
 
     /// Begins this subtask's part of a checkpoint, once it is drained. It is called again while it is pending.
     fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>>;

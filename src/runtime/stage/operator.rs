@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 
 use super::ledger::Ledger;
 use super::stores::Stores;
-use super::{Emitted, Place, Queue, Stage, Turn};
+use super::{Emitted, Moment, Place, Queue, Stage, Turn};
 use crate::data::time::{self, Millis};
 use crate::data::{canonical_rows, has_floats};
 use crate::error::Result;
@@ -14,6 +14,9 @@ use crate::operator::{Context, Event, InFlight, Operator, Output, Subtask};
 use crate::runtime::control::{Barrier, Part};
 use crate::runtime::graph::OperatorNode;
 use crate::runtime::panic::without_panic;
+
+/// How much longer deferred changes wait while the job is behind.
+const CATCH_UP_DELAY: Millis = 1_000;
 
 pub struct OperatorStage {
     place: Place,
@@ -28,6 +31,9 @@ pub struct OperatorStage {
     /// Whether it has passed on that its input is idle.
     input_is_idle: bool,
     ended: bool,
+    is_behind: bool,
+    /// Whether some of the operator's deferred changes are out, and the rest must follow.
+    emits_deferred: bool,
     stores: Stores,
     /// The epoch that follows the last checkpoint begun.
     epoch: u64,
@@ -55,6 +61,8 @@ impl OperatorStage {
             sent_idle: false,
             input_is_idle: false,
             ended: false,
+            is_behind: false,
+            emits_deferred: false,
             epoch: 0,
         };
         without_panic(|| stage.restore())?;
@@ -97,7 +105,9 @@ impl OperatorStage {
         call: impl FnOnce(&mut dyn Operator, &mut Context<'_>) -> Result<T>,
     ) -> Result<T> {
         let batch_rows = self.place.attempt.settings.batch_rows;
-        call(&mut *self.operator, &mut Context { watermark: self.watermark, now, batch_rows, output: &mut self.output })
+        let mut context =
+            Context { watermark: self.watermark, now, batch_rows, is_behind: self.is_behind, output: &mut self.output };
+        call(&mut *self.operator, &mut context)
     }
 
     /// [`call`](Self::call), for work that may change the state.
@@ -158,7 +168,20 @@ impl OperatorStage {
         emitted.extend([(0, Event::Watermark(time::END)), (0, Event::End)]);
     }
 
-    fn take_turn(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<Turn> {
+    /// Whether the operator has deferred changes that can wait no longer.
+    fn must_emit_deferred(&self, next: Option<&Event>, moment: Moment) -> bool {
+        let Some(due) = self.operator.deferred_until() else { return false };
+        let delay = if moment.is_behind { CATCH_UP_DELAY } else { 0 };
+        self.emits_deferred
+            || due.saturating_add(delay) <= moment.now
+            || moment.at_barrier
+            || self.stores.are_about_to_drop_keys(moment.now)
+            || matches!(next, Some(Event::Watermark(time::END) | Event::End | Event::Idle(_)))
+    }
+
+    fn take_turn(&mut self, queue: &mut Queue, moment: Moment, emitted: &mut Emitted) -> Result<Turn> {
+        let now = moment.now;
+        self.is_behind = moment.is_behind;
         if self.ended {
             queue.clear();
             return Ok(self.stores.relieve(&mut *self.operator)?.unwrap_or(Turn::Drained));
@@ -183,6 +206,11 @@ impl OperatorStage {
             self.give_work(now, |operator, context| operator.resume(context))?;
             return Ok(Turn::Worked);
         }
+        if self.must_emit_deferred(queue.front().map(|(_, event)| event), moment) {
+            self.give_work(now, |operator, context| operator.emit_deferred(context))?;
+            self.emits_deferred = self.operator.deferred_until().is_some();
+            return Ok(Turn::Worked);
+        }
         let in_flight = self.call(now, |operator, context| operator.poll(context))?;
         if !self.output.batches.is_empty() || !emitted.is_empty() {
             return Ok(Turn::Worked);
@@ -195,7 +223,7 @@ impl OperatorStage {
             (_, Some(own)) => own.watermark,
             (watermark, None) => self.operator.output_watermark(watermark),
         };
-        if watermark > self.sent_watermark {
+        if watermark > self.sent_watermark && self.operator.deferred_until().is_none() {
             self.sent_watermark = watermark;
             emitted.push((0, Event::Watermark(watermark)));
         } else if self.operator.is_exhausted() {
@@ -213,8 +241,8 @@ impl OperatorStage {
 
 /// State that cannot be read unwinds with its error. It is caught here, so that the chain can name the operator.
 impl Stage for OperatorStage {
-    fn work(&mut self, queue: &mut Queue, now: Millis, emitted: &mut Emitted) -> Result<Turn> {
-        without_panic(|| self.take_turn(queue, now, emitted))
+    fn work(&mut self, queue: &mut Queue, moment: Moment, emitted: &mut Emitted) -> Result<Turn> {
+        without_panic(|| self.take_turn(queue, moment, emitted))
     }
 
     fn begin_checkpoint(&mut self, barrier: Barrier) -> Result<Poll<()>> {
@@ -241,6 +269,7 @@ impl Stage for OperatorStage {
     }
 
     fn next_alarm(&self) -> Option<Millis> {
-        self.operator.next_alarm().filter(|_| !self.ended)
+        let alarms = self.operator.next_alarm().into_iter().chain(self.operator.deferred_until());
+        alarms.min().filter(|_| !self.ended)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker};
 
-use super::{Emitted, Place, Queue, Stage, Turn};
+use super::{Emitted, Moment, Place, Queue, Stage, Turn};
 use crate::connector::{Sink, SinkWriter, WriterContext};
 use crate::data::time::{self, Millis};
 use crate::error::Result;
@@ -32,7 +32,7 @@ impl SinkStage {
 }
 
 impl Stage for SinkStage {
-    fn work(&mut self, queue: &mut Queue, _now: Millis, _emitted: &mut Emitted) -> Result<Turn> {
+    fn work(&mut self, queue: &mut Queue, _moment: Moment, _emitted: &mut Emitted) -> Result<Turn> {
         if self.writer.poll_ready()?.is_pending() && matches!(queue.front(), Some((_, Event::Batch(_)))) {
             return Ok(Turn::Blocked);
         }

@@ -131,6 +131,11 @@ impl Stores {
         }
     }
 
+    /// Whether a spill is under way or an expiry is due.
+    pub fn are_about_to_drop_keys(&self, now: Millis) -> bool {
+        !self.unspilled.is_empty() || self.expiries.iter().any(|expiry| expiry.next <= now)
+    }
+
     /// How many rows of an input to give the operator next, so that their keys' values fit in memory.
     pub fn rows_at_once(&self, input: usize) -> usize {
         if self.has_spilled { self.rows_at_once.get(input).copied().unwrap_or(FIRST_ROWS) } else { usize::MAX }

@@ -119,6 +119,24 @@ fn stopped_midway_and_restored_at_another_parallelism() {
     check_all(&[("weir.batch-rows", "1")], midway::answer);
 }
 
+const ALWAYS_BEHIND: (&str, &str) = ("weir.backlog-rows", "0");
+
+#[test]
+fn as_a_backlog() {
+    check_all(&[ALWAYS_BEHIND, ("parallelism.default", "3"), ("weir.batch-rows", "3")], run);
+}
+
+#[test]
+fn as_a_backlog_that_is_stopped_midway() {
+    check_all(&[ALWAYS_BEHIND, ("weir.batch-rows", "1")], midway::answer);
+}
+
+#[cfg(feature = "cluster")]
+#[test]
+fn as_a_backlog_on_three_processes() {
+    check_all_on_three_processes(&[ALWAYS_BEHIND, ("parallelism.default", "3"), ("weir.batch-rows", "5")]);
+}
+
 const ALWAYS_SPILLS: (&str, &str) = ("weir.state-memory-limit", "0");
 
 #[test]

@@ -91,14 +91,14 @@ fn no_answer_depends_on_the_size_of_batches() {
         let definitions = format!("{} CREATE VIEW result AS {view}", tables(folder.path(), lagging, &mut rng));
         let sql = format!("SELECT window_start, COUNT(*), SUM(v) FROM {window} GROUP BY k, window_start, window_end");
         let context = format!("seed {seed}: {view}; {sql}");
-        let [row_by_row, others @ ..] =
-            [(1, 1, "1 GB"), (1, 8192, "1 GB"), (3, 5, "1 GB"), (2, 7, "0")].map(|(parallelism, rows, memory)| {
-                let settings = format!(
-                    "SET 'parallelism.default' = '{parallelism}'; SET 'weir.batch-rows' = '{rows}';
-                 SET 'weir.state-memory-limit' = '{memory}';"
-                );
-                fold(&output(&mut session_with(&(settings + &definitions)), &sql), &context)
-            });
+        let ways = [(1, 1, "1 GB", 99), (1, 8192, "1 GB", 99), (3, 5, "1 GB", 99), (2, 7, "0", 99), (2, 3, "1 GB", 0)];
+        let [row_by_row, others @ ..] = ways.map(|(parallelism, rows, memory, backlog)| {
+            let settings = format!(
+                "SET 'parallelism.default' = '{parallelism}'; SET 'weir.batch-rows' = '{rows}';
+                 SET 'weir.state-memory-limit' = '{memory}'; SET 'weir.backlog-rows' = '{backlog}';"
+            );
+            fold(&output(&mut session_with(&(settings + &definitions)), &sql), &context)
+        });
         others.iter().for_each(|table| assert_eq!(*table, row_by_row, "{context}"));
         windows += row_by_row.len();
     }

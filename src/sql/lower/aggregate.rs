@@ -9,7 +9,7 @@ use crate::data::Spell;
 use crate::error::{Result, bail};
 use crate::function::aggregate::AggregateCall;
 use crate::function::{self, Expr};
-use crate::operator::aggregate::GroupAggregate;
+use crate::operator::aggregate::{Combine, GroupAggregate};
 use crate::operator::window::{
     AssignedWindowAggregate, TimeSource, WatermarkMargin, Window, WindowAggregate, WindowAssign,
 };
@@ -182,13 +182,27 @@ impl Lowering {
         let origins = input.origins().filter(|(id, ..)| keys.contains(id)).chain(origins);
         let spec =
             GroupAggregate { input: Arc::clone(&input.stream.schema), keys: input.positions(&keys), calls, updating };
+        let combiner = spec.combiner();
         let step = Step {
             time_to_live: vec![self.time_to_live(time_to_live).filter(|_| !keys.is_empty())],
             keeps,
             keyed_by: vec![(0..keys.len()).collect()],
             ..step!(identity(name, &meaning, &[&input]), spec)
         };
-        Ok(self.keyed(step, &input, input.positions(&keys), origins))
+        Ok(self.combined(step, combiner, &input, input.positions(&keys), origins))
+    }
+
+    /// [`keyed`](Self::keyed) for an aggregate.
+    fn combined(
+        &mut self,
+        step: Step,
+        combiner: Option<Combine>,
+        input: &Flow,
+        keys: Vec<usize>,
+        origins: impl IntoIterator<Item = Origin>,
+    ) -> Flow {
+        let history = step.identity.variant.clone();
+        Flow::new(self.environment.aggregate(step, combiner, &input.stream, keys), origins, history)
     }
 
     fn window_aggregate(
@@ -240,11 +254,11 @@ impl Lowering {
         let (schema, positions, zone) =
             (Arc::clone(&input.stream.schema), input.positions(&keys), self.config.env.zone);
         let identity = identity(name, &meaning, &[&input]);
-        let step = match fused {
+        let (combiner, step) = match fused {
             Some((window, time)) => {
                 let spec =
                     WindowAggregate { input: schema, keys: positions.clone(), calls, updating, window, time, zone };
-                Step { time_use: time_use(time), ..step!(identity, spec) }
+                (spec.combiner(), Step { time_use: time_use(time), ..step!(identity, spec) })
             }
             None => {
                 let (start, end, zone) =
@@ -258,12 +272,12 @@ impl Lowering {
                     end,
                     zone,
                 };
-                Step { time_use: TimeUse::Emits, ..step!(identity, spec) }
+                (None, Step { time_use: TimeUse::Emits, ..step!(identity, spec) })
             }
         };
         let origins = input.origins().filter(|(id, ..)| keys.contains(id)).chain(origins);
         let step = Step { keeps: Some(keeps::WINDOW_AGGREGATES), keyed_by: vec![(0..keys.len()).collect()], ..step };
-        let mut flow = self.keyed(step, &input, positions, origins);
+        let mut flow = self.combined(step, combiner, &input, positions, origins);
         let first_bound = flow.slots.len();
         for column in own.into_iter().map(|id| source.column(id)) {
             let part = bound_position(column, &bounds).expect("it was picked by that");

@@ -17,7 +17,7 @@ use crate::data::time::{self, Millis};
 use crate::data::{Key, Keys, Row};
 use crate::error::Result;
 use crate::state::codec;
-use crate::state::page::Scope;
+use crate::state::page::with_pages_inline;
 use crate::state::sorted_pages::Stored;
 
 const BYTES_PER_WHOLE: usize = if cfg!(test) { 1 << 10 } else { 1 << 20 };
@@ -109,7 +109,7 @@ impl<S: Slots> KeyedStore<S> {
     /// Takes a fragment out of its slot, so that the key can be read whole.
     pub(super) fn take_fragment(&mut self, slot: Slot) -> Fragments {
         let mut value = Vec::new();
-        Scope::default().enter(|| self.values.save(slot, &mut value));
+        with_pages_inline(|| self.values.save(slot, &mut value));
         let written = self.stamps(slot).written;
         self.vacate(slot);
         Fragments { values: vec![value], written, saved_bytes: 0, is_changed: true }

@@ -31,6 +31,7 @@ mod flush;
 mod key_set;
 mod load;
 mod slots;
+mod table;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -39,7 +40,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hashbrown::{HashMap, HashTable};
+use hashbrown::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -51,6 +52,7 @@ pub use self::expiry::{Dated, Lifetime};
 use self::flush::{Flush, Unflushed};
 use self::key_set::KeySet;
 pub use self::slots::{Slot, Slots};
+use self::table::Table;
 pub use self::timers::Clock;
 use self::timers::Timers;
 use super::page::Home;
@@ -58,6 +60,7 @@ use super::run::Stamps;
 use super::runs::{Layer, Rules, Runs};
 use super::share::order_of;
 use super::{Disk, Progress, Share, Snapshot, Store, Usage, log};
+use crate::cpu;
 use crate::data::time::{self, Millis};
 use crate::data::{Key, Keys, Row};
 use crate::error::Result;
@@ -78,8 +81,8 @@ const PAGED: u8 = 32;
 const FRAGMENT: u8 = 64;
 
 const SAMPLED_ENTRIES: usize = 32;
-/// A table with more keys than this is not in the core's cache.
-const CACHED_KEYS: usize = 1 << 15;
+/// How many rows ahead a loop over a batch asks for memory. About as many cache misses can overlap.
+const LOOK_AHEAD: usize = 16;
 
 type Preparation<S> = Box<dyn Fn(&mut S, Slot)>;
 
@@ -90,8 +93,7 @@ type Preparation<S> = Box<dyn Fn(&mut S, Slot)>;
 /// and run beside the operator. A slot may be kept from one call to the next only with a [`lease`](Self::lease).
 #[derive(Default)]
 pub struct KeyedStore<S> {
-    /// Slots with the low half of their key's hash, so that growing and most misses read no key.
-    table: HashTable<(Slot, u32)>,
+    table: Table,
     keys: Vec<Row>,
     flags: Vec<u8>,
     values: S,
@@ -128,16 +130,10 @@ pub struct KeyedStore<S> {
     leases: Lease,
 }
 
-/// Spreads half a hash over the bits that the table uses.
-#[inline]
-fn table_hash(half: u32) -> u64 {
-    u64::from(half) << 32 | u64::from(half)
-}
-
 impl<S: Slots> KeyedStore<S> {
     pub fn new(values: S) -> Self {
         Self {
-            table: HashTable::new(),
+            table: Table::default(),
             keys: Vec::new(),
             flags: Vec::new(),
             values,
@@ -180,22 +176,13 @@ impl<S: Slots> KeyedStore<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_in_memory(&self, key: Key<'_>) -> Option<Slot> {
-        let half = key.hash as u32;
-        // With the keys' comparison in it, the closure would be too large to be inlined.
-        let &(slot, _) = self.table.find(table_hash(half), |&(_, other)| other == half)?;
-        if self.keys[slot as usize].is(key.bytes) { Some(slot) } else { self.find_past_collision(key) }
-    }
-
-    #[cold]
-    fn find_past_collision(&self, key: Key<'_>) -> Option<Slot> {
-        let mut slots = self.table.iter_hash(table_hash(key.hash as u32)).map(|&(slot, _)| slot);
-        slots.find(|&slot| self.key(slot) == key.bytes)
+        self.table.find(key.hash, |slot| self.keys[slot as usize].is(key.bytes))
     }
 
     /// A key's slot, for writing. A new key gets an empty one.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&mut self, key: Key<'_>) -> Slot {
         let slot = self.find(key).unwrap_or_else(|| {
             self.unflushed.added_keys += 1;
@@ -207,8 +194,42 @@ impl<S: Slots> KeyedStore<S> {
 
     /// [`entry`](Self::entry) for each row of a batch.
     pub fn entries_for(&mut self, keys: &Keys) -> Vec<Slot> {
-        self.prefetch(keys);
-        keys.iter().map(|key| self.entry(key)).collect()
+        match keys.only_key() {
+            Some(key) => vec![self.entries([key].into_iter())[0]; keys.len()],
+            None => self.entries(keys.iter()),
+        }
+    }
+
+    /// [`entry`](Self::entry) for each of some keys.
+    ///
+    /// In a large store each lookup would miss the cache three times, one after the other: in the table, at the key and
+    /// at the flags. So the loop asks for a later row's place in the table, and for what an earlier such place leads to.
+    pub fn entries<'a>(&mut self, keys: impl ExactSizeIterator<Item = Key<'a>> + Clone) -> Vec<Slot> {
+        self.load(keys.clone());
+        let mut slots = Vec::with_capacity(keys.len());
+        if self.table.is_cached() {
+            slots.extend(keys.map(|key| self.entry(key)));
+            return slots;
+        }
+        let hashes: Vec<_> = keys.clone().map(|key| key.hash).collect();
+        for (row, key) in keys.enumerate() {
+            if let Some(&hash) = hashes.get(row + 2 * LOOK_AHEAD) {
+                self.table.prefetch(hash);
+            }
+            if let Some(&hash) = hashes.get(row + LOOK_AHEAD) {
+                self.prefetch_entry(hash);
+            }
+            slots.push(self.entry(key));
+        }
+        slots
+    }
+
+    #[inline(always)]
+    fn prefetch_entry(&self, hash: u64) {
+        if let Some(slot) = self.table.find(hash, |_| true) {
+            cpu::prefetch(&self.keys[slot as usize]);
+            cpu::prefetch(&self.flags[slot as usize]);
+        }
     }
 
     /// Gets ready for lookups of these keys. It reads them from disk, or else draws their places into the core's cache.
@@ -218,11 +239,8 @@ impl<S: Slots> KeyedStore<S> {
     }
 
     fn prefetch_table(&self, keys: &Keys) {
-        if self.table.len() > CACHED_KEYS {
-            // In a loop this short, the misses overlap.
-            let place = |key: Key<'_>| self.table.find_bucket_index(table_hash(key.hash as u32), |_| true);
-            let found = keys.iter().filter_map(|key| self.table.get_bucket(place(key)?));
-            std::hint::black_box(found.fold(0, |all, (slot, _)| all ^ slot));
+        if !self.table.is_cached() {
+            keys.iter().for_each(|key| self.table.prefetch(key.hash));
         }
     }
 
@@ -234,12 +252,11 @@ impl<S: Slots> KeyedStore<S> {
                 self.room += (self.room / 4).clamp(4, 1024);
                 self.values.grow(self.room);
             }
-            Slot::try_from(self.keys.len() - 1).expect("a worker holds under 2^32 keys")
+            Slot::try_from(self.keys.len()).expect("a worker holds under 2^32 keys") - 1
         });
         self.keys[slot as usize] = key.bytes.into();
         self.flags[slot as usize] = LIVE;
-        let half = key.hash as u32;
-        self.table.insert_unique(table_hash(half), (slot, half), |&(_, half)| table_hash(half));
+        self.table.insert(key.hash, slot);
         slot
     }
 
@@ -267,8 +284,7 @@ impl<S: Slots> KeyedStore<S> {
     /// Takes an entry out of memory.
     fn vacate(&mut self, slot: Slot) {
         let key = std::mem::take(&mut self.keys[slot as usize]);
-        let hash = table_hash(Key::new(&key).hash as u32);
-        self.table.find_entry(hash, |&(other, _)| other == slot).expect("the slot is in use").remove();
+        self.table.remove(Key::new(&key).hash, slot);
         if std::mem::take(&mut self.flags[slot as usize]) & PAGED != 0 {
             self.homes.remove(&slot);
         }
@@ -284,6 +300,16 @@ impl<S: Slots> KeyedStore<S> {
     #[inline]
     pub fn key(&self, slot: Slot) -> &[u8] {
         &self.keys[slot as usize]
+    }
+
+    /// The encoded keys of some slots.
+    pub fn keys_of<'a>(&'a self, slots: &'a [Slot]) -> impl ExactSizeIterator<Item = &'a [u8]> {
+        slots.iter().map(|&slot| self.key(slot))
+    }
+
+    /// The number of keys in memory.
+    pub fn len(&self) -> usize {
+        self.table.len()
     }
 
     /// The slots in use, which are not all keys once the store has spilled.
@@ -346,7 +372,7 @@ impl<S: Slots> KeyedStore<S> {
         let sampled: usize = sample.map(|index| self.keys[index].len() + self.values.size(index as Slot)).sum();
         let columns = size_of_val(&self.keys[..]) + size_of_val(&self.written[..]) + size_of_val(&self.saved_sizes[..]);
         let timers: usize = self.timers.iter().map(Timers::bytes).sum();
-        (self.table.allocation_size() + columns + timers + self.unflushed.removed.bytes() + sampled * stride) as u64
+        (self.table.bytes() + columns + timers + self.unflushed.removed.bytes() + sampled * stride) as u64
     }
 
     /// [`Store::usage`] but for the memory, which takes longer to find out.
