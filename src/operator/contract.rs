@@ -33,6 +33,12 @@ pub trait Operator {
         Ok(())
     }
 
+    /// One of several inputs has come further by itself: all its senders have this watermark, the idle ones too.
+    /// It is [`END`](time::END) only once the input has ended, so that no batch of it follows.
+    fn on_input_progress(&mut self, _input: usize, _reached: Millis, _context: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// The watermark for the operator's output, once it has handled `input` and is not busy.
     /// It is lower than `input` if rows at or before that may still be emitted.
     fn output_watermark(&self, input: Millis) -> Millis {
@@ -138,6 +144,8 @@ pub enum Event {
     /// Whether the sender has stopped holding the watermark back, or holds it back again.
     Idle(bool),
     End,
+    /// See [`Operator::on_input_progress`]. The receiver works it out, so it is never sent.
+    InputProgress(Millis),
 }
 
 /// What an operator has produced and the runtime has not yet taken.

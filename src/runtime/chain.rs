@@ -254,7 +254,7 @@ impl Chain {
                         let mut events = Vec::new();
                         if shared.draining {
                             driver.end(&mut events);
-                        } else if shared.pace.may_read() {
+                        } else if shared.pace.may_read() && !driver.gives_way(&shared.pace) {
                             read =
                                 driver.read(&mut shared.pace, &mut events).map_err(|error| error.at(place.name()))?;
                         } else if !driver.has_ended() {

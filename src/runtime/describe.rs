@@ -20,6 +20,8 @@ pub struct Facts {
     /// Whether its output ends even if its input does not.
     pub ends: bool,
     pub keeps: Option<Keeps>,
+    /// Those of its two inputs whose rows it keeps only until the other has ended, which it will.
+    pub kept_until_other_ends: Vec<usize>,
 }
 
 /// What an operator's state holds, such as "a row for each key", and what frees it.
@@ -119,6 +121,9 @@ fn state_bound(Keeps(what, bound): Keeps, operator: &OperatorNode, endless: &[us
         (Bound::Fixed, _) => return StateBound { description: what.to_owned(), remedy: None },
         (Bound::Time(end), _) => (format!("until the {clock} passes {end}"), None),
         _ if endless.is_empty() => ("until the input ends".into(), None),
+        _ if endless.iter().all(|input| operator.facts.kept_until_other_ends.contains(input)) => {
+            ("until the bounded side ends, and then only that side's".into(), None)
+        }
         (Bound::By(bound), None) => (format!("bounded by {bound}"), None),
         (Bound::By(_) | Bound::TimeToLive(_), Some(life)) => {
             (format!("for {} after the key's last change", in_units(life)), None)

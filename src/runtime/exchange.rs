@@ -7,6 +7,7 @@ use arrow::array::UInt32Array;
 use serde::{Deserialize, Serialize};
 
 use super::graph::{Fan, Partitioning};
+use super::input_progress::InputProgress;
 use super::pace::Time;
 use super::watermark::Watermarks;
 use crate::data::{BATCH_BYTES, Batch, KeyGroups, Keys, time};
@@ -128,6 +129,7 @@ pub struct Inbox {
     pub queue_load: Load,
     pub held_load: Load,
     watermarks: Watermarks,
+    progress: InputProgress,
     open_channels: usize,
     idle: bool,
     ended: bool,
@@ -137,9 +139,11 @@ impl Inbox {
     /// `edges` has each edge's operator input, and the workers that send here along it.
     pub fn new(edges: &[(usize, Vec<usize>)], workers: usize) -> Self {
         let mut watermarks = Watermarks::default();
-        for (edge, (_, senders)) in edges.iter().enumerate() {
-            senders.iter().for_each(|sender| watermarks.add(edge * workers + sender, time::START));
+        let mut channels = Vec::new();
+        for (edge, (input, senders)) in edges.iter().enumerate() {
+            channels.extend(senders.iter().map(|sender| (edge * workers + sender, *input)));
         }
+        channels.iter().for_each(|&(channel, _)| watermarks.add(channel, time::START));
         Self {
             inputs: edges.iter().map(|(input, _)| *input).collect(),
             senders_per_edge: workers,
@@ -148,7 +152,8 @@ impl Inbox {
             queue_load: Load::default(),
             held_load: Load::default(),
             watermarks,
-            open_channels: edges.iter().map(|(_, senders)| senders.len()).sum(),
+            open_channels: channels.len(),
+            progress: InputProgress::new(channels.into_iter()),
             idle: false,
             ended: false,
         }
@@ -208,7 +213,9 @@ impl Inbox {
                 Event::Watermark(watermark) => self.watermarks.raise(*channel, watermark),
                 Event::Idle(idle) => self.watermarks.set_idle(*channel, idle),
                 Event::End => self.open_channels -= 1,
+                Event::InputProgress(_) => {}
             }
+            self.progress.note(*channel, event);
             self.queue.pop_front();
         }
         self.queue_load.rows -= merged.rows;
@@ -223,6 +230,9 @@ impl Inbox {
         to.extend((was_idle && !idle).then_some((0, Event::Idle(false))));
         if merged.rows > 0 {
             to.push_back((input, Event::Batch(Batch::concat(&batches)?)));
+        }
+        if !ends {
+            to.extend(self.progress.news());
         }
         to.extend(watermark.map(|watermark| (0, Event::Watermark(watermark))));
         to.extend((idle && !was_idle).then_some((0, Event::Idle(true))));

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::graph::NodeId;
+use super::precedence::Remainder;
 use super::source_watermark::Standing;
 use crate::data::time::{self, Millis};
 
@@ -51,6 +52,8 @@ pub struct WorkerStatus {
     pub behind: Vec<bool>,
     /// By node, where a source's splits stand in event time.
     pub standings: Vec<Standing>,
+    /// By node, what a source has yet to read.
+    pub remainders: Vec<Remainder>,
 }
 
 /// One worker's view of how fast the job may go.
@@ -72,6 +75,7 @@ impl Pace {
             backlog: vec![time::END; nodes],
             behind: vec![false; nodes],
             standings: vec![Standing::UNKNOWN; nodes],
+            remainders: vec![Remainder::Unknown; nodes],
         };
         Self { heard: vec![own.clone(); workers], own, finished_step: 0 }
     }
@@ -112,6 +116,12 @@ impl Pace {
     pub fn slowest_backlog(&self, sources: &[NodeId]) -> Millis {
         let watermarks = self.heard.iter().flat_map(|status| sources.iter().map(|&source| status.backlog[source]));
         watermarks.min().unwrap_or(time::END)
+    }
+
+    /// What all subtasks of a source have yet to read.
+    pub fn remainder(&self, source: NodeId, parallelism: usize) -> Remainder {
+        let remainders = self.heard.iter().take(parallelism).map(|status| status.remainders[source]);
+        remainders.fold(Remainder::NOTHING, Remainder::plus)
     }
 
     /// Where all splits of a source stand. Its subtasks run on the first workers.

@@ -15,6 +15,7 @@ use super::graph::{EventTime, NodeId};
 use super::lead::Leads;
 use super::metrics::Role;
 use super::pace::Pace;
+use super::precedence::{Precedence, Remainder};
 use super::snapshot::SplitSnapshot;
 use super::source_watermark::{Standing, WatermarkGate};
 use super::stage::Place;
@@ -42,6 +43,7 @@ pub struct SourceDriver {
     splits: HashMap<SplitId, Split>,
     next_listing: Instant,
     leads: Leads,
+    precedence: Precedence,
     /// Those of the splits.
     watermarks: Watermarks,
     gate: WatermarkGate,
@@ -86,8 +88,10 @@ impl SourceDriver {
         })?;
         let aligned_with = event_time.iter().flat_map(|_| attempt.graph.aligned_with(node)).collect();
         let leads = Leads::new(attempt.lead_bytes(), attempt.settings.batch_rows);
+        let precedence = Precedence::new(&attempt.graph, node, source.is_bounded(), reader.progress());
         Ok(Self {
             place,
+            precedence,
             reader,
             event_time,
             aligned_with,
@@ -105,6 +109,16 @@ impl SourceDriver {
         })
     }
 
+    /// Whether the other side of a join is to be read first.
+    pub fn gives_way(&mut self, pace: &Pace) -> bool {
+        let nodes = &self.place.attempt.graph.nodes;
+        let waits = self.precedence.waits(Instant::now(), |source| pace.remainder(source, nodes[source].parallelism));
+        if waits {
+            self.precedence.note_wait();
+        }
+        waits
+    }
+
     /// Polls the reader until it has given one batch, or has nothing.
     pub fn read(&mut self, pace: &mut Pace, events: &mut Vec<Event>) -> Result<Read> {
         if self.ended {
@@ -113,6 +127,9 @@ impl SourceDriver {
         self.leads
             .align(pace.slowest_backlog(&self.aligned_with), |split, paused| self.reader.set_paused(split, paused));
         let read = self.poll(pace, events);
+        let rows = events.iter().map(|event| if let Event::Batch(batch) = event { batch.num_rows() } else { 0 }).sum();
+        let remainder = self.precedence.note_poll(Instant::now(), rows, || self.reader.progress());
+        pace.own.remainders[self.place.node] = if self.ended { Remainder::NOTHING } else { remainder };
         let ignored = self.reader.ignored();
         let mut figures = self.place.metrics().lock();
         (figures.skipped_records, figures.nulled_fields) = (ignored.records, ignored.fields);

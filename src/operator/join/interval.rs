@@ -162,8 +162,7 @@ impl Joiner {
             probe.probers.next();
         }
         let passed = self.pairing.test(side, &probe.batch, &pairs)?;
-        let mut matches = Pairs::default();
-        passed.set_indices().for_each(|index| matches.push(pairs.rows[index], pairs.stored[index]));
+        let matches = pairs.filter(&passed);
         let output = self.pairing.output(side, &probe.batch, &matches)?;
 
         let mut watermarks = Vec::with_capacity(matches.len());

@@ -6,9 +6,11 @@ mod lookup;
 mod pairing;
 mod probe;
 mod regular;
+mod retention;
 mod temporal;
 #[cfg(test)]
 mod tests;
+mod unindexed;
 mod verdicts;
 mod window;
 
@@ -20,6 +22,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 pub use interval::IntervalJoin;
 pub use lookup::LookupJoin;
 pub use regular::RegularJoin;
+pub use retention::{Retention, TimeLimit};
 pub use temporal::TemporalJoin;
 pub use window::WindowJoin;
 
@@ -84,6 +87,11 @@ impl Join {
     pub fn schema(&self) -> SchemaRef {
         let sides = &self.inputs[..if self.kind.shows_pairs() { 2 } else { 1 }];
         Arc::new(Schema::new(sides.iter().flat_map(|side| side.fields().iter().cloned()).collect::<Vec<_>>()))
+    }
+
+    /// Whether only the first copy of a side's row matters, as on the right of a semi or anti join.
+    pub fn is_set(&self, side: usize) -> bool {
+        side == RIGHT && !self.kind.shows_pairs()
     }
 
     /// Whether the condition always says the same of a pair.

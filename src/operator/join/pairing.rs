@@ -23,6 +23,21 @@ pub struct Pairs<'a> {
 }
 
 impl<'a> Pairs<'a> {
+    pub fn with_capacity(pairs: usize) -> Self {
+        Self { rows: Vec::with_capacity(pairs), stored: Vec::with_capacity(pairs) }
+    }
+
+    /// The pairs whose bits are set.
+    pub fn filter(self, passed: &BooleanBuffer) -> Self {
+        let count = passed.count_set_bits();
+        if count == self.len() {
+            return self;
+        }
+        let mut kept = Self::with_capacity(count);
+        passed.set_indices().for_each(|index| kept.push(self.rows[index], self.stored[index]));
+        kept
+    }
+
     #[inline]
     pub fn push(&mut self, row: u32, stored: &'a [u8]) {
         self.rows.push(row);
@@ -102,6 +117,13 @@ impl Pairing {
     /// Stored left rows as a batch again.
     pub fn decode_left(&self, rows: &[&[u8]]) -> Result<Batch> {
         Batch::new(&self.layouts[LEFT].input, self.layouts[LEFT].decode(rows)?, rows.len())
+    }
+
+    /// One of the columns that the condition reads, out of a side's stored rows.
+    pub fn decode_tested(&self, side: usize, column: usize, rows: &[&[u8]]) -> Result<ArrayRef> {
+        let layout = &self.layouts[side];
+        let position = layout.columns.iter().position(|&other| other == column).expect("the column is stored");
+        Ok(layout.decode_first(position + 1, rows)?.swap_remove(position))
     }
 
     /// The stored row that pads a row of the other side.

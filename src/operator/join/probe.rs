@@ -1,13 +1,17 @@
 //! Joins one batch with the other side's bags, a bounded number of pairs at a time.
 
-use super::bag::Bags;
+use super::bag::{Bag, Bags};
 use super::pairing::{NO_ROW, Pairing, Pairs};
-use super::verdicts::Verdicts;
+use super::verdicts::{Encoded, Verdicts};
 use super::{JoinKind, LEFT};
+use crate::cpu;
 use crate::data::{Batch, RowKind};
 use crate::error::Result;
 use crate::operator::room::Room;
 use crate::state::Slot;
+
+/// How many probers ahead a bag's rows are asked for.
+const LOOK_AHEAD: usize = 12;
 
 /// A row of the batch that takes part.
 pub struct Prober {
@@ -38,6 +42,8 @@ pub struct Probe {
     pub side: usize,
     pub probers: Vec<Prober>,
     batch: Batch,
+    /// Made when verdicts first need it.
+    encoded: Option<Encoded>,
     /// The size of each row of the batch, which every pair of that row copies.
     row_bytes: Vec<usize>,
     /// Whether the stored rows are in the output on their own already, and so must follow their matches.
@@ -48,7 +54,7 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(side: usize, batch: Batch, probers: Vec<Prober>, revises_stored: bool) -> Self {
-        Self { side, probers, row_bytes: batch.row_bytes(), batch, revises_stored, cursor: (0, 0, 0) }
+        Self { side, probers, row_bytes: batch.row_bytes(), batch, encoded: None, revises_stored, cursor: (0, 0, 0) }
     }
 
     pub fn is_done(&self) -> bool {
@@ -77,7 +83,17 @@ impl Probe {
         let (candidates, pairs) = self.next_candidates(kind, bags, limit);
         let mut passed = pairing.test(self.side, &self.batch, &pairs)?;
         if let Some(verdicts) = verdicts {
-            passed = verdicts.settle(pairing, (self.side, &self.batch), &pairs, &passed);
+            let encoded = self.encoded.get_or_insert_with(|| Encoded::new(pairing, self.side, &self.batch));
+            passed = verdicts.settle(encoded, &pairs, &passed);
+        }
+        if kind == JoinKind::Inner {
+            // Each match is a row of the output, and nothing else is.
+            let matches = pairs.filter(&passed);
+            let output = pairing.output(self.side, &self.batch, &matches)?;
+            return Ok(match self.batch.kinds() {
+                Some(kinds) => output.with_kinds(matches.rows.iter().map(|&row| kinds[row as usize]).collect()),
+                None => output,
+            });
         }
 
         let mut changes = Vec::with_capacity(passed.count_set_bits());
@@ -97,13 +113,15 @@ impl Probe {
         Ok(output.with_kinds(changes.iter().map(|change| change.kind).collect()))
     }
 
+    /// An inner join gets only the pairs.
     fn next_candidates<'a>(&mut self, kind: JoinKind, bags: &'a Bags, limit: usize) -> (Vec<Candidate>, Pairs<'a>) {
-        let (mut candidates, mut pairs) = (Vec::new(), Pairs::default());
+        let (mut candidates, mut pairs) = (Vec::new(), Pairs::with_capacity(limit.min(self.probers.len())));
         let mut room = Room::new(limit);
         // A semi or anti join treats its right side as a set.
         let most_copies = if self.side == LEFT && !kind.shows_pairs() { 1 } else { u32::MAX };
         while let Some(&Prober { row, partner, .. }) = self.probers.get(self.cursor.0) {
             let (prober, offset, mut first_copy) = self.cursor;
+            self.prefetch_after(prober, bags);
             for entry in partner.into_iter().flat_map(|slot| bags.get(slot).entries(offset)) {
                 let copies = entry.copies.min(most_copies);
                 for copy in std::mem::take(&mut first_copy)..copies {
@@ -111,7 +129,9 @@ impl Probe {
                         self.cursor = (prober, entry.offset, copy);
                         return (candidates, pairs);
                     }
-                    candidates.push(Candidate { prober, offset: entry.offset, is_last_copy: copy + 1 == copies });
+                    if kind != JoinKind::Inner {
+                        candidates.push(Candidate { prober, offset: entry.offset, is_last_copy: copy + 1 == copies });
+                    }
                     pairs.push(row, entry.row);
                     room.take(self.row_bytes[row as usize] + entry.row.len());
                 }
@@ -119,6 +139,14 @@ impl Probe {
             self.cursor = (prober + 1, 0, 0);
         }
         (candidates, pairs)
+    }
+
+    /// A bag and its rows are two cache misses, one after the other. Those of later probers overlap with this one's work.
+    #[inline]
+    fn prefetch_after(&self, prober: usize, bags: &Bags) {
+        let bag_after = |distance: usize| Some(bags.get(self.probers.get(prober + distance)?.partner?));
+        bag_after(2 * LOOK_AHEAD).into_iter().for_each(cpu::prefetch);
+        bag_after(LOOK_AHEAD).into_iter().for_each(Bag::prefetch);
     }
 
     fn on_match(&mut self, candidate: &Candidate, kind: JoinKind, bags: &mut Bags, changes: &mut Vec<Change>) {
@@ -142,8 +170,7 @@ impl Probe {
             changes.push(Change { kind: RowKind::Delete, row: NO_ROW, stored });
         }
         if kind.shows_pairs() {
-            let pair_kind = if kind == JoinKind::Inner { row_kind } else { insert_or_delete(row_kind) };
-            changes.push(Change { kind: pair_kind, row: prober.row, stored });
+            changes.push(Change { kind: insert_or_delete(row_kind), row: prober.row, stored });
         }
         if is_alone && !was_alone {
             changes.push(Change { kind: RowKind::Insert, row: NO_ROW, stored });

@@ -1,19 +1,24 @@
-//! The join that keeps both sides whole and revises its result as they change.
+//! The join that keeps both sides for as long as they can match, and revises its result as they change.
 
+use arrow::array::Array;
+use arrow::compute::max;
 use arrow::datatypes::SchemaRef;
-use hashbrown::HashMap;
 
-use super::bag::{Bag, Bags};
+use super::bag::{Bags, Growth};
 use super::pairing::Pairing;
 use super::probe::{Probe, Prober};
+use super::retention::{Forgotten, Retention};
+use super::unindexed::Unindexed;
 use super::verdicts::Verdicts;
-use super::{Join, RIGHT};
-use crate::data::{Batch, Keys, Rows};
+use super::{Join, LEFT, RIGHT};
+use crate::data::time::{self, Millis};
+use crate::data::{Batch, Keys};
 use crate::error::Result;
 use crate::operator::{Context, Operator};
-use crate::state::{Lease, Slot, Store};
+use crate::state::{Lease, Slot, Store, Walk};
 
-/// A join without time bounds. Its stores hold the left side, the right side and the verdicts of an unrepeatable condition.
+/// A join without time bounds. Its stores hold the left side, the right side, the verdicts of an unrepeatable condition,
+/// and how much it has forgotten.
 ///
 /// Under a time to live each row expires by itself. The pairs that it was in are not taken back.
 #[derive(Clone, Debug)]
@@ -21,6 +26,8 @@ pub struct RegularJoin {
     pub join: Join,
     /// Whether each side may retract rows.
     pub updating: [bool; 2],
+    /// A side that may retract rows, or that is a [set](Join::is_set), must be kept for ever.
+    pub retention: [Retention; 2],
 }
 
 impl RegularJoin {
@@ -32,6 +39,12 @@ impl RegularJoin {
         Box::new(Joiner {
             pairing: Pairing::new(&self.join),
             updating: self.updating,
+            retention: self.retention,
+            reached: [time::START; 2],
+            forgotten: Forgotten::default(),
+            unindexed: Default::default(),
+            growth: Growth::default(),
+            dropping: None,
             sides: [(); 2].map(|()| Bags::with_dated_parts().with_appends()),
             verdicts: Verdicts::default(),
             needs_verdicts: self.updating.contains(&true) && !self.join.is_repeatable(),
@@ -43,13 +56,21 @@ impl RegularJoin {
 struct Joiner {
     pairing: Pairing,
     updating: [bool; 2],
+    retention: [Retention; 2],
+    /// How far each input has come.
+    reached: [Millis; 2],
+    forgotten: Forgotten,
+    unindexed: [Unindexed; 2],
+    growth: Growth,
+    /// A side whose rows are all being dropped.
+    dropping: Option<(usize, Walk)>,
     sides: [Bags; 2],
     verdicts: Verdicts,
     needs_verdicts: bool,
     work: Option<Work>,
 }
 
-/// A batch that is stored, and is being joined.
+/// A batch that is being joined.
 struct Work {
     probe: Probe,
     /// The probers whose matches are to be noted, with where their rows are stored.
@@ -60,21 +81,99 @@ struct Work {
 }
 
 impl Joiner {
-    /// Applies a batch to its own side. The other side's rows stay the same throughout the batch.
-    fn store(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Work {
-        let join = &self.pairing.join;
-        let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
-        let can_match = join.can_match(side, &batch);
-        let [own, other] = self.sides.get_disjoint_mut([side, 1 - side]).expect("the sides differ");
-        // To a semi or anti join only the first copy of a right row matters.
-        let is_set = side == RIGHT && !join.kind.shows_pairs();
-        let only_appends = !self.updating[side] && !is_set;
-        let is_read = !only_appends || join.kind.counts_matches(side);
-        if is_read {
-            own.prefetch(&keys);
+    /// Whether no row can come that would match one of this side.
+    fn is_obsolete(&self, side: usize) -> bool {
+        self.retention[side].until_other_ends && self.reached[1 - side] == time::END
+    }
+
+    fn expiring_side(&self) -> Option<usize> {
+        let is_expiring = |side: usize| self.retention[side].limit.is_some() && self.sides[side].is_due(self.reached[1 - side]);
+        [LEFT, RIGHT].into_iter().find(|&side| is_expiring(side))
+    }
+
+    /// Drops about this many of the keys or rows that have no more use.
+    fn drop_some(&mut self, count: usize) -> Result<()> {
+        if let Some((side, walk)) = &mut self.dropping {
+            walk.refill(&mut self.sides[*side]);
+            for slot in walk.take(count) {
+                self.sides[*side].remove(slot);
+                self.forgotten.note(*side, time::END);
+            }
+            self.dropping.take_if(|(_, walk)| walk.is_done());
+        } else if let Some(side) = self.expiring_side()
+            && let Some(limit) = self.retention[side].limit
+        {
+            let watermark = self.reached[1 - side];
+            limit.drop_due((&self.pairing, side), &mut self.sides[side], watermark, count)?;
+            self.forgotten.note(side, watermark);
         }
-        let made_room = only_appends.then(|| make_room(own, &keys, &rows, &can_match, is_read));
-        other.prefetch(&keys);
+        Ok(())
+    }
+
+    /// Keeps rows that never change once they are stored.
+    fn keep(&mut self, side: usize, batch: &Batch, keys: &Keys, context: &Context<'_>) {
+        match self.retention[side].limit {
+            Some(limit) if context.is_behind && self.unindexed[side].has_room() => {
+                let latest = max(&time::millis(batch.column(limit.own))).unwrap_or(time::START);
+                self.unindexed[side].add(batch.clone(), keys, limit.expiry(latest), context.now);
+            }
+            _ => self.append(side, batch, keys),
+        }
+    }
+
+    fn append_held(&mut self, side: usize, batch: &Batch) {
+        self.append(side, batch, &Keys::of(batch, &self.pairing.join.keys[side]));
+    }
+
+    fn append(&mut self, side: usize, batch: &Batch, keys: &Keys) {
+        let (bags, rows) = (&mut self.sides[side], self.pairing.encode(side, batch));
+        let can_match = self.pairing.join.can_match(side, batch);
+        let limit = self.retention[side].limit.map(|limit| (limit, time::millis(batch.column(limit.own))));
+        // A bag with a timer must be whole.
+        let slots = self.growth.plan(bags, keys, &rows, &can_match, limit.is_some());
+        let date = bags.date();
+        for (row, bytes) in rows.iter().enumerate().filter(|(row, _)| can_match(*row)) {
+            let slot = slots[row];
+            if let Some((limit, times)) = &limit
+                && bags.get(slot).is_empty()
+            {
+                bags.wake_at(slot, limit.expiry(if times.is_valid(row) { times.value(row) } else { time::START }));
+            }
+            let bag = self.growth.grown(bags, slot);
+            bag.push(bytes, date);
+            if bag.has_untidy_page() {
+                bag.tidy();
+            }
+        }
+    }
+
+    /// Finds the other side's bags for rows whose own side need not learn of their matches.
+    fn look_up(&mut self, side: usize, batch: Batch, keys: &Keys) -> Work {
+        let (join, other) = (&self.pairing.join, &mut self.sides[1 - side]);
+        let (can_match, shows_unmatched) = (join.can_match(side, &batch), join.kind.shows_alone(side, false));
+        let mut probers = Vec::with_capacity(batch.num_rows());
+        for (row, partner) in other.find_all(keys).into_iter().enumerate() {
+            let partner = partner.filter(|_| can_match(row));
+            if partner.is_some() || shows_unmatched {
+                probers.push(Prober { row: row as u32, partner, had_match: false, matches: 0 });
+            }
+        }
+        let (probe, leases) = (Probe::new(side, batch, probers, true), self.sides.each_ref().map(Bags::lease));
+        Work { probe, counted: Vec::new(), untidy: Vec::new(), _leases: leases }
+    }
+
+    /// Applies a batch to its own side. The other side's rows stay the same throughout the batch.
+    fn apply(&mut self, side: usize, batch: Batch, keys: &Keys, context: &mut Context<'_>) -> Work {
+        let join = &self.pairing.join;
+        let (rows, can_match) = (self.pairing.encode(side, &batch), join.can_match(side, &batch));
+        let [own, other] = self.sides.get_disjoint_mut([side, 1 - side]).expect("the sides differ");
+        let is_set = join.is_set(side);
+        let only_appends = !self.updating[side] && !is_set;
+        let planned = only_appends.then(|| self.growth.plan(own, keys, &rows, &can_match, true));
+        if !only_appends {
+            own.prefetch(keys);
+        }
+        let partners = other.find_all(keys);
         let date = own.date();
         let mut probers = Vec::with_capacity(batch.num_rows());
         let (mut counted, mut untidy) = (Vec::new(), Vec::new());
@@ -96,8 +195,8 @@ impl Joiner {
                     continue;
                 }
             } else if can_match(row) || self.updating[side] {
-                let slot = made_room.as_ref().map_or_else(|| own.entry(key), |slots| slots[row]);
-                let bag = &mut own.values_mut()[slot as usize];
+                let slot = planned.as_ref().map_or_else(|| own.entry(key), |slots| slots[row]);
+                let bag = self.growth.grown(own, slot);
                 let offset = if self.updating[side] || is_set {
                     let entry = bag.add(bytes, date);
                     if is_set && entry.copies > 1 {
@@ -115,7 +214,7 @@ impl Joiner {
                     counted.push((probers.len(), slot, offset));
                 }
             }
-            let partner = other.find(key).filter(|_| can_match(row));
+            let partner = partners[row].filter(|_| can_match(row));
             if partner.is_some() || join.kind.counts_matches(side) {
                 probers.push(Prober { row: row as u32, partner, had_match, matches: 0 });
             }
@@ -138,36 +237,47 @@ impl Joiner {
     }
 }
 
-/// Finds the bag of each row that can match, and grows each bag once. In loops this short, cache misses overlap.
-/// Unless the bags are to be read, they may hold only their newest rows.
-fn make_room(bags: &mut Bags, keys: &Keys, rows: &Rows, can_match: impl Fn(usize) -> bool, is_read: bool) -> Vec<Slot> {
-    let slots = if is_read {
-        keys.iter().enumerate().map(|(row, key)| if can_match(row) { bags.entry(key) } else { 0 }).collect()
-    } else {
-        bags.entries_to_append(keys, |row| can_match(row).then(|| Bag::size_of(rows.get(row), false)))
-    };
-    let mut sizes = HashMap::<Slot, usize>::with_capacity(slots.len());
-    for (row, bytes) in rows.iter().enumerate().filter(|(row, _)| can_match(*row)) {
-        *sizes.entry(slots[row]).or_default() += Bag::size_of(bytes, bags.date().is_some());
-    }
-    sizes.into_iter().for_each(|(slot, bytes)| bags.values_mut()[slot as usize].reserve(bytes));
-    slots
-}
-
 impl Operator for Joiner {
-    fn on_batch(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
-        self.work = Some(self.store(input, batch, context));
+    fn on_batch(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        let (join, other) = (&self.pairing.join, 1 - side);
+        self.forgotten.check(other, self.retention[other].limit, &batch)?;
+        let keys = Keys::of(&batch, &join.keys[side]);
+        let is_revised = self.updating[side] || join.is_set(side) || join.kind.counts_matches(side);
+        for held in self.unindexed[other].take_like(&keys)? {
+            self.append_held(other, &held);
+        }
+        self.work = Some(if self.is_obsolete(side) {
+            self.forgotten.note(side, time::END);
+            self.look_up(side, batch, &keys)
+        } else if is_revised {
+            self.apply(side, batch, &keys, context)
+        } else {
+            self.keep(side, &batch, &keys, context);
+            self.look_up(side, batch, &keys)
+        });
         self.resume(context)
     }
 
+    fn on_input_progress(&mut self, input: usize, reached: Millis, _context: &mut Context<'_>) -> Result<()> {
+        let side = 1 - input;
+        self.reached[input] = reached;
+        if self.unindexed[side].drop_expired(reached) {
+            self.forgotten.note(side, reached);
+        }
+        // Once both sides have ended, the job is mostly about to end too.
+        if self.is_obsolete(side) && self.reached[side] < time::END {
+            self.dropping = Some((side, Walk::new(&mut self.sides[side])));
+        }
+        Ok(())
+    }
+
     fn is_busy(&self) -> bool {
-        self.work.is_some()
+        self.work.is_some() || self.dropping.is_some() || self.expiring_side().is_some()
     }
 
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
-        if let Some(Work { probe, .. }) = &mut self.work
-            && !probe.is_done()
-        {
+        let Some(Work { probe, .. }) = &mut self.work else { return self.drop_some(context.batch_rows) };
+        if !probe.is_done() {
             let verdicts = self.needs_verdicts.then_some(&mut self.verdicts);
             context.emit(probe.step(&self.pairing, &mut self.sides[1 - probe.side], verdicts, context.batch_rows)?);
         }
@@ -178,8 +288,21 @@ impl Operator for Joiner {
         Ok(())
     }
 
+    fn deferred_until(&self) -> Option<Millis> {
+        self.unindexed.iter().filter_map(Unindexed::since).min()
+    }
+
+    fn emit_deferred(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        for side in [LEFT, RIGHT] {
+            if let Some(held) = self.unindexed[side].take_oldest()? {
+                self.append_held(side, &held);
+            }
+        }
+        Ok(())
+    }
+
     fn stores(&mut self) -> Vec<&mut dyn Store> {
         let [left, right] = &mut self.sides;
-        vec![left, right, self.verdicts.store()]
+        vec![left, right, self.verdicts.store(), self.forgotten.store()]
     }
 }

@@ -11,7 +11,7 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::pairing::{Pairing, Pairs};
-use super::verdicts::Verdicts;
+use super::verdicts::{Encoded, Verdicts};
 use super::{Join, LEFT, RIGHT};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row, RowKind, Rows};
@@ -251,7 +251,7 @@ impl Joiner {
         let candidates = Pairs { rows: due.with_version, stored: due.versions.iter().collect() };
         let mut passed = self.pairing.test(LEFT, &left, &candidates)?;
         if self.spec.updating && !self.spec.join.is_repeatable() {
-            passed = self.verdicts.settle(&self.pairing, (LEFT, &left), &candidates, &passed);
+            passed = self.verdicts.settle(&Encoded::new(&self.pairing, LEFT, &left), &candidates, &passed);
         }
         let mut versions = vec![None; due.left.len()];
         for index in passed.set_indices() {

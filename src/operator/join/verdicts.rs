@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::LEFT;
 use super::pairing::{Pairing, Pairs};
-use crate::data::{Batch, Keys};
+use crate::data::{Batch, Keys, Rows};
 use crate::state::{Memo, Store};
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -24,20 +24,28 @@ impl Default for Verdicts {
     }
 }
 
+/// A batch of one side, as verdicts know its rows.
+pub struct Encoded {
+    side: usize,
+    batch: Batch,
+    keys: Keys,
+    rows: Rows,
+}
+
+impl Encoded {
+    pub fn new(pairing: &Pairing, side: usize, batch: &Batch) -> Self {
+        Self { side, batch: batch.clone(), keys: Keys::of(batch, &pairing.join.keys[side]), rows: pairing.encode(side, batch) }
+    }
+}
+
 impl Verdicts {
-    /// Which pairs pass. A new pair goes by `tested`, and any other as it did before. `side` is the batch's.
-    pub fn settle(
-        &mut self,
-        pairing: &Pairing,
-        (side, batch): (usize, &Batch),
-        pairs: &Pairs<'_>,
-        tested: &BooleanBuffer,
-    ) -> BooleanBuffer {
-        let (keys, rows) = (Keys::of(batch, &pairing.join.keys[side]), pairing.encode(side, batch));
+    /// Which pairs pass. A new pair goes by `tested`, and any other as it did before.
+    pub fn settle(&mut self, encoded: &Encoded, pairs: &Pairs<'_>, tested: &BooleanBuffer) -> BooleanBuffer {
+        let Encoded { side, batch, keys, rows } = encoded;
         self.0.load(pairs.rows.iter().map(|&row| keys.get(row as usize)));
         let settle = |pair: usize| {
             let (row, stored) = (pairs.rows[pair] as usize, pairs.stored[pair]);
-            let both = if side == LEFT { [rows.get(row), stored] } else { [stored, rows.get(row)] };
+            let both = if *side == LEFT { [rows.get(row), stored] } else { [stored, rows.get(row)] };
             self.0.revise(keys.get(row), &both.concat(), |verdict| {
                 let passed = if verdict.copies > 0 { verdict.passed } else { tested.value(pair) };
                 let copies = verdict.copies.saturating_add_signed(batch.kind(row).weight());

@@ -64,7 +64,7 @@ impl Timed for Joiner {
     fn accept(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let join = &self.pairing.join;
         let (keys, encoded) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
-        let is_set = side == RIGHT && !join.kind.shows_pairs();
+        let is_set = join.is_set(side);
         for (end, rows) in rows_by_open_window(&batch, self.window_ends[side], self.zone, context)? {
             let bags = self.sides[side].window(end);
             bags.load(rows.iter().map(|&row| keys.get(row as usize)));

@@ -150,6 +150,9 @@ impl OperatorStage {
                 self.input_is_idle = is_idle;
                 emitted.push((0, event));
             }
+            Event::InputProgress(reached) => {
+                self.give_work(now, |operator, context| operator.on_input_progress(input, reached, context))?;
+            }
             Event::End => self.end(emitted),
         }
         Ok(true)

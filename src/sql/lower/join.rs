@@ -8,10 +8,10 @@ use super::{Lowering, keeps};
 use crate::data::Spell;
 use crate::error::{Result, bail};
 use crate::function::Expr;
-use crate::operator::join::{IntervalJoin, Join, JoinKind, RegularJoin, TemporalJoin, WindowJoin};
+use crate::operator::join::{IntervalJoin, Join, JoinKind, RegularJoin, Retention, TemporalJoin, TimeLimit, WindowJoin};
 use crate::runtime::TimeUse;
 use crate::sql::plan::expr::{all_of, as_column, reads_only};
-use crate::sql::plan::{Clock, Column, ColumnId, JoinPlan, JoinStrategy, Joining, Needs, Op, Plan};
+use crate::sql::plan::{Clock, Column, ColumnId, JoinPlan, JoinStrategy, Joining, Needs, Op, Plan, can_end_before, reach};
 use crate::stream::{Distribution, Step, step};
 
 impl Lowering {
@@ -45,7 +45,7 @@ impl Lowering {
         let (left, left_keys) = self.join_side(left, chosen.keys.iter().map(|key| &key.sides[0]), &input_needs)?;
         let (right, right_keys) = self.join_side(right, chosen.keys.iter().map(|key| &key.sides[1]), &input_needs)?;
         let slots = || left.slots.iter().chain(&right.slots);
-        let condition = all_of(chosen.rest, &self.config.env)?;
+        let condition = all_of(chosen.rest.clone(), &self.config.env)?;
         let join = Join {
             kind,
             inputs: [&left, &right].map(|side| Arc::clone(&side.stream.schema)),
@@ -73,8 +73,26 @@ impl Lowering {
         let positions = |[a, b]: [ColumnId; 2]| [left.position(a), right.position(b)];
         let mut keeps = keeps::join(&chosen.strategy);
         let truncates = is_temporal && right.bare_deletes.as_ref().is_some_and(|deletes| deletes.may_lack_key);
+        let mut kept_until_other_ends = Vec::new();
         let mut step = match chosen.strategy {
             JoinStrategy::Regular => {
+                let retention = [0, 1].map(|side| {
+                    if updating[side] || join.is_set(side) {
+                        return Retention::default();
+                    }
+                    let limit = reach(&plan.inputs, side, &chosen.rest).filter(|_| kind == JoinKind::Inner);
+                    let flows = [&left, &right];
+                    Retention {
+                        until_other_ends: can_end_before(&plan.inputs[1 - side], &plan.inputs[side]),
+                        limit: limit.map(|reach| TimeLimit {
+                            own: flows[side].position(reach.own),
+                            other: flows[1 - side].position(reach.other),
+                            reach: reach.millis,
+                            lag: reach.lag,
+                        }),
+                    }
+                });
+                kept_until_other_ends.extend((0..2).filter(|&side| retention[side].until_other_ends));
                 let [of_left, of_right] = joining.time_to_live.map(|hinted| self.time_to_live(hinted));
                 // A pair ends with the first of its rows.
                 let time_to_live = vec![of_left, of_right, of_left.into_iter().chain(of_right).min()];
@@ -82,7 +100,7 @@ impl Lowering {
                     time_to_live,
                     ..step!(
                         identity("join", format!("join {}", planned_updating.spelt())),
-                        RegularJoin { join, updating }
+                        RegularJoin { join, updating, retention }
                     )
                 }
             }
@@ -137,7 +155,11 @@ impl Lowering {
         let (origins, history) = (left.origins().chain(right_origins), step.identity.variant.clone());
         let by_right_key = if truncates { Distribution::KeyedOrTruncate } else { Distribution::Keyed };
         let inputs = [(&left.stream, Distribution::Keyed(left_keys)), (&right.stream, by_right_key(right_keys))];
-        Ok(Flow::new(self.environment.apply(step, &inputs), origins, history))
+        let stream = self.environment.apply(step, &inputs);
+        if let Some(facts) = self.environment.facts_mut(&stream) {
+            facts.kept_until_other_ends = kept_until_other_ends;
+        }
+        Ok(Flow::new(stream, origins, history))
     }
 
     /// A side's stream, and the positions of its keys.

@@ -138,7 +138,7 @@ fn take_interval(conditions: &mut Vec<Expr>, left: &Node, right: &Node) -> Optio
 }
 
 /// The constant that an expression adds to a time column, if that is all it does.
-fn shift(expr: &Expr, time: ColumnId) -> Option<Millis> {
+pub(super) fn shift(expr: &Expr, time: ColumnId) -> Option<Millis> {
     match as_call(expr) {
         None => (as_column(expr)? == time).then_some(0),
         Some(("+", [a, b])) => {

@@ -10,6 +10,7 @@ mod needs;
 mod pattern;
 mod properties;
 mod pushdown;
+mod retention;
 mod values;
 
 use std::ops::Deref;
@@ -23,6 +24,7 @@ pub use self::join::{JoinPlan, JoinStrategy};
 pub use self::needs::Needs;
 pub use self::pattern::Matching;
 pub use self::properties::RankStrategy;
+pub use self::retention::{can_end_before, reach};
 pub use self::values::{ExprList, Values};
 use crate::connector::Connector;
 use crate::function::{Expr, UserFunction};

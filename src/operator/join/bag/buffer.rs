@@ -7,6 +7,7 @@ use hashbrown::HashTable;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::cpu;
 use crate::data::time::{self, Millis};
 use crate::state::Dated;
 
@@ -82,6 +83,11 @@ impl Buffer {
     #[inline]
     pub fn get(&self, offset: usize) -> Entry<'_> {
         entry_at(&self.bytes, offset)
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        self.bytes.first().into_iter().for_each(cpu::prefetch);
     }
 
     /// All entries, those without copies too.

@@ -7,6 +7,7 @@
 //! oversized buffer is cut up when it is loaded, and no change leaves one behind.
 
 mod buffer;
+mod growth;
 mod pages;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::buffer::Buffer;
 pub use self::buffer::Entry;
+pub use self::growth::Growth;
 use self::pages::{Layout, Pages};
 use crate::data::time::Millis;
 use crate::state::{Appendable, Dated, KeyedStore, PAGE_BYTES};
@@ -69,6 +71,40 @@ impl Bag {
             offset = entry.end();
             Some(entry)
         })
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Small(buffer) => buffer.len() == 0,
+            Self::Large(pages) => pages.is_empty(),
+        }
+    }
+
+    /// Starts to draw the first rows into the cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        if let Self::Small(buffer) = self {
+            buffer.prefetch();
+        }
+    }
+
+    /// The rows of the first page, which are the oldest if rows were only pushed. A small bag is one page.
+    pub fn first_page(&self) -> impl Iterator<Item = &[u8]> {
+        let buffer = match self {
+            Self::Small(buffer) => Some(buffer),
+            Self::Large(pages) => pages.first(),
+        };
+        buffer.into_iter().flat_map(Buffer::entries).map(|entry| entry.row)
+    }
+
+    /// Returns whether any row may be left.
+    pub fn drop_first_page(&mut self) -> bool {
+        match self {
+            Self::Small(buffer) => *buffer = Buffer::default(),
+            Self::Large(pages) => pages.drop_first(),
+        }
+        !self.is_empty()
     }
 
     /// The room that a row takes.

@@ -170,6 +170,19 @@ impl Pages {
         entry
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.parts.iter().all(|part| part.bytes == 0)
+    }
+
+    pub fn first(&self) -> Option<&Buffer> {
+        self.parts.first().map(|part| part.page.get())
+    }
+
+    /// There must be no untidy page.
+    pub fn drop_first(&mut self) {
+        self.parts.drain(..self.parts.len().min(1));
+    }
+
     /// The entry at an offset, or the next one if a page ends there.
     #[inline]
     pub fn at_or_after(&self, offset: usize) -> Option<Entry<'_>> {
@@ -296,7 +309,7 @@ impl Pages {
                 self.absorb(position);
             }
         }
-        self.parts.iter().any(|part| part.bytes > 0)
+        !self.is_empty()
     }
 
     /// Drops a part that is empty, or joins it with the next if both fit in half a page.

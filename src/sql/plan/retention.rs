@@ -1,0 +1,67 @@
+//! Finds out when no more rows can come that a row of a regular join could match.
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::DataType;
+
+use super::expr::take_range;
+use super::join::shift;
+use super::{Clock, Column, ColumnId, Op, Plan, Role};
+use crate::data::time::Millis;
+use crate::function::Expr;
+use crate::operator::window::Window;
+
+/// Whether one input ends, and may do so long before the other. One that reads all the other's tables does not.
+pub fn can_end_before(input: &Plan, other: &Plan) -> bool {
+    input.bounded && (!other.bounded || !tables(other).is_subset(&tables(input)))
+}
+
+fn tables(plan: &Plan) -> BTreeSet<&str> {
+    match &plan.op {
+        Op::Scan(scan) => BTreeSet::from([scan.identity.as_str()]),
+        _ => plan.inputs.iter().flat_map(tables).collect(),
+    }
+}
+
+/// Says that `other <= own + millis`, where `other` is a bound of windows that are emitted as they close.
+pub struct Reach {
+    pub own: ColumnId,
+    pub other: ColumnId,
+    pub millis: Millis,
+    /// In the rows that follow a watermark, `other` is later than that watermark less this.
+    pub lag: Millis,
+}
+
+/// How far ahead the rows of a side can match, by a join's conditions.
+///
+/// A time attribute of the other side would not do, as its rows may be late, and a regular join takes those too.
+pub fn reach(inputs: &[Plan], side: usize, conditions: &[Expr]) -> Option<Reach> {
+    let is_timestamp = |column: &&Column| matches!(column.data_type, DataType::Timestamp(_, None));
+    let bounds = closed_window_bounds(&inputs[1 - side]);
+    bounds.into_iter().find_map(|(other, lag)| {
+        inputs[side].columns.iter().filter(is_timestamp).find_map(|own| {
+            let distance = |of_other: &Expr, of_own: &Expr| shift(of_own, own.id)?.checked_sub(shift(of_other, other)?);
+            let (_, millis) = take_range(&mut conditions.to_vec(), distance);
+            Some(Reach { own: own.id, other, millis: millis?, lag })
+        })
+    })
+}
+
+/// The window columns of an aggregate in event time, each with its [lag](Reach::lag).
+fn closed_window_bounds(mut plan: &Plan) -> Vec<(ColumnId, Millis)> {
+    while let Op::Compute(_) | Op::Filter(_) = plan.op {
+        plan = &plan.inputs[0];
+    }
+    let Op::Aggregate { keys, .. } = &plan.op else { return Vec::new() };
+    let Some(bounds) = plan.inputs[0].bounds_among(keys) else { return Vec::new() };
+    let windowing = bounds.windowing;
+    let size = match windowing.window {
+        _ if windowing.clock != Clock::Event || windowing.local => return Vec::new(),
+        Window::Tumble { size, .. } | Window::Hop { size, .. } | Window::Cumulate { size, .. } => size,
+        Window::Session { .. } => return Vec::new(),
+    };
+    let mut columns = vec![(bounds.end, 0), (bounds.start, size)];
+    let times = plan.columns.iter().filter(|column| column.role == Some(Role::WindowTime(windowing)));
+    columns.extend(times.map(|column| (column.id, 0)));
+    columns
+}
