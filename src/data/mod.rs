@@ -20,5 +20,5 @@ pub use canonical::{canonical, canonical_rows, has_floats, unequal_to_all};
 pub use key::{Key, KeyGroups, Keys};
 pub use row::Row;
 pub use rows::{Rows, decode_rows};
-pub use sort_key::{SortOrder, sort_keys};
+pub use sort_key::{SortOrder, sort_keys, sort_prefixes};
 pub use spelling::Spell;

@@ -17,11 +17,16 @@ pub struct Changes {
     /// Where each row is: stored or fresh, and its position there.
     sources: Vec<(usize, usize)>,
     stored: Rows,
-    /// The input row that has caused each.
-    causes: Vec<u32>,
+    /// The input row that has caused each, if those rows have watermarks to hand on.
+    causes: Option<Vec<u32>>,
 }
 
 impl Changes {
+    /// For changes that all have their [cause](Self::caused_by) in a batch.
+    pub fn caused_in(input: &Batch) -> Self {
+        Self { causes: input.watermarks().map(|_| Vec::new()), ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.kinds.len()
     }
@@ -44,12 +49,14 @@ impl Changes {
     /// Names the row of the input batch that has caused the changes since the last call.
     #[inline]
     pub fn caused_by(&mut self, row: u32) {
-        self.causes.resize(self.len(), row);
+        if let Some(causes) = &mut self.causes {
+            causes.resize(self.kinds.len(), row);
+        }
     }
 
-    /// Emits changes that all have their [cause](Self::caused_by) in `input`.
+    /// Emits changes that were [caused in](Self::caused_in) `input`.
     pub fn emit(mut self, schema: &SchemaRef, input: &Batch, context: &mut Context<'_>) -> Result<()> {
-        let causes = std::mem::take(&mut self.causes);
+        let causes = self.causes.take().unwrap_or_default();
         context.emit_caused_by(self.finish(schema, Some(input))?, input, &causes);
         Ok(())
     }

@@ -150,6 +150,10 @@ impl Harness {
         self.try_watermark(watermark).unwrap()
     }
 
+    pub fn input_progress(&mut self, input: usize, reached: Millis) {
+        self.call(|operator, _, context| operator.on_input_progress(input, reached, context)).unwrap();
+    }
+
     pub fn set_clock(&mut self, now: Millis) {
         self.now = now;
         let is_due = |operator: &dyn Operator| operator.next_alarm().is_some_and(|alarm| alarm <= now);
@@ -227,6 +231,12 @@ impl Harness {
     /// The number of keys in the operator's stores.
     pub fn state_entries(&mut self) -> usize {
         self.live_sizes().map(|(keys, _)| keys).sum()
+    }
+
+    /// The number of keys in one of the operator's stores.
+    pub fn keys_in_store(&mut self, store: usize) -> usize {
+        self.checkpoint();
+        self.subtasks.iter().map(|subtask| stores::live_size(&subtask.saved[store]).0).sum()
     }
 
     /// The size of the keys and values in the operator's stores.

@@ -58,7 +58,8 @@ mod tests {
         let mut progress = InputProgress::new([(0, 0), (1, 0), (2, 1)].into_iter());
         let mut after = |channel, event| {
             progress.note(channel, &event);
-            let reached = |(input, event)| if let Event::InputProgress(time) = event { Some((input, time)) } else { None };
+            let reached =
+                |(input, event)| if let Event::InputProgress(time) = event { Some((input, time)) } else { None };
             progress.news().find_map(reached)
         };
         assert_eq!([after(0, Event::Watermark(9)), after(1, Event::Idle(true))], [None, None]);

@@ -166,7 +166,11 @@ mod tests {
 
     /// Source 0 of a join with source 1.
     fn source(is_bounded: bool) -> Precedence {
-        Precedence { awaited: vec![vec![1]], is_needed: true, ..Precedence::new(&JobGraph::default(), 0, is_bounded, None) }
+        Precedence {
+            awaited: vec![vec![1]],
+            is_needed: true,
+            ..Precedence::new(&JobGraph::default(), 0, is_bounded, None)
+        }
     }
 
     #[test]

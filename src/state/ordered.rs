@@ -42,6 +42,13 @@ impl<K: Ord + Clone + Stored, V: Stored> Ordered<K, V> {
         self.few.binary_search_by(|(other, _)| other.cmp(key))
     }
 
+    /// Makes room in a small map for `more` entries, but for no more than `most` in all.
+    pub fn reserve(&mut self, more: usize, most: usize) {
+        if self.many.is_none() {
+            self.few.reserve_exact(more.min(most.min(FEW).saturating_sub(self.few.len())));
+        }
+    }
+
     /// Adds an entry, or replaces the one with its key.
     pub fn insert(&mut self, key: K, value: V) {
         if self.few.len() >= FEW {

@@ -91,6 +91,10 @@ impl Stream {
         self.keyed_by.first().map(Vec::as_slice)
     }
 
+    pub fn is_keyed_by(&self, key: &[usize]) -> bool {
+        self.keyed_by.iter().any(|known| known == key)
+    }
+
     pub fn into_nodes(self) -> Vec<NodeId> {
         self.nodes
     }

@@ -68,10 +68,11 @@ fn each_state_has_its_bound() {
             "SELECT /*+ STATE_TTL('t' = '90 min') */ SUM(v) FROM t GROUP BY k".into(),
             "a row for each key, for 90 min after the key's last change",
         ),
-        (join("", "few", ""), "the rows of both sides, for ever"),
+        (join("", "few", ""), "the rows of both sides, until the bounded side ends, and then only that side's"),
+        (join("", "t", ""), "the rows of both sides, for ever"),
         (join("/*+ STATE_TTL('b' = '1 d') */", "t", ""), "the rows of both sides, for ever"),
         (
-            join("/*+ STATE_TTL('a' = '1 d') */", "few", ""),
+            join("/*+ STATE_TTL('a' = '1 d', 'b' = '1 h') */", "t", ""),
             "the rows of both sides, for 1 d after the key's last change",
         ),
         (

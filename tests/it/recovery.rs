@@ -135,6 +135,44 @@ fn a_join_with_its_own_maximum_takes_a_new_filter_and_forgets_with_its_aggregate
 }
 
 #[test]
+fn a_join_with_a_table_that_has_ended_resumes_unless_that_table_goes_on() {
+    let join = |options: &str| {
+        format!(
+            "CREATE TABLE factors (word STRING, factor INT)
+             WITH ('connector' = 'filesystem', 'path' = 'factors', 'format' = 'csv' {options});
+             INSERT INTO counts SELECT w.word, n * factor FROM words w JOIN factors f ON w.word = f.word"
+        )
+    };
+    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
+    job.sandbox.write("factors/1.csv", "a,10\n");
+    job.add("a,1\nb,2\n");
+    job.run_until(&join(""), &["a|10"]);
+    // A bounded table keeps to the files that it has found at first.
+    job.sandbox.write("factors/2.csv", "b,100\n");
+    job.add("a,3\n");
+    job.run_until(&format!("SET 'parallelism.default' = '3'; {}", join("")), &["a|10", "a|30"]);
+
+    let watched = job.start(&join(", 'source.monitor-interval' = '20 ms'")).wait();
+    watched.fails_with(&["inner join on word = word", "right input had ended", "--fresh"]);
+    job.add("a,4\n");
+    job.run_until(&join(""), &["a|10", "a|30", "a|40"]);
+}
+
+#[test]
+fn a_bounded_table_that_is_slow_does_not_hold_up_the_other_side_of_its_join() {
+    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
+    let join = "CREATE TABLE slow (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '5',
+            'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '100000');
+        INSERT INTO counts SELECT word, n FROM words JOIN slow USING (n)";
+    job.add("a,1\n");
+    let mut process = job.start(join);
+    process.wait_until(|_| job.counts() == ["a|1"]);
+    job.add("b,2\n");
+    process.wait_until(|_| job.counts() == ["a|1", "b|2"]);
+    process.stop().ok();
+}
+
+#[test]
 fn state_that_no_longer_fits_is_named_and_dropped_only_on_request() {
     let mut job = Counting::stopped();
     job.add("c,7\n");

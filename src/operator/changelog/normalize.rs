@@ -155,7 +155,7 @@ impl Normalizer {
         let net_changes = self.net_changes(batch, context);
         let last_rows: Vec<_> = net_changes.iter().map(|change| change.last).collect();
         let picked = Picked::encode(batch, &last_rows)?;
-        let mut output = Changes::default();
+        let mut output = Changes::caused_in(batch);
         for (index, (NetChange { slot, trusted, last }, bytes)) in (0..).zip(net_changes.into_iter().zip(picked.iter()))
         {
             let current = &mut self.rows.values_mut()[slot as usize];
@@ -230,7 +230,7 @@ impl Operator for Normalizer {
         }
         keys.refill(&mut self.rows);
         let table = Keys::of(&batch.slice(0, 1), &self.spec.keys[..self.spec.table_columns]);
-        let mut output = Changes::default();
+        let mut output = Changes::caused_in(&batch);
         for slot in keys.by_ref().take(context.batch_rows) {
             // A key's bytes begin with those of its first columns.
             if !self.rows.key(slot).starts_with(table.get(0).bytes) {

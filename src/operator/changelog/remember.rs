@@ -47,6 +47,7 @@ impl Operator for Rememberer {
         let (keys, others, own_values) = (Keys::of(&batch, keys), encode(&self.others), encode(remembered));
         self.values.prefetch(&keys);
         let mut values = Rows::default();
+        let retracts = batch.kinds().is_some_and(|kinds| kinds.iter().any(|kind| kind.is_retraction()));
         for (row, own) in own_values.iter().enumerate() {
             self.values.revise(keys.get(row), others.get(row), |copies| {
                 let (mut value, kind) = (Row::from(own), batch.kind(row));
@@ -55,9 +56,15 @@ impl Operator for Rememberer {
                     context.count_unmatched(copies.is_empty().into());
                     value = copies.first_key().cloned().unwrap_or(value);
                 }
-                values.push(&[&value]);
+                if retracts {
+                    values.push(&[&value]);
+                }
                 copies.add(value, kind.weight());
             });
+        }
+        if !retracts {
+            context.emit(batch);
+            return Ok(());
         }
         let mut columns = batch.columns().to_vec();
         let types = remembered.iter().map(|&column| input.field(column).data_type());

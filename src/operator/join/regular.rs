@@ -87,7 +87,8 @@ impl Joiner {
     }
 
     fn expiring_side(&self) -> Option<usize> {
-        let is_expiring = |side: usize| self.retention[side].limit.is_some() && self.sides[side].is_due(self.reached[1 - side]);
+        let is_expiring =
+            |side: usize| self.retention[side].limit.is_some() && self.sides[side].is_due(self.reached[1 - side]);
         [LEFT, RIGHT].into_iter().find(|&side| is_expiring(side))
     }
 
@@ -152,7 +153,7 @@ impl Joiner {
         let (join, other) = (&self.pairing.join, &mut self.sides[1 - side]);
         let (can_match, shows_unmatched) = (join.can_match(side, &batch), join.kind.shows_alone(side, false));
         let mut probers = Vec::with_capacity(batch.num_rows());
-        for (row, partner) in other.find_all(keys).into_iter().enumerate() {
+        for (row, partner) in other.find_each(keys.iter()).into_iter().enumerate() {
             let partner = partner.filter(|_| can_match(row));
             if partner.is_some() || shows_unmatched {
                 probers.push(Prober { row: row as u32, partner, had_match: false, matches: 0 });
@@ -173,7 +174,7 @@ impl Joiner {
         if !only_appends {
             own.prefetch(keys);
         }
-        let partners = other.find_all(keys);
+        let partners = other.find_each(keys.iter());
         let date = own.date();
         let mut probers = Vec::with_capacity(batch.num_rows());
         let (mut counted, mut untidy) = (Vec::new(), Vec::new());

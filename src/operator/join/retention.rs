@@ -40,7 +40,13 @@ impl TimeLimit {
     /// Drops expired rows from the bags whose timers are due, for about `most_rows` rows.
     ///
     /// A bag loses a page at a time, once all rows there have expired. So a row is looked at about twice.
-    pub fn drop_due(&self, (pairing, side): (&Pairing, usize), bags: &mut Bags, watermark: Millis, most_rows: usize) -> Result<()> {
+    pub fn drop_due(
+        &self,
+        (pairing, side): (&Pairing, usize),
+        bags: &mut Bags,
+        watermark: Millis,
+        most_rows: usize,
+    ) -> Result<()> {
         let (mut due, mut total) = (Vec::new(), 0);
         while total < most_rows
             && let Some(slot) = bags.pop_due(watermark)

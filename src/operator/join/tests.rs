@@ -1,12 +1,13 @@
 //! Each join against nested loops over its final inputs.
 
+use arrow::array::DurationMillisecondArray;
 use arrow::datatypes::DataType;
 use rand::prelude::*;
 
 use super::*;
-use crate::data::RowKind;
 use crate::data::testing::{Change, Values, batch, fold};
-use crate::data::time::Millis;
+use crate::data::time::{self, Millis};
+use crate::data::{RowKind, types};
 use crate::function::{self, Env};
 use crate::operator::room::testing::{assert_cut_by_bytes, wide_rows, wide_schema};
 use crate::operator::testing::{
@@ -18,6 +19,10 @@ const KINDS: [JoinKind; 6] =
 
 fn plain(kind: JoinKind) -> Join {
     Join { kind, inputs: [schema(), schema()], keys: [vec![KEY], vec![KEY]], nulls_equal: vec![false], condition: None }
+}
+
+fn regular(join: Join, updating: [bool; 2]) -> RegularJoin {
+    RegularJoin { join, updating, retention: Default::default() }
 }
 
 fn temporal(join: Join) -> TemporalJoin {
@@ -91,7 +96,7 @@ fn run(harness: &mut Harness, logs: &[Vec<Change>; 2], rng: &mut StdRng) -> Vec<
 fn regular_joins_fold_to_the_join_of_their_tables() {
     let mut rng = StdRng::seed_from_u64(1);
     for kind in KINDS.into_iter().cycle().take(60) {
-        let spec = RegularJoin { join: random_join(kind, &mut rng), updating: [rng.random(), rng.random()] };
+        let spec = regular(random_join(kind, &mut rng), [rng.random(), rng.random()]);
         let logs = spec.updating.map(|updating| random_changelog(&mut rng, 20, updating, |rng| random_row(rng, 0)));
         let expected = naive(&spec.join, &logs, |_, _| true);
         let only_inserts = spec.updating == [false; 2] && matches!(kind, JoinKind::Inner | JoinKind::Semi);
@@ -104,8 +109,110 @@ fn regular_joins_fold_to_the_join_of_their_tables() {
 }
 
 #[test]
+fn a_side_is_not_kept_once_the_other_has_ended() {
+    let mut rng = StdRng::seed_from_u64(7);
+    for kind in KINDS.into_iter().cycle().take(90) {
+        let (join, first) = (random_join(kind, &mut rng), rng.random_range(0..2));
+        let (last, first_updates) = (1 - first, rng.random());
+        let mut spec = regular(join, [LEFT, RIGHT].map(|side| side == first && first_updates));
+        spec.retention[last].until_other_ends = !spec.join.is_set(last);
+        let logs = spec.updating.map(|updating| random_changelog(&mut rng, 30, updating, |rng| random_row(rng, 0)));
+        let expected = naive(&spec.join, &logs, |_, _| true);
+        let (is_dropped, built) = (spec.retention[last].until_other_ends, spec.clone());
+        let mut harness = Harness::keyed(&spec.join.keys, move || built.build());
+        let (early, late) = logs[last].split_at(rng.random_range(0..15));
+        for (side, rows) in [(last, early), (first, &logs[first]), (last, late)] {
+            for part in rows.chunks(6) {
+                harness.disturb(&mut rng);
+                if std::ptr::eq(rows, late) {
+                    // A restart is told again that the input has ended.
+                    harness.input_progress(first, time::END);
+                }
+                harness.push(side, batch(&schema(), part)).unwrap();
+            }
+        }
+        assert_eq!(fold(&harness.finish()), expected, "{kind:?}");
+        assert!(!is_dropped || harness.keys_in_store(last) == 0);
+    }
+}
+
+#[test]
+fn more_rows_on_a_side_that_had_ended_are_refused_if_they_would_miss_matches() {
+    let mut spec = regular(plain(JoinKind::Inner), [false; 2]);
+    spec.retention[LEFT].until_other_ends = true;
+    let row = || batch(&schema(), &[insert([1, 0, 0])]);
+    for (before_end, after_end) in [(false, false), (true, false), (false, true)] {
+        let spec = spec.clone();
+        let mut harness = Harness::new(move || spec.build());
+        harness.push(LEFT, row().slice(0, before_end.into())).unwrap();
+        harness.input_progress(RIGHT, time::END);
+        harness.push(LEFT, row().slice(0, after_end.into())).unwrap();
+        harness.restart();
+        assert_eq!(harness.push(RIGHT, row()).is_err(), before_end || after_end);
+    }
+}
+
+/// Rows that match those of the right side from 2 before their own time to 4 after it.
+fn limited() -> RegularJoin {
+    let call = |name, args| function::call(name, args, &Env { zone: chrono_tz::Tz::UTC }).unwrap();
+    let [left, right] = [TIME, 3 + TIME].map(|index| Expr::column(index, types::timestamp(3)));
+    let shifted = |by| call("+", vec![left.clone(), Expr::Literal(Arc::new(DurationMillisecondArray::from(vec![by])))]);
+    let bounds = vec![call(">=", vec![right.clone(), shifted(-2)]), call("<=", vec![right, shifted(4)])];
+    let mut spec = regular(Join { condition: Some(call("AND", bounds)), ..plain(JoinKind::Inner) }, [false; 2]);
+    spec.retention[LEFT].limit = Some(TimeLimit { own: TIME, other: TIME, reach: 4, lag: 1 });
+    spec
+}
+
+#[test]
+fn rows_are_dropped_only_once_their_time_limit_has_passed() {
+    let mut rng = StdRng::seed_from_u64(8);
+    for round in 0..40 {
+        let mut logs = [timed_rows(&mut rng, 80), timed_rows(&mut rng, 80)];
+        // The left rows may be as late as they like.
+        logs[LEFT].swap(3, 70);
+        logs[LEFT][40].1[TIME] = None;
+        let in_time = |left: &Values, right: &Values| {
+            left[TIME].is_some_and(|time| (-2..=4).contains(&(right[TIME].unwrap() - time)))
+        };
+        let expected = naive(&plain(JoinKind::Inner), &logs, in_time);
+        let mut harness = Harness::keyed(&[vec![KEY], vec![KEY]], || limited().build());
+        harness.is_behind = round % 4 > 0;
+        let mut fed = [0, 0];
+        while fed != [80, 80] {
+            let side = usize::from(rng.random_bool(0.4));
+            let end = (fed[side] + rng.random_range(1..8)).min(80);
+            harness.push(side, batch(&schema(), &logs[side][fed[side]..end])).unwrap();
+            fed[side] = end;
+            harness.input_progress(RIGHT, fed[RIGHT] as Millis);
+            if round % 2 == 0 {
+                harness.disturb(&mut rng);
+            }
+        }
+        harness.input_progress(RIGHT, 100);
+        assert_eq!((fold(&harness.finish()), harness.keys_in_store(LEFT)), (expected, 0));
+    }
+}
+
+#[test]
+fn a_busy_key_loses_its_old_rows_and_a_row_that_needs_them_is_refused() {
+    for is_behind in [false, true] {
+        let mut harness = Harness::new(|| limited().build());
+        harness.is_behind = is_behind;
+        for time in 0..1_000 {
+            harness.push(LEFT, batch(&schema(), &[insert([1, time, 0])])).unwrap();
+            harness.input_progress(RIGHT, time);
+        }
+        assert!(harness.state_bytes() < 2_000);
+        harness.restart();
+        harness.push(RIGHT, batch(&schema(), &[insert([1, 999, 0])])).unwrap();
+        assert_eq!(harness.changes().len(), 5);
+        assert!(harness.push(RIGHT, batch(&schema(), &[insert([1, 900, 0])])).is_err());
+    }
+}
+
+#[test]
 fn retracting_everything_leaves_no_state_and_unknown_rows_are_ignored() {
-    let spec = RegularJoin { join: plain(JoinKind::Full), updating: [true; 2] };
+    let spec = regular(plain(JoinKind::Full), [true; 2]);
     let mut harness = Harness::new(move || spec.build());
     let inserts: Vec<_> = (0..12).map(|value| insert([1, 0, value])).collect();
     let deletes: Vec<_> = inserts.iter().map(|(_, row)| (RowKind::Delete, row.clone())).collect();
@@ -121,7 +228,7 @@ fn retracting_everything_leaves_no_state_and_unknown_rows_are_ignored() {
 #[test]
 fn each_row_of_a_busy_key_expires_by_itself() {
     for updating in [false, true] {
-        let spec = RegularJoin { join: plain(JoinKind::Inner), updating: [updating; 2] };
+        let spec = regular(plain(JoinKind::Inner), [updating; 2]);
         let mut harness = Harness::new(move || spec.build());
         // This one was stored without a time to live, and so has no date.
         harness.push(LEFT, batch(&schema(), &[insert([1, 0, -1])])).unwrap();
@@ -143,7 +250,7 @@ fn a_pair_keeps_the_verdict_of_a_condition_that_varies() {
     let call = |name, args| function::call(name, args, &Env { zone: chrono_tz::Tz::UTC }).unwrap();
     for kind in KINDS.into_iter().cycle().take(30) {
         let condition = Some(call("<", vec![call("RAND", Vec::new()), call("RAND", Vec::new())]));
-        let spec = RegularJoin { join: Join { condition, ..plain(kind) }, updating: [true; 2] };
+        let spec = regular(Join { condition, ..plain(kind) }, [true; 2]);
         let logs = [LEFT, RIGHT].map(|_| {
             let log = random_changelog(&mut rng, 20, true, |rng| random_row(rng, 0));
             let deletes = fold(&log).into_iter().map(|row| (RowKind::Delete, row));
@@ -279,7 +386,7 @@ fn a_deletion_with_its_versions_old_time_takes_effect_at_its_watermark() {
 fn a_wide_value_with_many_partners_comes_out_in_batches_of_bounded_size() {
     let builders: [fn(Join) -> Box<dyn crate::operator::Operator>; 4] = [
         |join| temporal(join).build(),
-        |join| RegularJoin { join, updating: [false; 2] }.build(),
+        |join| regular(join, [false; 2]).build(),
         |join| IntervalJoin { join, times: Some([TIME; 2]), lower: -5, upper: 5 }.build(),
         |join| WindowJoin { join, window_ends: [TIME; 2], zone: None }.build(),
     ];
@@ -308,7 +415,7 @@ fn joins_of_one_key_with_many_pages_fold_to_the_join_of_their_tables() {
         let expected = naive(&join, &logs, |_, _| true);
         let mut harness = Harness::new(move || match round / 6 {
             2 => WindowJoin { join: join.clone(), window_ends: [TIME; 2], zone: None }.build(),
-            _ => RegularJoin { join: join.clone(), updating }.build(),
+            _ => regular(join.clone(), updating).build(),
         });
         harness.batch_rows = 50;
         assert_eq!(fold(&run(&mut harness, &logs, &mut rng)), expected, "{kind:?} in round {round}");

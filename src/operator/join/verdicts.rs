@@ -34,7 +34,12 @@ pub struct Encoded {
 
 impl Encoded {
     pub fn new(pairing: &Pairing, side: usize, batch: &Batch) -> Self {
-        Self { side, batch: batch.clone(), keys: Keys::of(batch, &pairing.join.keys[side]), rows: pairing.encode(side, batch) }
+        Self {
+            side,
+            batch: batch.clone(),
+            keys: Keys::of(batch, &pairing.join.keys[side]),
+            rows: pairing.encode(side, batch),
+        }
     }
 }
 

@@ -79,7 +79,7 @@ impl Operator for Keeper {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let (slots, winners) = self.winners(&batch)?;
         let picked = Picked::encode(&batch, &winners)?;
-        let mut changes = Changes::default();
+        let mut changes = Changes::caused_in(&batch);
         for ((slot, &row), bytes) in slots.into_iter().zip(&winners).zip(picked.iter()) {
             let latest = &mut self.store.values_mut()[slot as usize];
             latest.winner = None;

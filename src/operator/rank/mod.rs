@@ -3,6 +3,7 @@
 mod keep_first;
 mod keep_last;
 mod ranking;
+mod shortlist;
 #[cfg(test)]
 mod tests;
 mod top_n;
@@ -14,6 +15,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 pub use keep_first::KeepFirst;
 pub use keep_last::KeepLast;
+pub use shortlist::Shortlist;
 pub use window::WindowTopN;
 
 use super::Operator;
@@ -65,6 +67,11 @@ impl TopN {
             later_wins_ties: true,
             passes_unmatched: true,
         }
+    }
+
+    /// Whether a row that ties with the last one in the output stays out.
+    fn later_loses_ties(&self) -> bool {
+        self.function == RankFunction::RowNumber && !self.later_wins_ties
     }
 
     pub fn schema(&self) -> SchemaRef {

@@ -139,17 +139,22 @@ impl Ranking {
     /// Whether a new row with this sort key can never be among the best.
     #[inline]
     pub fn rejects(&self, spec: &TopN, sort_key: &[u8]) -> bool {
-        let loses_ties = spec.function == RankFunction::RowNumber && !spec.later_wins_ties;
         self.is_full
             && self.entries.last_key().is_none_or(|(last, _)| match sort_key.cmp(last) {
-                std::cmp::Ordering::Equal => loses_ties,
+                std::cmp::Ordering::Equal => spec.later_loses_ties(),
                 order => order.is_gt(),
             })
     }
 
     /// Takes rows of an append-only batch, by position and sort key. Shown rows that drop out go to `gone`.
-    pub fn offer<'a>(&mut self, spec: &TopN, rows: impl Iterator<Item = (u32, &'a [u8])>, gone: &mut Vec<Entry>) {
+    pub fn offer<'a>(
+        &mut self,
+        spec: &TopN,
+        rows: impl ExactSizeIterator<Item = (u32, &'a [u8])>,
+        gone: &mut Vec<Entry>,
+    ) {
         let by_count = spec.function == RankFunction::RowNumber;
+        self.entries.reserve(rows.len(), spec.to as usize);
         for (row, sort_key) in rows {
             if self.rejects(spec, sort_key) {
                 continue;

@@ -114,6 +114,42 @@ fn long_ties_enter_and_leave_the_output_whole() {
 }
 
 #[test]
+fn a_shortlist_drops_most_rows_and_none_that_would_win() {
+    let mut rng = StdRng::seed_from_u64(5);
+    let (mut offered, mut passed) = (0, 0);
+    for round in 0..60 {
+        let mut spec = random_top(&mut rng, false);
+        spec.order[0].descending = round % 2 == 0;
+        spec.order[0].nulls_first = round % 3 == 0;
+        let values = [5, 1_000][round / 2 % 2];
+        let mut row = |n| {
+            vec![Some(rng.random_range(0..2)), Some(n), Some(rng.random_range(-1..values)).filter(|&value| value >= 0)]
+        };
+        let log: Vec<_> = (0..300).map(|n| (RowKind::Insert, row(n))).collect();
+        let shortlist = Shortlist(spec.clone());
+        let mut harness = Harness::new(move || shortlist.build());
+        log.chunks(7).for_each(|part| harness.push(0, batch(&schema(), part)).unwrap());
+        let [all, few] = [&log, &harness.finish()].map(|rows| {
+            let spec = spec.clone();
+            fold(&run(Harness::new(move || spec.build()), rows, &mut rng))
+        });
+        assert_eq!(few, all, "{spec:?}");
+        offered += log.len();
+        passed += harness.changes().len();
+    }
+    assert!(passed * 3 < offered * 2, "{passed} of {offered}");
+}
+
+#[test]
+fn a_batch_may_have_many_keys() {
+    let spec = TopN { updating: false, ..top_one(None, true) };
+    let log: Vec<_> = (0..1_500).map(|n| insert([n * 7 % 600, 0, n])).collect();
+    let mut harness = Harness::new(move || spec.build());
+    harness.push(0, batch(&schema(), &log)).unwrap();
+    assert_eq!((harness.changes().len(), fold(&harness.changes())), (600, fold(&log[900..])));
+}
+
+#[test]
 fn top_n_emits_one_net_change_for_a_batch() {
     let spec = top_one(Some(TIME), false);
     let mut harness = Harness::new(move || TopN { updating: false, ..spec.clone() }.build());

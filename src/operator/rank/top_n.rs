@@ -34,17 +34,15 @@ impl Contest {
         store: &mut Rankings,
         rows: impl ExactSizeIterator<Item = u32> + Clone,
     ) -> Vec<(Slot, u32)> {
-        store.load(rows.clone().map(|row| self.keys.get(row as usize)));
-        let mut contenders = Vec::new();
-        for row in rows.filter(|_| spec.to > 0) {
-            let key = self.keys.get(row as usize);
-            let slot = store.find(key).unwrap_or_else(|| store.entry(key));
+        let found = store.find_each(rows.clone().map(|row| self.keys.get(row as usize)));
+        let mut contenders = Vec::with_capacity(rows.len());
+        for (row, found) in rows.zip(found).filter(|_| spec.to > 0) {
+            let slot = found.unwrap_or_else(|| store.entry(self.keys.get(row as usize)));
             if !store.get(slot).rejects(spec, self.sort_keys.get(row as usize)) {
                 contenders.push((slot, row));
             }
         }
-        contenders.sort_unstable_by_key(|&(slot, row)| u64::from(slot) << 32 | u64::from(row));
-        contenders
+        group_by_slot(contenders)
     }
 
     /// Offers one key's contenders to its ranking.
@@ -67,6 +65,27 @@ impl Contest {
         }
         Ok(())
     }
+}
+
+/// Puts the rows of each slot together, in their order. It is a radix sort, over the bits in which the slots differ.
+fn group_by_slot(mut rows: Vec<(Slot, u32)>) -> Vec<(Slot, u32)> {
+    let slots = || rows.iter().map(|&(slot, _)| slot);
+    let lowest = slots().min().unwrap_or(0);
+    let span = slots().max().unwrap_or(0) - lowest;
+    let mut sorted = rows.clone();
+    for shift in (0..Slot::BITS - span.leading_zeros()).step_by(8) {
+        let digit = |slot: Slot| usize::from(((slot - lowest) >> shift) as u8);
+        let mut places = [0; 256];
+        rows.iter().for_each(|&(slot, _)| places[digit(slot)] += 1);
+        let mut total = 0;
+        places.iter_mut().for_each(|place| total += std::mem::replace(place, total));
+        for &(slot, row) in &rows {
+            sorted[places[digit(slot)]] = (slot, row);
+            places[digit(slot)] += 1;
+        }
+        std::mem::swap(&mut rows, &mut sorted);
+    }
+    rows
 }
 
 pub fn by_key(contenders: &[(Slot, u32)]) -> impl Iterator<Item = (Slot, &[(Slot, u32)])> {

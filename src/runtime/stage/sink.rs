@@ -44,6 +44,7 @@ impl Stage for SinkStage {
             Some((_, Event::End)) => self.place.attempt.report(Report::SinkEnded),
             Some((_, Event::Watermark(watermark))) => self.watermark = self.watermark.max(watermark),
             Some((_, Event::Idle(is_idle))) => self.is_idle = is_idle,
+            Some((_, Event::InputProgress(_))) => {}
             None => return Ok(Turn::Drained),
         }
         self.writer.on_progress(self.watermark, self.is_idle);

@@ -8,10 +8,14 @@ use super::{Lowering, keeps};
 use crate::data::Spell;
 use crate::error::{Result, bail};
 use crate::function::Expr;
-use crate::operator::join::{IntervalJoin, Join, JoinKind, RegularJoin, Retention, TemporalJoin, TimeLimit, WindowJoin};
+use crate::operator::join::{
+    IntervalJoin, Join, JoinKind, RegularJoin, Retention, TemporalJoin, TimeLimit, WindowJoin,
+};
 use crate::runtime::TimeUse;
 use crate::sql::plan::expr::{all_of, as_column, reads_only};
-use crate::sql::plan::{Clock, Column, ColumnId, JoinPlan, JoinStrategy, Joining, Needs, Op, Plan, can_end_before, reach};
+use crate::sql::plan::{
+    Clock, Column, ColumnId, JoinPlan, JoinStrategy, Joining, Needs, Op, Plan, can_end_before, reach,
+};
 use crate::stream::{Distribution, Step, step};
 
 impl Lowering {

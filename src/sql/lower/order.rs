@@ -12,11 +12,12 @@ use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::limit::Limit;
 use crate::operator::over::{Frame, Over, OverCall};
-use crate::operator::rank::{KeepFirst, KeepLast, TopN, WindowTopN};
+use crate::operator::rank::{KeepFirst, KeepLast, Shortlist, TopN, WindowTopN};
 use crate::operator::sort::Sort;
 use crate::runtime::TimeUse;
 use crate::sql::plan::{Aggregation, Clock, Column, ColumnId, Needs, Order, Plan, RankStrategy, Ranking};
-use crate::stream::{Step, step};
+use crate::state::checkpoint::StateIdentity;
+use crate::stream::{Distribution, Step, step};
 
 pub fn sort_order(order: &[Order], input: &Flow) -> Vec<SortOrder> {
     let lowered = |item: &Order| SortOrder {
@@ -108,6 +109,7 @@ impl Lowering {
             )
         };
         let time_to_live = vec![self.time_to_live(None)];
+        let mut shortlist = None;
         let step = match strategy {
             RankStrategy::Window(bounds) => {
                 let (top, meaning) = top();
@@ -140,11 +142,18 @@ impl Lowering {
             }
             RankStrategy::TopN => {
                 let (spec, meaning) = top();
+                shortlist = Some(spec.clone()).filter(|spec| !spec.updating && !spec.order.is_empty() && !self.expires);
                 Step { time_to_live, ..step!(identity("Top-N", format!("top {meaning}")), spec) }
             }
         };
         let rank = with_rank.then(|| origin(&plan.added[0], &step.identity.meaning));
         let keeps = Some(keeps::rank(strategy, !keys.is_empty(), source.is_updating()));
+        let mut input = input;
+        if let Some(top) = shortlist.filter(|_| !input.stream.is_keyed_by(&keys)) {
+            let identity = StateIdentity { name: "a shortlist for the Top-N".into(), ..StateIdentity::default() };
+            input.stream =
+                self.environment.apply(step!(identity, Shortlist(top)), &[(&input.stream, Distribution::Any)]);
+        }
         let mut flow = self.keyed(
             Step { keeps, keyed_by: vec![keys.clone()], ..step },
             &input,

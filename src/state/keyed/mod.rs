@@ -201,14 +201,27 @@ impl<S: Slots> KeyedStore<S> {
     }
 
     /// [`entry`](Self::entry) for each of some keys.
-    ///
+    pub fn entries<'a>(&mut self, keys: impl ExactSizeIterator<Item = Key<'a>> + Clone) -> Vec<Slot> {
+        self.look_up_each(keys, Self::entry)
+    }
+
+    /// [`find`](Self::find) for each of some keys.
+    pub fn find_each<'a>(&mut self, keys: impl ExactSizeIterator<Item = Key<'a>> + Clone) -> Vec<Option<Slot>> {
+        self.look_up_each(keys, Self::find)
+    }
+
     /// In a large store each lookup would miss the cache three times, one after the other: in the table, at the key and
     /// at the flags. So the loop asks for a later row's place in the table, and for what an earlier such place leads to.
-    pub fn entries<'a>(&mut self, keys: impl ExactSizeIterator<Item = Key<'a>> + Clone) -> Vec<Slot> {
+    #[inline]
+    fn look_up_each<'a, T>(
+        &mut self,
+        keys: impl ExactSizeIterator<Item = Key<'a>> + Clone,
+        look_up: impl Fn(&mut Self, Key<'a>) -> T,
+    ) -> Vec<T> {
         self.load(keys.clone());
         let mut slots = Vec::with_capacity(keys.len());
         if self.table.is_cached() {
-            slots.extend(keys.map(|key| self.entry(key)));
+            slots.extend(keys.map(|key| look_up(self, key)));
             return slots;
         }
         let hashes: Vec<_> = keys.clone().map(|key| key.hash).collect();
@@ -219,7 +232,7 @@ impl<S: Slots> KeyedStore<S> {
             if let Some(&hash) = hashes.get(row + LOOK_AHEAD) {
                 self.prefetch_entry(hash);
             }
-            slots.push(self.entry(key));
+            slots.push(look_up(self, key));
         }
         slots
     }

@@ -10,7 +10,14 @@ pub struct Growth(Vec<u32>);
 
 impl Growth {
     /// Finds the bag of each row that is to be stored. Unless the bags are to be read, they may hold only their newest rows.
-    pub fn plan(&mut self, bags: &mut Bags, keys: &Keys, rows: &Rows, is_stored: impl Fn(usize) -> bool, is_read: bool) -> Vec<Slot> {
+    pub fn plan(
+        &mut self,
+        bags: &mut Bags,
+        keys: &Keys,
+        rows: &Rows,
+        is_stored: impl Fn(usize) -> bool,
+        is_read: bool,
+    ) -> Vec<Slot> {
         let slots = if is_read {
             bags.prefetch(keys);
             keys.iter().enumerate().map(|(row, key)| if is_stored(row) { bags.entry(key) } else { 0 }).collect()

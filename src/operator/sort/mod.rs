@@ -1,11 +1,15 @@
 //! ORDER BY without a limit. Both sorts run as one subtask.
 
+mod held;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
+use self::held::{Arrived, Held};
+use super::changes::Picked;
 use super::input::event_times;
 use super::room::Room;
 use super::{Context, Operator};
@@ -14,6 +18,9 @@ use crate::data::{Batch, Key, Row, Rows, SortOrder, sort_keys};
 use crate::error::Result;
 use crate::state::ordered::Multiset;
 use crate::state::{Cell, KeyedStore, Store};
+
+/// With more than this in [`Held`] batches, their rows are stored.
+const MOST_HELD_BYTES: usize = 64 << 20;
 
 /// Emits rows in order, as inserts.
 #[derive(Clone, Debug)]
@@ -32,7 +39,14 @@ impl Sort {
 
     pub fn build(&self) -> Box<dyn Operator> {
         let behind = Cell::new(BTreeMap::new(), BTreeMap::extend);
-        Box::new(Sorter { spec: self.clone(), store: KeyedStore::default(), behind, firing: false })
+        Box::new(Sorter {
+            spec: self.clone(),
+            store: KeyedStore::default(),
+            behind,
+            held: Held::default(),
+            held_since: time::START,
+            firing: false,
+        })
     }
 }
 
@@ -47,6 +61,15 @@ struct Buffer {
 }
 
 impl Buffer {
+    /// The time of the last row that is not later than `until`.
+    fn last_time_until(&self, until: Millis) -> Option<Millis> {
+        let last = match until.checked_add(1) {
+            Some(after) => self.rows.range(..(after, Row::default(), 0, Row::default())).next_back(),
+            None => self.rows.iter().next_back(),
+        };
+        last.map(|(place, _)| place.0)
+    }
+
     /// As in Flink, a row behind the watermark is dropped only if rows of its time or later were due already.
     fn is_late(&self, time: Millis, watermark: Millis) -> bool {
         let next_waiting =
@@ -60,6 +83,9 @@ struct Sorter {
     store: KeyedStore<Vec<Buffer>>,
     /// By arrival, the watermark that each waiting row came under, if it was behind that.
     behind: Cell<BTreeMap<u64, Millis>>,
+    /// Rows that were not behind the watermark, and are not stored yet. To the runtime they are deferred changes.
+    held: Held,
+    held_since: Millis,
     firing: bool,
 }
 
@@ -68,10 +94,57 @@ fn buffer(store: &mut KeyedStore<Vec<Buffer>>) -> &mut Buffer {
     store.get_mut(slot)
 }
 
+impl Sorter {
+    /// Moves the held rows up to a time into the store.
+    fn store_held(&mut self, until: Millis) -> Result<()> {
+        self.held.take_until(until, |Arrived { batch, times, keys, arrivals }, rows| {
+            let buffer = buffer(&mut self.store);
+            for (&row, bytes) in rows.iter().zip(Picked::encode(batch, rows)?.iter()) {
+                let arrival = arrivals + u64::from(row) + 1;
+                buffer.rows.add((times[row as usize], keys.get(row as usize).into(), arrival, bytes.into()), 1);
+            }
+            Ok(())
+        })
+    }
+
+    /// Emits a batch's worth of the stored rows up to a time.
+    fn emit_stored(&mut self, until: Millis, context: &mut Context<'_>) -> Result<()> {
+        let buffer = buffer(&mut self.store);
+        let (mut rows, mut watermarks) = (Rows::default(), Vec::new());
+        let mut room = Room::new(context.batch_rows);
+        while room.is_left()
+            && buffer.rows.first_key().is_some_and(|place| place.0 <= until)
+            && let Some((place, copies)) = buffer.rows.pop_first()
+        {
+            rows.push(&[&place.3]);
+            room.take(place.3.len());
+            watermarks.push(self.behind.remove(&place.2).map_or(time::START, time::just_before));
+            buffer.last_emitted = Some(place.0);
+            buffer.rows.add(place, copies - 1);
+        }
+        context.emit_held(Batch::decode(&self.spec.input, rows.iter())?, watermarks);
+        Ok(())
+    }
+}
+
 impl Operator for Sorter {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let keys = sort_keys(batch.columns(), batch.num_rows(), &self.spec.order);
         let times = self.spec.time.map(|column| event_times(&batch, column)).transpose()?;
+        if let Some(times) = times.clone().filter(|_| context.is_behind)
+            && times.iter().enumerate().all(|(row, &time)| time >= batch.watermark_at(row, context.watermark))
+        {
+            let buffer = buffer(&mut self.store);
+            let arrivals = buffer.arrivals;
+            buffer.arrivals += times.len() as u64;
+            if self.held.is_empty() {
+                self.held_since = context.now;
+            }
+            self.held.add(Arrived { batch, times, keys, arrivals });
+            return Ok(());
+        }
+        // Whether a row is late depends on all that wait.
+        self.store_held(time::END)?;
         let buffer = buffer(&mut self.store);
 
         for (row, bytes) in Rows::encode(batch.columns(), batch.num_rows()).iter().enumerate() {
@@ -107,24 +180,28 @@ impl Operator for Sorter {
     }
 
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let buffer = buffer(&mut self.store);
-        let (mut rows, mut watermarks) = (Rows::default(), Vec::new());
-        let mut room = Room::new(context.batch_rows);
-        while room.is_left()
-            && buffer.rows.first_key().is_some_and(|place| place.0 <= time::just_before(context.watermark))
-            && let Some((place, copies)) = buffer.rows.pop_first()
-        {
-            rows.push(&[&place.3]);
-            room.take(place.3.len());
-            watermarks.push(self.behind.remove(&place.2).map_or(time::START, time::just_before));
-            buffer.last_emitted = Some(place.0);
-            buffer.rows.add(place, copies - 1);
+        let until = time::just_before(context.watermark);
+        if let Some(last_stored) = buffer(&mut self.store).last_time_until(until) {
+            // The held rows that are left then all come after the stored ones that are due.
+            self.store_held(last_stored)?;
+            self.firing = true;
+            return self.emit_stored(until, context);
         }
-        self.firing = !room.is_left();
-        if !rows.is_empty() {
-            context.emit_held(Batch::decode(&self.spec.input, rows.iter())?, watermarks);
+        if let Some((batch, last_time)) = self.held.next_until(until, Room::new(context.batch_rows))? {
+            buffer(&mut self.store).last_emitted = Some(last_time);
+            context.emit(batch);
         }
+        self.firing = self.held.is_emitting();
         Ok(())
+    }
+
+    fn deferred_until(&self) -> Option<Millis> {
+        let due = if self.held.bytes > MOST_HELD_BYTES { time::START } else { self.held_since };
+        (!self.held.is_empty()).then_some(due)
+    }
+
+    fn emit_deferred(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        self.store_held(time::END)
     }
 
     fn stores(&mut self) -> Vec<&mut dyn Store> {
@@ -165,13 +242,35 @@ mod tests {
 
     #[test]
     fn rows_come_out_by_time_and_then_by_their_order() {
-        for seed in 0..10 {
+        for seed in 0..20 {
             let (mut rng, (schema, mut harness)) = (StdRng::seed_from_u64(seed), sorter(Some(0)));
+            harness.is_behind = seed % 2 == 0;
             let mut row = |n: i64| insert([n / 3 + rng.random_range(0..5), rng.random_range(0..4)]);
             let mut rows: Vec<_> = (0..80).map(&mut row).collect();
             feed(&mut harness, &schema, &with_watermarks(rows.clone(), 0, 4), &mut rng);
             rows.sort_by_key(|(_, row)| (row[0], std::cmp::Reverse(row[1])));
             assert_eq!(harness.finish(), rows);
+        }
+    }
+
+    #[test]
+    fn a_backlog_changes_neither_the_order_of_ties_nor_which_rows_are_late() {
+        let input = types::schema([("time", types::timestamp(3)), ("value", DataType::Int64), ("n", DataType::Int64)]);
+        for seed in 0..30 {
+            let outcomes = [false, true].map(|is_behind| {
+                let order = vec![SortOrder { column: 1, descending: false, nulls_first: true }];
+                let spec = Sort { input: Arc::clone(&input), time: Some(0), order };
+                let (mut rng, mut harness) = (StdRng::seed_from_u64(seed), Harness::new(move || spec.build()));
+                harness.is_behind = is_behind;
+                let mut row = |n: i64| {
+                    let delay = if rng.random_bool(0.05) { 8 } else { rng.random_range(0..4) };
+                    insert([n / 4 - delay, rng.random_range(0..2), n])
+                };
+                let rows = with_watermarks((0..150).map(&mut row).collect(), 0, 3);
+                feed(&mut harness, &input, &rows, &mut rng);
+                (harness.changes().len(), harness.finish(), harness.output.late_rows)
+            });
+            assert_eq!(outcomes[0], outcomes[1]);
         }
     }
 
@@ -188,8 +287,9 @@ mod tests {
     #[test]
     fn a_late_row_is_dropped_only_if_it_would_break_the_order() {
         let rows = [(10, 1, 0), (5, 2, 0), (10, 3, 10), (7, 4, 10), (6, 5, 10), (20, 6, 10), (9, 7, 15)];
-        for watermark_lags in [false, true] {
+        for (watermark_lags, is_behind) in [(false, false), (true, false), (false, true), (true, true)] {
             let (schema, mut harness) = sorter(Some(0));
+            harness.is_behind = is_behind;
             for (time, value, watermark) in rows {
                 harness.watermark(if watermark_lags { 0 } else { watermark });
                 let row = batch(&schema, &[(RowKind::Insert, vec![Some(time), Some(value)])]);
