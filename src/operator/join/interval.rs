@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pairing::{Pairing, Pairs};
 use super::{Join, LEFT, RIGHT};
+use crate::cpu;
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys, Row, Rows};
 use crate::error::Result;
@@ -12,7 +13,10 @@ use crate::operator::input::event_times;
 use crate::operator::room::Room;
 use crate::operator::{Context, Operator};
 use crate::state::ordered::{Moment, Timeline};
-use crate::state::{KeyedStore, Lease, Slot, Store};
+use crate::state::{KeyedStore, Lease, Slot, Slots, Store};
+
+/// How many keys expire in one call at most.
+const KEYS_AT_ONCE: usize = 1024;
 
 /// An inner or outer join of the pairs with `lower <= right time - left time <= upper`.
 ///
@@ -108,9 +112,9 @@ impl Joiner {
         let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
         let times = spec.times.map(|times| event_times(&batch, times[side])).transpose()?;
         let can_match = join.can_match(side, &batch);
-        self.store.prefetch(&keys);
+        let found = self.store.find_each(keys.iter());
         let mut probers = Vec::with_capacity(batch.num_rows());
-        for row in 0..batch.num_rows() {
+        for (row, found) in found.into_iter().enumerate() {
             let (time, watermark) = match &times {
                 Some(times) => (times[row], batch.watermark_at(row, context.watermark)),
                 None => (context.now, time::START),
@@ -121,8 +125,8 @@ impl Joiner {
                 context.count_late(is_late.into());
                 continue;
             }
-            let slot = self.store.entry(keys.get(row));
-            let timelines = &mut self.store.values_mut()[slot as usize];
+            let slot = found.unwrap_or_else(|| self.store.entry(keys.get(row)));
+            let timelines = self.store.get_mut(slot);
             let moment = timelines[side].push(time, Kept { row: rows.get(row).into(), watermark, matched: false });
             if has_chance && !timelines[1 - side].is_empty() {
                 probers.push(Prober { row: row as u32, slot, moment, watermark });
@@ -179,15 +183,24 @@ impl Joiner {
         Ok(())
     }
 
+    /// Some keys whose timers are due. Their rows came long ago, so they are drawn into the cache together.
+    fn due_slots(&mut self, now: Millis, most: usize) -> Vec<Slot> {
+        let slots: Vec<_> = std::iter::from_fn(|| self.store.pop_due(now)).take(most.min(KEYS_AT_ONCE)).collect();
+        slots.iter().for_each(|&slot| self.store.values().prefetch_slot(slot));
+        slots
+            .iter()
+            .flat_map(|&slot| self.store.get(slot))
+            .for_each(|rows| rows.first_key().into_iter().for_each(cpu::prefetch));
+        slots
+    }
+
     /// Drops up to a batch's worth of rows that can no longer match, and pads those that never did.
     fn expire(&mut self, context: &mut Context<'_>) -> Result<()> {
         let in_event_time = self.spec.times.is_some() || context.watermark == time::END;
         let now = if in_event_time { context.watermark } else { context.now };
         let mut room = Room::new(context.batch_rows);
         let mut unmatched = [Vec::new(), Vec::new()];
-        while room.is_left()
-            && let Some(slot) = self.store.pop_due(now)
-        {
+        for slot in self.due_slots(now, context.batch_rows) {
             let timelines = self.store.get_mut(slot);
             let next_expiry = |side, rows: &Timeline<Kept>| rows.first_time().map(|time| self.spec.expiry(side, time));
             for (side, rows) in timelines.iter_mut().enumerate() {

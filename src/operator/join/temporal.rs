@@ -312,9 +312,8 @@ impl Operator for Joiner {
             return self.take_versions(&batch, context);
         }
         let (keys, rows) = (Keys::of(&batch, &self.spec.join.keys[LEFT]), self.pairing.encode(LEFT, &batch));
-        self.store.prefetch(&keys);
-        for (row, &time) in event_times(&batch, self.spec.times[LEFT])?.iter().enumerate() {
-            let slot = self.store.entry(keys.get(row));
+        let times = event_times(&batch, self.spec.times[LEFT])?;
+        for (row, (slot, &time)) in self.store.entries_for(&keys).into_iter().zip(&times).enumerate() {
             let left = Waiting { time, kind: batch.kind(row), row: rows.get(row).into() };
             self.add_left(slot, left, batch.watermark_at(row, context.watermark));
         }

@@ -4,6 +4,7 @@ mod chain;
 mod changelogs;
 mod database;
 mod lateness;
+mod retention;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,0 +1,63 @@
+//! A join gives the same result whether or not it can tell that some rows will never match again.
+
+use rand::prelude::*;
+
+use super::{fold, output, seeds, session_with};
+
+const WINDOWS: [&str; 3] = [
+    "TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '4' SECOND)",
+    "HOP(TABLE events, DESCRIPTOR(ts), INTERVAL '2' SECOND, INTERVAL '6' SECOND)",
+    "CUMULATE(TABLE events, DESCRIPTOR(ts), INTERVAL '2' SECOND, INTERVAL '8' SECOND)",
+];
+
+const LIMITS: [&str; 4] = [
+    "e.ts BETWEEN w.window_end - INTERVAL '4' SECOND AND w.window_end",
+    "e.ts >= w.window_start AND e.ts < w.window_end",
+    "w.window_time < e.ts + INTERVAL '3' SECOND",
+    "e.ts > w.window_end + INTERVAL '5' SECOND",
+];
+
+/// Two files of events, of which some are late.
+fn events(folder: &std::path::Path, rng: &mut StdRng) -> String {
+    for file in ["a", "b"] {
+        let line = |second: i64| {
+            let lag = if rng.random_bool(0.2) { rng.random_range(0..15) } else { 0 };
+            format!("{},{},{}\n", rng.random_range(0..3), rng.random_range(0..4), second - lag)
+        };
+        std::fs::write(folder.join(file), (20..100).map(line).collect::<String>()).unwrap();
+    }
+    format!(
+        "CREATE TABLE events (k INT, v INT, s INT, ts AS TIMESTAMPADD(SECOND, s, TIMESTAMP '2020-01-01 00:00:00.000'),
+           WATERMARK FOR ts AS ts - INTERVAL '1' SECOND)
+         WITH ('connector' = 'filesystem', 'format' = 'csv', 'path' = '{}')",
+        folder.display()
+    )
+}
+
+#[test]
+fn a_join_with_closed_windows_loses_no_match_to_its_time_limit() {
+    for seed in seeds(12) {
+        let (mut rng, folder) = (StdRng::seed_from_u64(seed), tempfile::tempdir().unwrap());
+        let (window, limit) = (WINDOWS[seed as usize % 3], LIMITS[seed as usize % 4]);
+        let maxima = format!(
+            "(SELECT window_start, window_end, window_time, MAX(v) AS v FROM {window}
+              GROUP BY k, window_start, window_end, window_time) w"
+        );
+        let sides = if rng.random() { format!("events e JOIN {maxima}") } else { format!("{maxima} JOIN events e") };
+        let table = events(folder.path(), &mut rng);
+        let result = |limit: &str, (parallelism, rows, memory, backlog): (u8, u8, &str, u16)| {
+            let definitions = format!(
+                "SET 'parallelism.default' = '{parallelism}'; SET 'weir.batch-rows' = '{rows}';
+                 SET 'weir.state-memory-limit' = '{memory}'; SET 'weir.backlog-rows' = '{backlog}'; {table}"
+            );
+            let sql = format!("SELECT e.k, e.s, w.window_start, w.window_end FROM {sides} ON e.v = w.v AND {limit}");
+            fold(&output(&mut session_with(&definitions), &sql), &sql)
+        };
+        // The planner does not see through a CASE.
+        let expected = result(&format!("CASE WHEN {limit} THEN 1 ELSE 0 END = 1"), (1, 99, "1 GB", 999));
+        assert!(expected.len() > 20);
+        for way in [(1, 1, "1 GB", 999), (3, 4, "1 GB", 0), (2, 7, "0", 0)] {
+            assert_eq!(result(limit, way), expected, "seed {seed}: {way:?}");
+        }
+    }
+}
