@@ -134,6 +134,11 @@ pub trait Connector: Send + Sync {
         self.is_upsert()
     }
 
+    /// Whether a source that has ended may have more rows when its job resumes, although the job is the same.
+    fn may_go_on_after_its_end(&self) -> bool {
+        false
+    }
+
     /// The value of [`DeadLetter::OPTION`]. With one, readers pass over bad records and hand them on.
     fn dead_letter_table(&self) -> Option<&str> {
         None

@@ -124,6 +124,10 @@ struct Stdin {
 }
 
 impl Connector for Stdin {
+    fn may_go_on_after_its_end(&self) -> bool {
+        true
+    }
+
     fn dead_letter_table(&self) -> Option<&str> {
         self.dead_letter_table.as_deref()
     }

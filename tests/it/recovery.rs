@@ -159,6 +159,21 @@ fn a_join_with_a_table_that_has_ended_resumes_unless_that_table_goes_on() {
 }
 
 #[test]
+fn a_join_keeps_its_rows_for_standard_input_that_has_ended() {
+    let join = "CREATE TABLE piped (word STRING, factor INT) WITH ('connector' = 'filesystem', 'path' = '-', 'format' = 'csv');
+        INSERT INTO counts SELECT w.word, n * factor FROM words w JOIN piped p ON w.word = p.word";
+    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
+    job.add("a,1\nb,2\n");
+    for (input, counts) in [("a,10\n", &["a|10"][..]), ("b,100\n", &["a|10", "b|200"])] {
+        job.sandbox.write("piped", input);
+        let input = std::fs::File::open(job.sandbox.path("piped")).unwrap();
+        let mut process = job.sandbox.spawn(job.sandbox.script(&format!("{TABLES}; {join}")).stdin(input));
+        process.wait_until(|_| job.counts() == counts);
+        process.stop().ok();
+    }
+}
+
+#[test]
 fn a_bounded_table_that_is_slow_does_not_hold_up_the_other_side_of_its_join() {
     let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
     let join = "CREATE TABLE slow (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '5',

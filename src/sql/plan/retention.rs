@@ -1,25 +1,27 @@
 //! Finds out when no more rows can come that a row of a regular join could match.
 
-use std::collections::BTreeSet;
-
 use arrow::datatypes::DataType;
 
 use super::expr::take_range;
 use super::join::shift;
-use super::{Clock, Column, ColumnId, Op, Plan, Role};
+use super::{Clock, Column, ColumnId, Op, Plan, Role, TableScan};
 use crate::data::time::Millis;
 use crate::function::Expr;
 use crate::operator::window::Window;
 
-/// Whether one input ends, and may do so long before the other. One that reads all the other's tables does not.
+/// Whether one input ends for good, and may do so long before the other. One that reads all the other's tables does not.
 pub fn can_end_before(input: &Plan, other: &Plan) -> bool {
-    input.bounded && (!other.bounded || !tables(other).is_subset(&tables(input)))
+    let own = scans(input);
+    let is_shared = |scan: &TableScan| own.iter().any(|own| own.identity == scan.identity);
+    input.bounded
+        && !own.iter().any(|scan| scan.connector.may_go_on_after_its_end())
+        && !(other.bounded && scans(other).into_iter().all(is_shared))
 }
 
-fn tables(plan: &Plan) -> BTreeSet<&str> {
+fn scans(plan: &Plan) -> Vec<&TableScan> {
     match &plan.op {
-        Op::Scan(scan) => BTreeSet::from([scan.identity.as_str()]),
-        _ => plan.inputs.iter().flat_map(tables).collect(),
+        Op::Scan(scan) => vec![scan],
+        _ => plan.inputs.iter().flat_map(scans).collect(),
     }
 }
 
