@@ -8,8 +8,6 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
-
 use super::part::{Entry, Part, VISIBLE, number_after, visible_prefix};
 use super::success::Progress;
 use super::traces;
@@ -80,7 +78,7 @@ impl FileCommitter {
 
     fn put_marker(&mut self) -> Result<()> {
         if self.checkpointed && !self.has_marker {
-            self.table.store.put(&self.marker(), Bytes::new())?;
+            self.table.store.put(&self.marker(), Vec::new())?;
             self.has_marker = true;
         }
         Ok(())
@@ -140,7 +138,7 @@ impl FileCommitter {
             names.push(name);
         }
         if parts.iter().any(|part| !part.is_finished) {
-            store.put(&receipt, Bytes::new())?;
+            store.put(&receipt, Vec::new())?;
             self.receipt = Some(receipt);
         }
         Ok(names)
@@ -165,7 +163,7 @@ impl FileCommitter {
         let is_due =
             |folder: &String, begun: &mut Instant| !busy.contains(folder) && success.is_due(folder, *begun, watermark);
         let mut due = self.unmarked.extract_if(.., is_due);
-        due.try_for_each(|(folder, _)| self.table.store.put(&(folder + &success.file_name), Bytes::new()))
+        due.try_for_each(|(folder, _)| self.table.store.put(&(folder + &success.file_name), Vec::new()))
     }
 }
 

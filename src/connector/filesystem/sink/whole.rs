@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 use std::time::Instant;
 
+use bytes::Bytes;
 use hashbrown::HashMap;
 
 use super::part::Part;
@@ -35,19 +36,34 @@ const ENCODER_BYTES: usize = 256 << 10;
 const FILE_BYTES: usize = 512;
 /// No rows are taken while more files than this wait to be stored.
 const WAITING_FILES: usize = 2;
+/// A piece of a file grows no further once it has this size, as growing copies it.
+const PIECE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Default)]
-struct Content(Arc<Mutex<Vec<u8>>>);
+struct Content(Arc<Mutex<Pieces>>);
+
+#[derive(Default)]
+struct Pieces {
+    full: Vec<Bytes>,
+    last: Vec<u8>,
+    length: usize,
+}
 
 impl Content {
-    fn bytes(&self) -> MutexGuard<'_, Vec<u8>> {
+    fn pieces(&self) -> MutexGuard<'_, Pieces> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Write for Content {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.bytes().write(bytes)
+        let Pieces { full, last, length } = &mut *self.pieces();
+        if last.len() + bytes.len() > PIECE_BYTES && !last.is_empty() {
+            last.shrink_to_fit();
+            full.push(mem::take(last).into());
+        }
+        *length += bytes.len();
+        last.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -84,7 +100,7 @@ impl OpenFile {
     fn measure(&mut self) {
         self.memory_bytes = FILE_BYTES + self.waiting_bytes;
         if let Some(writer) = &self.writer {
-            let written = self.content.bytes().len();
+            let written = self.content.pieces().length;
             self.part.length = (written + writer.held_bytes()) as u64;
             self.memory_bytes += ENCODER_BYTES + written + writer.memory_bytes();
         }
@@ -136,9 +152,10 @@ impl WholeWriter {
         file.writer(&table)?;
         file.writer.expect("it has just been made").finish()?;
         let name = file.part.hidden_name.clone();
-        let bytes = mem::take(&mut *file.content.bytes());
-        self.bench.finished.push(Part { length: bytes.len() as u64, is_finished: true, ..file.part });
-        self.bench.background.run(move || table.store.put(&name, bytes.into()));
+        let Pieces { full: mut pieces, last, length } = mem::take(&mut *file.content.pieces());
+        pieces.push(last.into());
+        self.bench.finished.push(Part { length: length as u64, is_finished: true, ..file.part });
+        self.bench.background.run(move || table.store.put(&name, pieces));
         Ok(())
     }
 

@@ -89,11 +89,13 @@ impl Store for Local {
         disk::create_folder(&self.0).map_err(cannot("create", &self.0))
     }
 
-    fn put(&self, name: &str, content: Bytes) -> Result<()> {
+    fn put(&self, name: &str, pieces: Vec<Bytes>) -> Result<()> {
         let path = self.path(name);
         let file = fs::create_dir_all(path.parent().unwrap_or(&self.0)).and_then(|()| File::create(&path));
-        file.and_then(|mut file| file.write_all(&content).and_then(|()| file.sync_all()))
-            .map_err(cannot("write", &path))?;
+        file.and_then(|mut file| {
+            pieces.iter().try_for_each(|piece| file.write_all(piece)).and_then(|()| file.sync_all())
+        })
+        .map_err(cannot("write", &path))?;
         folders_of(name).try_for_each(|folder| self.sync(folder))
     }
 

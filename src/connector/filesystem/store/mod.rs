@@ -48,7 +48,7 @@ pub trait Store: Send + Sync {
     fn prepare(&self) -> Result<()>;
 
     /// Writes a whole file, which is durable on return.
-    fn put(&self, name: &str, content: Bytes) -> Result<()>;
+    fn put(&self, name: &str, pieces: Vec<Bytes>) -> Result<()>;
 
     fn exists(&self, name: &str) -> Result<bool>;
 

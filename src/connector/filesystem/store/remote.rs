@@ -99,8 +99,9 @@ impl Store for Remote {
         self.client().map(drop)
     }
 
-    fn put(&self, name: &str, content: Bytes) -> Result<()> {
-        self.require(self.request(name, async |client, key| client.put(key, content.into()).await)?).map(drop)
+    fn put(&self, name: &str, pieces: Vec<Bytes>) -> Result<()> {
+        self.require(self.request(name, async |client, key| client.put(key, pieces.into_iter().collect()).await)?)
+            .map(drop)
     }
 
     fn exists(&self, name: &str) -> Result<bool> {
