@@ -6,6 +6,7 @@ mod constant;
 mod datagen;
 mod dead_letter;
 mod delivery;
+mod demand;
 mod feed;
 mod filesystem;
 mod java_text;
@@ -36,6 +37,7 @@ pub use channel::Channel;
 use chrono_tz::Tz;
 pub use constant::Constant;
 pub use dead_letter::DeadLetter;
+pub use demand::Demand;
 #[cfg(feature = "kafka")]
 pub use kafka::topics;
 pub use lookup::{Caching, LookupClient, LookupTable};
@@ -54,7 +56,6 @@ pub use vocabulary::vocabulary;
 
 use crate::error::{Result, bail};
 use crate::format::Declared;
-use crate::function::Expr;
 use crate::options::Options;
 
 /// What a connector is told about its table.
@@ -148,9 +149,8 @@ pub trait Connector: Send + Sync {
         bail!(Invalid, "its connector only writes")
     }
 
-    /// A source that may leave out rows which the job would drop. The job wants a row if it meets all the conditions of
-    /// one of the filters. They read columns by position, the physical ones first, and are still applied afterwards.
-    fn filtered_source(&self, scan: &Scan, _filters: &[Vec<Expr>]) -> Result<Arc<dyn Source>> {
+    /// A source that may leave out rows which the job would drop, and give up an order that it does not need.
+    fn source_for(&self, scan: &Scan, _demand: &Demand) -> Result<Arc<dyn Source>> {
         self.source(scan)
     }
 

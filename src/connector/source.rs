@@ -32,6 +32,11 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// What it does to spare the job rows, in words that follow the table's name in a plan.
+    fn shortcut(&self) -> Option<String> {
+        None
+    }
+
     /// The table's own idle timeout, which overrides the job's. Zero is for ever.
     fn idle_timeout(&self) -> Option<Duration> {
         None

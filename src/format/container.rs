@@ -1,27 +1,43 @@
 //! Files that have a structure of their own, and so are read and written whole.
 
 use std::io::{Read, Seek, Write};
+use std::ops::Range;
 
 use arrow::datatypes::{Fields, SchemaRef};
 
 use crate::data::Batch;
 use crate::error::Result;
+use crate::function::Expr;
 
 /// A file's bytes. Each read may be a request over the network, so reads should be large.
 pub trait Seekable: Read + Seek + Send {}
 
 impl<T: Read + Seek + Send> Seekable for T {}
 
-/// Each batch comes with roughly how many of the file's bytes lie behind it.
-pub type Batches = Box<dyn Iterator<Item = Result<(Batch, u64)>>>;
+pub type Batches = Box<dyn Iterator<Item = Result<Decoded>>>;
 pub type Output = Box<dyn Write + Send>;
 
 /// Which of a file's rows and columns to read.
 pub struct Reading<'a> {
     /// Pruned from the table's.
     pub columns: &'a SchemaRef,
-    pub skipped_rows: usize,
+    /// Rows that do not meet it may be left out. It reads `columns`.
+    pub condition: Option<&'a Expr>,
+    /// Numbered from 0 and in order. The last range may go beyond the file.
+    pub rows: &'a [Range<u64>],
     pub batch_rows: usize,
+    /// How many bytes are worth fetching before it is known whether they are needed.
+    pub read_ahead: usize,
+}
+
+/// The next rows of a file, which may be none. They are of one range, and some batch ends where that range does.
+pub struct Decoded {
+    pub batch: Batch,
+    /// How many of the file's rows lie behind it, with those that were left out, and roughly how many bytes.
+    pub passed_rows: u64,
+    pub passed_bytes: u64,
+    /// Whether the file is known to end here.
+    pub is_last: bool,
 }
 
 pub trait Container {
@@ -30,6 +46,15 @@ pub trait Container {
 
     /// The columns that a file has.
     fn fields(&self, file: Box<dyn Seekable>) -> Result<Fields>;
+
+    /// The numbers of rows after which reading can begin at little cost, in order. The last is that of all rows.
+    /// There are none if finding them would take long.
+    fn section_ends(&self, file: Box<dyn Seekable>, is_local: bool) -> Result<Vec<u64>>;
+
+    /// Whether it has a use for [`Reading::condition`].
+    fn skips_rows(&self) -> bool {
+        false
+    }
 
     fn read(&self, file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches>;
 

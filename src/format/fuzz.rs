@@ -6,12 +6,13 @@ use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, SchemaRef};
 use serde_json::Value;
 
-use super::container::{Reading, Seekable};
+use super::container::Seekable;
 use super::infer::{self, SampledFile};
-use super::testing::{format, from_json, read_file, show, write_file};
+use super::testing::{format, from_json, read_container, read_file, show, write_file};
 use super::{Encoded, Format};
 use crate::data::{Batch, types};
 use crate::error::{Result, error};
+use crate::function::{self, Env, Expr};
 use crate::fuzz::fuzz;
 use crate::options::Options;
 
@@ -97,10 +98,17 @@ fn a_damaged_container_is_refused_or_read() {
     let parquet = ["UNCOMPRESSED", "SNAPPY"].map(|codec| format("parquet", &[("compression", codec)], &columns()));
     let formats: Vec<_> = avro.into_iter().chain(parquet).map(Result::unwrap).collect();
     let samples: Vec<_> = formats.iter().map(|format| container_file(&**format)).collect();
+    let first = Expr::column(0, columns().field(0).data_type().clone());
+    let value = Expr::Literal(from_json(&columns(), ROWS).column(0).slice(0, 1));
+    let condition = function::call("=", vec![first, value], &Env { zone: chrono_tz::Tz::UTC }).unwrap();
     fuzz(1_000, &samples, |sample, file| {
-        let reading = Reading { columns: &columns(), skipped_rows: 0, batch_rows: 3 };
-        let mut batches = formats[sample].container().unwrap().read(Box::new(Cursor::new(file.to_vec())), &reading)?;
-        batches.try_for_each(|batch| batch.map(|(batch, _)| drop(checked(&batch))))
+        let container = formats[sample].container().unwrap();
+        let read = |condition, from| {
+            let mut batches = read_container(container, file, &columns(), condition, &[from..u64::MAX], 3)?;
+            batches.try_for_each(|decoded| decoded.map(|decoded| drop(checked(&decoded.batch))))
+        };
+        let sections = container.section_ends(Box::new(Cursor::new(file.to_vec())), true);
+        read(None, 0).and(read(Some(&condition), 2)).and(sections.map(drop))
     });
 }
 
@@ -112,9 +120,8 @@ fn a_parquet_dictionary_that_claims_too_many_values_is_refused() {
     let count = 2 + file.windows(3).position(|bytes| bytes == b"\x4c\x15\x04").unwrap();
     let rest_of_header = b"\xfe\xff\xff\xff\x0f\x15\0\0\0";
     file[count..count + rest_of_header.len()].copy_from_slice(rest_of_header);
-    let reading = Reading { columns: &columns(), skipped_rows: 0, batch_rows: 3 };
-    let first = format.container().unwrap().read(Box::new(Cursor::new(file)), &reading).unwrap().next().unwrap();
-    let error = first.map(drop).unwrap_err();
+    let mut batches = read_container(format.container().unwrap(), &file, &columns(), None, &[0..u64::MAX], 3).unwrap();
+    let error = batches.next().unwrap().map(drop).unwrap_err();
     assert!(error.message().contains("more values than bits"), "{error}");
 }
 

@@ -1,14 +1,18 @@
 //! Formats with their options and batches as text, for tests.
 
+use std::io::Cursor;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use chrono_tz::Tz;
 
+use super::container::{Batches, Container, Reading};
 use super::{Declared, Decoder, Encoded, FileState, Format, Ignored};
 use crate::data::Batch;
 use crate::data::text::TextWriter;
 use crate::error::Result;
+use crate::function::Expr;
 use crate::options::Options;
 
 /// A format whose options are given without its name.
@@ -48,6 +52,18 @@ pub fn write_file(format: &dyn Format, batch: &Batch) -> Result<Vec<u8>> {
     let (mut encoder, mut encoded) = (format.encoder()?, Encoded::default());
     encoder.encode(batch, &mut encoded)?;
     Ok([&encoder.file_header(encoded.get(0).unwrap_or_default()), encoded.lines(0..batch.num_rows())].concat())
+}
+
+pub fn read_container(
+    container: &dyn Container,
+    file: &[u8],
+    columns: &SchemaRef,
+    condition: Option<&Expr>,
+    rows: &[Range<u64>],
+    batch_rows: usize,
+) -> Result<Batches> {
+    let reading = Reading { columns, condition, rows, batch_rows, read_ahead: 64 };
+    container.read(Box::new(Cursor::new(file.to_vec())), &reading)
 }
 
 /// The rows of a file and what was ignored in it, or the error's message.

@@ -18,6 +18,7 @@ mod json;
 mod manual;
 mod nested;
 mod registry;
+mod restriction;
 mod scalar;
 mod scope;
 #[cfg(test)]
@@ -30,4 +31,5 @@ pub use coerce::{common_type, is_assignable};
 pub use expr::Expr;
 pub use java::date_pattern::{DatePattern, Dialect};
 pub use registry::{call, names};
+pub use restriction::{Comparison, Restriction};
 pub use user::{Body, Rowwise, UserFunction};

@@ -18,10 +18,9 @@ pub use self::sample::sample;
 use self::sink::{FileSink, SinkOptions};
 use self::source::{Discovery, FileSource};
 use self::store::Store;
-use super::{Connector, DeadLetter, Insert, Metadata, Scan, Sink, Source, TableSpec, stdin};
+use super::{Connector, DeadLetter, Demand, Insert, Metadata, Scan, Sink, Source, TableSpec, stdin};
 use crate::error::{Result, bail};
 use crate::format::{self, Format};
-use crate::function::Expr;
 use crate::options::Options;
 
 const UNSUPPORTED: &[&str] = &[
@@ -119,11 +118,11 @@ impl Connector for Filesystem {
     }
 
     fn source(&self, scan: &Scan) -> Result<Arc<dyn Source>> {
-        self.filtered_source(scan, &[Vec::new()])
+        self.source_for(scan, &Demand::everything())
     }
 
-    fn filtered_source(&self, scan: &Scan, filters: &[Vec<Expr>]) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(FileSource::new(Arc::clone(&self.0), scan, filters)?))
+    fn source_for(&self, scan: &Scan, demand: &Demand) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(FileSource::new(Arc::clone(&self.0), scan, demand)?))
     }
 
     fn sink(&self, insert: &Insert) -> Result<Arc<dyn Sink>> {

@@ -1,36 +1,54 @@
 //! The blocks of an object container file. arrow-avro's own reader has no limit on their size, and trusts their counts.
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 
 use arrow_avro::compression::CompressionCodec;
 
 use super::file::damaged;
 use super::shape::take_long;
 use crate::error::{Result, bail};
+use crate::format::container::Seekable;
 
 /// Before and after decompression. Writers keep to about 64 KiB.
 const LARGEST_BLOCK: usize = 256 << 20;
 
-pub struct Blocks<R> {
+pub struct Blocks {
     /// It starts after the header.
-    pub file: R,
+    pub file: BufReader<Box<dyn Seekable>>,
     pub codec: Option<CompressionCodec>,
     pub marker: [u8; 16],
 }
 
-impl<R: BufRead> Blocks<R> {
-    /// The next block's number of records, and their bytes.
-    pub fn read(&mut self) -> Result<Option<(usize, Vec<u8>)>> {
-        if self.file.fill_buf()?.is_empty() {
+/// What a block begins with.
+#[derive(Clone, Copy)]
+pub struct Head {
+    pub records: usize,
+    length: usize,
+}
+
+impl Blocks {
+    pub fn have_ended(&mut self) -> Result<bool> {
+        Ok(self.file.fill_buf()?.is_empty())
+    }
+
+    /// Begins the next block, which must then be read or skipped.
+    pub fn head(&mut self) -> Result<Option<Head>> {
+        if self.have_ended()? {
             return Ok(None);
         }
-        let (records, length) = (self.count()?, self.count()?);
-        let mut stored = Vec::new();
-        self.file.by_ref().take(checked(length)? as u64 + 16).read_to_end(&mut stored)?;
-        if stored.get(length..) != Some(&self.marker) {
-            return Err(damaged(if stored.len() < length + 16 { "it is cut off" } else { "a block has no end mark" }));
-        }
-        stored.truncate(length);
+        Ok(Some(Head { records: self.count()?, length: checked(self.count()?)? }))
+    }
+
+    pub fn skip(&mut self, head: Head) -> Result<()> {
+        self.file.seek_relative(head.length as i64)?;
+        self.end()
+    }
+
+    /// The bytes of a block's records.
+    pub fn read(&mut self, Head { records, length }: Head) -> Result<Vec<u8>> {
+        let mut stored = vec![0; length];
+        self.fill(&mut stored)?;
+        self.end()?;
         let bytes = match self.codec {
             None => stored,
             Some(CompressionCodec::Deflate) => unpack(flate2::bufread::DeflateDecoder::new(&stored[..]))?,
@@ -41,7 +59,20 @@ impl<R: BufRead> Blocks<R> {
         if records > bytes.len() {
             return Err(damaged("a block has more records than bytes"));
         }
-        Ok(Some((records, bytes)))
+        Ok(bytes)
+    }
+
+    fn end(&mut self) -> Result<()> {
+        let mut marker = [0; 16];
+        self.fill(&mut marker)?;
+        if marker == self.marker { Ok(()) } else { Err(damaged("a block has no end mark")) }
+    }
+
+    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.file.read_exact(bytes).map_err(|cause| match cause.kind() {
+            ErrorKind::UnexpectedEof => damaged("it is cut off"),
+            _ => cause.into(),
+        })
     }
 
     fn count(&mut self) -> Result<usize> {
@@ -72,7 +103,13 @@ fn unpack(packed: impl Read) -> Result<Vec<u8>> {
 fn unpack_snappy(stored: &[u8]) -> Result<Vec<u8>> {
     let (packed, checksum) = stored.split_last_chunk().ok_or_else(|| damaged("a block has no checksum"))?;
     checked(snap::raw::decompress_len(packed).map_err(damaged)?)?;
-    let (bytes, mut found) = (snap::raw::Decoder::new().decompress_vec(packed).map_err(damaged)?, flate2::Crc::new());
-    found.update(&bytes);
-    if found.sum() == u32::from_be_bytes(*checksum) { Ok(bytes) } else { Err(damaged("a block's checksum is wrong")) }
+    let bytes = snap::raw::Decoder::new().decompress_vec(packed).map_err(damaged)?;
+    if checksum_of(&bytes) == *checksum { Ok(bytes) } else { Err(damaged("a block's checksum is wrong")) }
+}
+
+/// What follows a block that Snappy has compressed.
+pub fn checksum_of(records: &[u8]) -> [u8; 4] {
+    let mut checksum = flate2::Crc::new();
+    checksum.update(records);
+    checksum.sum().to_be_bytes()
 }

@@ -9,8 +9,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow_avro::reader::{DecoderMode, ReaderBuilder};
 use arrow_avro::schema::{AvroSchema, SCHEMA_METADATA_KEY, SchemaStore};
-use arrow_avro::writer::WriterBuilder;
 use arrow_avro::writer::format::AvroBinaryFormat;
+use arrow_avro::writer::{EncodedRows, WriterBuilder};
 
 use super::Shape;
 use crate::data::{Batch, Rows};
@@ -134,13 +134,17 @@ impl DatumEncoder {
         let builder = WriterBuilder::new(Arc::unwrap_or_clone(schema_for_writing(schema, columns)?));
         Ok(Self { encoder: builder.build_encoder::<AvroBinaryFormat>().map_err(unusable)? })
     }
+
+    pub(super) fn records(&mut self, batch: &Batch) -> Result<EncodedRows> {
+        let conformed = conform(batch.records(), &self.encoder.schema(), Origin::Table)?;
+        self.encoder.encode(conformed.records()).map_err(unwritable)?;
+        Ok(self.encoder.flush())
+    }
 }
 
 impl Encoder for DatumEncoder {
     fn encode(&mut self, batch: &Batch, out: &mut Encoded) -> Result<()> {
-        let conformed = conform(batch.records(), &self.encoder.schema(), Origin::Table)?;
-        self.encoder.encode(conformed.records()).map_err(unwritable)?;
-        let records = self.encoder.flush();
+        let records = self.records(batch)?;
         out.fill(batch.num_rows(), |row, out| {
             out.extend_from_slice(&records.bytes()[records.offsets()[row]..records.offsets()[row + 1]]);
             Ok(())
@@ -163,7 +167,7 @@ pub fn arrow_schema(schema: &str) -> Result<SchemaRef> {
     Ok(Arc::new(Schema::new(fields).with_metadata([(SCHEMA_METADATA_KEY.to_owned(), schema.to_owned())])))
 }
 
-pub(super) fn schema_for_writing(schema: &str, columns: &SchemaRef) -> Result<SchemaRef> {
+fn schema_for_writing(schema: &str, columns: &SchemaRef) -> Result<SchemaRef> {
     let schema = arrow_schema(schema)?;
     check_kept(columns.fields(), schema.fields()).map(|()| schema)
 }

@@ -1,23 +1,26 @@
 //! Avro's object container files, which carry their own schema.
 
+use std::collections::VecDeque;
 use std::io::{BufReader, Seek};
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Fields, SchemaRef};
+use arrow::datatypes::Fields;
 use arrow_avro::reader::{Decoder, read_header_info};
-use arrow_avro::writer::{Writer, WriterBuilder};
 
-use super::block::Blocks;
-use super::datum::{arrow_schema, decoder_for, misfit, schema_for_writing, unwritable};
-use super::header::Header;
+use super::block::{Blocks, Head};
+use super::datum::{arrow_schema, decoder_for, misfit};
+use super::flat::FlatDecoder;
+use super::writer::FileWriter;
 use super::{Avro, Root};
-use crate::data::Batch;
+use crate::data::BATCH_BYTES;
 use crate::error::{Error, Result, error};
 use crate::format::conform::{Origin, check_fields, conform};
-use crate::format::container::{Batches, Container, ContainerWriter, Output, Reading, Seekable};
+use crate::format::container::{Batches, Container, ContainerWriter, Decoded, Output, Reading, Seekable};
 
-const READ_BYTES: usize = 4 << 20;
+/// A file with more blocks than this is not searched for their ends.
+const MOST_SECTIONS: usize = 1 << 14;
+/// Enough for the end of one block and the head of the next.
+const HEAD_BYTES: usize = 256;
 
 impl Container for Avro {
     fn extension(&self) -> &'static str {
@@ -25,90 +28,138 @@ impl Container for Avro {
     }
 
     fn fields(&self, file: Box<dyn Seekable>) -> Result<Fields> {
-        let header = read_header_info(&mut BufReader::new(file)).map_err(unreadable)?;
-        let root = Root::of(&header.writer_schema().map_err(damaged)?.json_string);
-        Ok(arrow_schema(&root.record)?.fields().clone())
+        Ok(arrow_schema(&open(BufReader::new(file))?.0.record)?.fields().clone())
+    }
+
+    fn section_ends(&self, file: Box<dyn Seekable>, is_local: bool) -> Result<Vec<u64>> {
+        if !is_local {
+            return Ok(Vec::new());
+        }
+        let (_, mut blocks) = open(BufReader::with_capacity(HEAD_BYTES, file))?;
+        let (mut ends, mut rows) = (Vec::new(), 0_u64);
+        while let Some(head) = blocks.head()? {
+            if ends.len() == MOST_SECTIONS {
+                return Ok(Vec::new());
+            }
+            blocks.skip(head)?;
+            rows = rows.checked_add(head.records as u64).ok_or_else(|| damaged("it claims too many records"))?;
+            ends.push(rows);
+        }
+        Ok(ends)
     }
 
     fn read(&self, file: Box<dyn Seekable>, reading: &Reading<'_>) -> Result<Batches> {
-        let mut file = BufReader::with_capacity(READ_BYTES, file);
-        let header = read_header_info(&mut file).map_err(unreadable)?;
-        let root = Root::of(&header.writer_schema().map_err(damaged)?.json_string);
+        let (root, blocks) = open(BufReader::with_capacity(reading.read_ahead, file))?;
         let decoder = decoder_for(&root.record, None)?;
         check_fields(decoder.schema().fields(), self.columns.fields(), self.strict)?;
-        let blocks = Blocks { file, codec: header.compression().map_err(damaged)?, marker: header.sync() };
-        let mut records = Records { blocks, root, decoder, block: Vec::new(), read: 0, unread: 0, row: 0 };
-        let (columns, skipped, batch_rows) = (reading.columns.clone(), reading.skipped_rows, reading.batch_rows);
-        Ok(Box::new(std::iter::from_fn(move || {
-            let rows = records.batch(batch_rows).transpose()?;
-            Some(rows.and_then(|rows| {
-                let kept = records.row.saturating_sub(skipped).min(rows.num_rows());
-                Ok((
-                    conform(&rows.slice(rows.num_rows() - kept, kept), &columns, Origin::Avro)?,
-                    records.blocks.file.stream_position()?,
-                ))
+        let flat = FlatDecoder::new(&root.record, decoder.schema().fields(), reading.columns.fields());
+        let mut records = Records { blocks, root, decoder, flat, block: Vec::new(), read: 0, unread: 0, row: 0 };
+        let (columns, batch_rows) = (reading.columns.clone(), reading.batch_rows as u64);
+        let mut ranges = VecDeque::from(reading.rows.to_vec());
+        let mut advance = move || {
+            let Some(range) = ranges.front().cloned() else { return Ok(None) };
+            records.skip_to(range.start)?;
+            let Some(rows) = records.batch(batch_rows.min(range.end - records.row))? else { return Ok(None) };
+            ranges.pop_front_if(|range| range.end == records.row);
+            Ok(Some(Decoded {
+                batch: conform(&rows, &columns, Origin::Avro)?,
+                passed_rows: records.row,
+                passed_bytes: records.blocks.file.stream_position()?,
+                is_last: records.unread == 0 && records.blocks.have_ended()?,
             }))
-        })))
+        };
+        Ok(Box::new(std::iter::from_fn(move || advance().transpose())))
     }
 
     fn writer(&self, output: Output) -> Result<Box<dyn ContainerWriter>> {
-        let schema = schema_for_writing(&self.file_schema, &self.columns)?;
-        let builder = WriterBuilder::new(Arc::unwrap_or_clone(schema.clone())).with_compression(self.codec);
-        Ok(Box::new(FileWriter { writer: builder.build::<_, Header>(output).map_err(unwritable)?, schema }))
+        Ok(Box::new(FileWriter::new(&self.file_schema, &self.columns, self.codec, output)?))
     }
 }
 
+/// Reads a file's header.
+fn open(mut file: BufReader<Box<dyn Seekable>>) -> Result<(Root, Blocks)> {
+    let header = read_header_info(&mut file).map_err(unreadable)?;
+    let root = Root::of(&header.writer_schema().map_err(damaged)?.json_string);
+    Ok((root, Blocks { file, codec: header.compression().map_err(damaged)?, marker: header.sync() }))
+}
+
 struct Records {
-    blocks: Blocks<BufReader<Box<dyn Seekable>>>,
+    blocks: Blocks,
     root: Root,
     decoder: Decoder,
+    /// It is used in place of the other, if there is one.
+    flat: Option<FlatDecoder>,
     /// The block in hand, how many of its bytes have been read, and how many of its records have not.
     block: Vec<u8>,
     read: usize,
     unread: usize,
     /// How many rows of the file have been read.
-    row: usize,
+    row: u64,
 }
 
 impl Records {
     /// Returns the record's length.
     fn decode_next(&mut self) -> Result<usize> {
         let bytes = &self.block[self.read..];
-        let record = self.root.enter(bytes)?;
-        Ok(bytes.len() - record.len() + self.decoder.decode(record).map_err(misfit)?)
+        let mut record = self.root.enter(bytes)?;
+        match &mut self.flat {
+            Some(flat) => flat.decode(&mut record).ok_or_else(|| misfit("a value is cut off or impossible"))?,
+            None => record = &record[self.decoder.decode(record).map_err(misfit)?..],
+        }
+        Ok(bytes.len() - record.len())
     }
 
-    fn batch(&mut self, most_rows: usize) -> Result<Option<RecordBatch>> {
+    fn enter(&mut self, head: Head) -> Result<()> {
+        self.block = self.blocks.read(head)?;
+        (self.read, self.unread) = (0, head.records);
+        self.check_block()
+    }
+
+    fn check_block(&self) -> Result<()> {
+        if self.unread == 0 && self.read < self.block.len() {
+            return Err(damaged("a block has more bytes than its records"));
+        }
+        Ok(())
+    }
+
+    /// Passes over the rows before this one, and decodes only those of its own block.
+    fn skip_to(&mut self, row: u64) -> Result<()> {
+        while self.row < row {
+            if self.unread > 0 {
+                self.batch((row - self.row).min(self.unread as u64))?;
+                continue;
+            }
+            match self.blocks.head()? {
+                Some(head) if head.records as u64 <= row - self.row => {
+                    self.blocks.skip(head)?;
+                    self.row += head.records as u64;
+                }
+                Some(head) => self.enter(head)?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn batch(&mut self, most_rows: u64) -> Result<Option<RecordBatch>> {
         let (first, mut bytes) = (self.row, 0);
-        while self.row - first < most_rows && bytes < READ_BYTES && !self.decoder.batch_is_full() {
+        while self.row - first < most_rows && bytes < BATCH_BYTES && !self.decoder.batch_is_full() {
             if self.unread > 0 {
                 (self.unread, self.row) = (self.unread - 1, self.row + 1);
                 let length = self.decode_next().map_err(|error| error.at(format_args!("row {}", self.row)))?;
                 (self.read, bytes) = (self.read + length, bytes + length);
-            } else if self.read < self.block.len() {
-                return Err(damaged("a block has more bytes than its records"));
-            } else if let Some(next) = self.blocks.read()? {
-                ((self.unread, self.block), self.read) = (next, 0);
+                self.check_block()?;
+            } else if let Some(head) = self.blocks.head()? {
+                self.enter(head)?;
             } else {
                 break;
             }
         }
-        self.decoder.flush().map_err(|cause| misfit(cause).at(format_args!("among rows {} to {}", first + 1, self.row)))
-    }
-}
-
-struct FileWriter {
-    writer: Writer<Output, Header>,
-    schema: SchemaRef,
-}
-
-impl ContainerWriter for FileWriter {
-    fn write(&mut self, batch: &Batch) -> Result<()> {
-        self.writer.write(conform(batch.records(), &self.schema, Origin::Table)?.records()).map_err(unwritable)
-    }
-
-    fn finish(mut self: Box<Self>) -> Result<()> {
-        self.writer.finish().map_err(unwritable)
+        let records = match &mut self.flat {
+            Some(flat) => flat.flush().map_err(misfit),
+            None => self.decoder.flush().map_err(misfit),
+        };
+        records.map_err(|error| error.at(format_args!("among rows {} to {}", first + 1, self.row)))
     }
 }
 

@@ -3,10 +3,11 @@
 mod block;
 mod datum;
 mod file;
-mod header;
+mod flat;
 mod root;
 mod schema;
 mod shape;
+mod writer;
 
 use std::sync::Arc;
 

@@ -106,13 +106,35 @@ impl Shape {
     }
 }
 
+#[inline(always)]
 pub fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = usize::try_from(take_long(bytes)?).ok()?;
     bytes.split_off(..length)
 }
 
+#[inline(always)]
 pub fn take_long(bytes: &mut &[u8]) -> Option<i64> {
-    let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-    let zigzag = bytes.split_off(..length)?.iter().rev().fold(0_u64, |sum, byte| sum << 7 | u64::from(byte & 0x7f));
+    let zigzag = match **bytes {
+        [byte @ ..0x80, ref rest @ ..] => {
+            *bytes = rest;
+            u64::from(byte)
+        }
+        _ => take_varint(bytes)?,
+    };
     Some((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
+}
+
+/// Each byte has seven of a number's bits, the lowest first, and its top bit is set unless it is the last.
+#[inline]
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for (at, &byte) in bytes.iter().take(10).enumerate() {
+        number |= u64::from(byte & 0x7f) << (7 * at);
+        if byte < 0x80 {
+            *bytes = &bytes[at + 1..];
+            // The tenth byte has room for one bit.
+            return (at < 9 || byte <= 1).then_some(number);
+        }
+    }
+    None
 }

@@ -1,5 +1,6 @@
 //! Lowers stream plans onto the DataStream layer.
 
+mod above;
 mod aggregate;
 mod changelog;
 mod contenders;
@@ -16,6 +17,7 @@ mod source;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use self::above::Above;
 use self::flow::{Flow, digest, identity, origin};
 use self::source::SharedScan;
 use super::plan::{AsOf, ColumnId, KeyedTail, Needs, Op, Plan, Retractions};
@@ -82,28 +84,26 @@ impl Lowering {
         };
         for query in queries {
             lowering.keyed_tail.clone_from(&query.keyed_tail);
-            lowering.survey(&query.plan, &query.needs(), &[]);
+            lowering.survey(&query.plan, &query.needs(), Above::SINK);
         }
         lowering
     }
 
-    /// `conditions` are those of a filter just above the plan.
-    fn survey(&mut self, plan: &Plan, needs: &Needs, conditions: &[Expr]) {
+    fn survey(&mut self, plan: &Plan, needs: &Needs, above: Above<'_>) {
         match &plan.op {
-            Op::Scan(scan) => self.survey_scan(plan, scan, needs, conditions),
+            Op::Scan(scan) => self.survey_scan(plan, scan, needs, above),
             Op::Compute(exprs) | Op::Filter(exprs) => self.reads_watermarks |= exprs.iter().any(reads_watermark),
             _ => {}
         }
         self.times_retractions |= plan.times_retractions();
         self.expires |= self.longest_time_to_live(plan).is_some();
         let input_needs = plan.input_needs(needs);
-        let conditions = if let Op::Filter(own) = &plan.op { &own[..] } else { &[] };
         // The table of a lookup join is not read as a stream.
         let is_lookup = matches!(&plan.op, Op::Join(joining) if joining.as_of == Some(AsOf::Now));
         let streams = &plan.inputs[..plan.inputs.len() - usize::from(is_lookup)];
         for input in streams {
             let of_branch = matches!(plan.op, Op::Union(_)).then(|| input_needs.of(input));
-            self.survey(input, of_branch.as_ref().unwrap_or(&input_needs), conditions);
+            self.survey(input, of_branch.as_ref().unwrap_or(&input_needs), above.through(plan));
         }
     }
 

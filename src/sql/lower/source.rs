@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::compute::concat;
 
 use super::Lowering;
+use super::above::Above;
 use super::flow::{Flow, Slot, by_position, digest, origin};
-use crate::connector::{Constant, Scan};
+use crate::connector::{Constant, Demand, Scan};
 use crate::data::{Batch, types};
 use crate::error::{Result, bail};
 use crate::function::Expr;
@@ -22,6 +23,10 @@ pub struct SharedScan {
     needs: Needs,
     /// For each use of the table, the conditions that its rows must meet, over such positions.
     filters: Vec<Vec<Expr>>,
+    /// Whether some use may depend on the order of the rows.
+    is_ordered: bool,
+    /// For each use, how many rows it takes, if that is limited.
+    limits: Vec<Option<u64>>,
     /// Whether some use is not the base of a keyed tail.
     needs_exact_retractions: bool,
     /// Its slots' ids are such positions too.
@@ -29,7 +34,7 @@ pub struct SharedScan {
 }
 
 impl Lowering {
-    pub(super) fn survey_scan(&mut self, plan: &Plan, scan: &TableScan, needs: &Needs, conditions: &[Expr]) {
+    pub(super) fn survey_scan(&mut self, plan: &Plan, scan: &TableScan, needs: &Needs, above: Above<'_>) {
         let columns = &plan.added;
         let mut needs = needs.clone();
         // With no use for the event time, there is none for watermarks.
@@ -38,7 +43,7 @@ impl Lowering {
         {
             needs.add_exprs([time, watermark]);
         }
-        let mut conditions = conditions.to_vec();
+        let mut conditions = above.conditions.to_vec();
         if scan.is_keyed_changelog() {
             needs.add_columns(scan.primary_key.iter().copied());
             // A row that is not wanted may still replace one that is.
@@ -55,6 +60,8 @@ impl Lowering {
         shared.needs_exact_retractions |= is_exact;
         shared.needs.absorb(&needs, columns, 0..);
         shared.filters.push(conditions);
+        shared.is_ordered |= above.is_ordered;
+        shared.limits.push(above.limit);
     }
 
     pub(super) fn scan(&mut self, plan: &Plan, scan: &TableScan, needs: &Needs) -> Result<Flow> {
@@ -90,10 +97,16 @@ impl Lowering {
         };
         let metadata =
             read.iter().filter(|column| (physical..stored).contains(&column.id)).map(|column| column.name.clone());
-        let source = scan.connector.filtered_source(
-            &Scan { columns: schema_below(physical), metadata: metadata.collect() },
-            &shared.filters,
-        )?;
+        let has_watermarks = scan.event_time.is_some() && needs.contains(stored);
+        let demand = Demand {
+            filters: shared.filters.clone(),
+            has_watermarks,
+            is_ordered: shared.is_ordered || has_watermarks || scan.updating,
+            limit: shared.limits.iter().try_fold(0, |most, &limit| Some(limit?.max(most))),
+            parallelism: self.config.parallelism,
+        };
+        let wanted = Scan { columns: schema_below(physical), metadata: metadata.collect() };
+        let source = scan.connector.source_for(&wanted, &demand)?;
         let location = source.location();
         let slot = |column: &Column| Slot {
             id: columns[column.id].id,
@@ -102,14 +115,13 @@ impl Lowering {
             value: column.expr(),
         };
         let slots: Vec<_> = read.iter().map(slot).collect();
-        let event_time =
-            scan.event_time.as_ref().filter(|_| needs.contains(stored)).map(|(time, watermark)| EventTime {
-                name: columns[stored].name.clone(),
-                time: by_position(time, slots.iter()),
-                watermark: by_position(watermark, slots.iter()),
-                per_row: self.reads_watermarks || self.times_retractions,
-                has_tombstones: scan.is_keyed_changelog(),
-            });
+        let event_time = scan.event_time.as_ref().filter(|_| has_watermarks).map(|(time, watermark)| EventTime {
+            name: columns[stored].name.clone(),
+            time: by_position(time, slots.iter()),
+            watermark: by_position(watermark, slots.iter()),
+            per_row: self.reads_watermarks || self.times_retractions,
+            has_tombstones: scan.is_keyed_changelog(),
+        });
         let names: Vec<_> = read.iter().map(|column| column.name.clone()).collect();
         let origins = read.iter().map(|column| match &event_time {
             Some(event_time) if column.id == stored => {
@@ -120,7 +132,10 @@ impl Lowering {
         });
         let (origins, history): (Vec<_>, _) = (origins.collect(), digest(&location));
         let identity = StateIdentity {
-            name: format!("table '{}'", scan.name),
+            name: match source.shortcut() {
+                Some(shortcut) => format!("table '{}', {shortcut}", scan.name),
+                None => format!("table '{}'", scan.name),
+            },
             meaning: history.clone(),
             variant: digest(&scan.identity),
         };

@@ -164,3 +164,46 @@ fn a_file_that_is_cut_off_is_named() {
         sandbox.run(&format!("{declared} SELECT * FROM t")).fails_with(&[&name, cause]);
     }
 }
+
+/// A Parquet file of 200,000 rows in many row groups. Row 100,000 is an hour ahead of those around it.
+fn large_file(sandbox: &Sandbox) -> String {
+    let row = |id: usize| {
+        let second = id / 100 + if id == 100_000 { 3_600 } else { 0 };
+        let noise = id.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        format!(
+            "{id},2026-03-01 {:02}:{:02}:{:02},{noise:x}{}\n",
+            second / 3_600,
+            second / 60 % 60,
+            second % 60,
+            !noise
+        )
+    };
+    sandbox.write("lines/a", (0..200_000).map(row).collect::<String>());
+    let columns = "id INT, ts TIMESTAMP(3), noise STRING";
+    let parquet = table("t", columns, "parquet", ", 'parquet.block.size' = '500 kb'");
+    sandbox.run(&format!("{} {parquet} INSERT INTO t SELECT * FROM lines", table("lines", columns, "csv", ""))).ok();
+    format!("SET 'parallelism.default' = '2'; {parquet}")
+}
+
+#[test]
+fn a_large_file_is_divided_and_skipped_only_where_no_result_changes() {
+    let sandbox = Sandbox::new();
+    let table = large_file(&sandbox);
+    let run = |query: &str| sandbox.run(&format!("{table} {query}")).ok();
+    assert_eq!(run("SELECT COUNT(*), MIN(id), MAX(id) FROM t WHERE id >= 5").table(), ["199995|5|199999"]);
+    assert_eq!(run("SELECT FIRST_VALUE(id), LAST_VALUE(id) FROM t WHERE id > 90000").table(), ["90001|199999"]);
+    let copied = run("SELECT id FROM t WHERE MOD(id, 1000) = 0").stdout;
+    assert!(copied.lines().skip(1).eq((0..200).map(|n| format!("+I\t{}", n * 1_000))), "{copied}");
+    let uses = "SELECT id FROM t WHERE id = 7 UNION ALL SELECT id FROM t WHERE ts = TIMESTAMP '2026-03-01 01:16:40'";
+    assert_eq!(run(uses).table(), ["100000", "7"]);
+    let guarded = "SELECT id FROM t WHERE id <> 3 AND 6 / (id - 3) = 6";
+    assert_eq!(run(guarded).table(), ["4"]);
+    sandbox.run(&format!("{table} SELECT id FROM t WHERE 6 / (id - 3) = 6")).fails_with(&["by zero"]);
+    assert!(run("EXPLAIN SELECT noise FROM t WHERE id = 7").stdout.contains("table 't', skipping rows unless id = 7"));
+
+    // The row that the condition drops still makes all later ones late.
+    let timed = table.replace("noise STRING", "noise STRING, WATERMARK FOR ts AS ts - INTERVAL '1' SECOND");
+    let windows = "SELECT SUM(n) FROM (SELECT COUNT(*) AS n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE)
+        WHERE id <> 100000 GROUP BY window_start, window_end)";
+    assert_eq!(sandbox.run(&format!("{timed} {windows}")).table(), ["100000"]);
+}

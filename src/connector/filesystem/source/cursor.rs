@@ -22,7 +22,7 @@ const READ_BYTES: usize = 128 << 10;
 /// The rows between two positions, which may be none.
 pub struct Piece {
     pub batch: Batch,
-    /// Where each row's record starts.
+    /// Where each row's record starts. A container gives none, as its offsets count rows.
     pub offsets: Vec<u64>,
     pub ignored: Ignored,
     /// The records that could not be read, each after its offset.

@@ -1,18 +1,15 @@
-//! Reads a file on a thread of its own, if it is remote, compressed or a container.
+//! Reads a file that cannot be read at any offset, and so is costly to open again.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use arrow::array::RecordBatch;
+use std::task::{Poll, Waker};
 
 use super::FileSource;
+use super::container::ContainerCursor;
 use super::cursor::{Cursor, Piece, Text};
 use super::file::TableFile;
 use super::lines::Lines;
 use super::position::Position;
 use crate::connector::feed::{Feed, Supply};
-use crate::error::{Result, error};
-use crate::format::Ignored;
-use crate::format::container::{Container, Reading};
+use crate::error::Result;
 
 /// The most rows of a feed's batches. It decodes ahead, so they are settled at its start.
 #[derive(Clone, Copy)]
@@ -21,20 +18,36 @@ pub struct BatchRows {
     pub later: usize,
 }
 
-pub fn start(source: &FileSource, file: &TableFile, from: &Position, rows: BatchRows) -> Feed<Piece> {
-    let (source, file, from) = (source.clone(), file.clone(), from.clone());
-    Feed::start("reader", move |supply| {
-        let Some(container) = source.table.format.container() else {
-            return read_text(&source, &file, from, rows, supply);
-        };
-        let reading =
-            Reading { columns: &source.decoded_columns, skipped_rows: from.offset as usize, batch_rows: rows.later };
-        // The libraries that decode containers panic at some kinds of damage.
-        let read =
-            catch_unwind(AssertUnwindSafe(|| read_container(container, &file, from, &reading, rows.first, supply)));
-        let read = read.unwrap_or_else(|_| Err(error!(Data, "the file is too damaged to be decoded")));
-        read.map_err(|error| error.at(file.show()))
-    })
+pub enum FileFeed {
+    /// It is remote or compressed, and has a thread of its own.
+    Text(Feed<Piece>),
+    Container(Box<ContainerCursor>),
+}
+
+impl FileFeed {
+    pub fn start(source: &FileSource, file: &TableFile, from: &Position, rows: BatchRows) -> Self {
+        if source.table.format.container().is_some() {
+            return Self::Container(ContainerCursor::new(source, file, from, rows).into());
+        }
+        let (source, file, from) = (source.clone(), file.clone(), from.clone());
+        Self::Text(Feed::start("reader", move |supply| read_text(&source, &file, from, rows, supply)))
+    }
+
+    /// Whether other threads decode it.
+    pub fn is_helped(&self) -> bool {
+        !matches!(self, Self::Container(cursor) if !cursor.is_helped())
+    }
+
+    /// The next rows, unless another thread is still decoding them.
+    pub fn poll(&mut self, waker: &Waker) -> Result<Option<Piece>> {
+        match self {
+            Self::Container(cursor) => cursor.poll(waker),
+            Self::Text(feed) => match feed.poll(waker) {
+                Poll::Ready(piece) => piece,
+                Poll::Pending => Ok(None),
+            },
+        }
+    }
 }
 
 fn read_text(
@@ -53,37 +66,6 @@ fn read_text(
         at = piece.after.clone();
         batch_rows = rows.later;
         supply.send(lines.place_rejected(file, piece))?;
-    }
-    Ok(())
-}
-
-/// Offsets count rows.
-fn read_container(
-    container: &dyn Container,
-    file: &TableFile,
-    mut at: Position,
-    reading: &Reading<'_>,
-    first_rows: usize,
-    supply: &mut Supply<Piece>,
-) -> Result<()> {
-    let mut batches = container.read(file.table.store.open(&file.name, at.size)?, reading)?.fuse();
-    let first_batches = match batches.next().transpose()? {
-        Some((batch, passed_bytes)) if batch.num_rows() > first_rows => {
-            let rest = batch.slice(first_rows, batch.num_rows() - first_rows);
-            vec![(batch.slice(0, first_rows), passed_bytes), (rest, passed_bytes)]
-        }
-        whole => Vec::from_iter(whole),
-    };
-    let mut batches = first_batches.into_iter().map(Ok).chain(batches).peekable();
-    while !at.is_finished() {
-        let no_rows = || Ok((RecordBatch::new_empty(reading.columns.clone()).into(), at.size));
-        let (batch, passed_bytes) = batches.next().unwrap_or_else(no_rows)?;
-        let offsets = (at.offset..).take(batch.num_rows()).collect();
-        (at.offset, at.passed_bytes) = (at.offset + batch.num_rows() as u64, Some(passed_bytes));
-        if batches.peek().is_none() {
-            at.end = at.offset;
-        }
-        supply.send(Piece { batch, offsets, ignored: Ignored::default(), rejected: Vec::new(), after: at.clone() })?;
     }
     Ok(())
 }

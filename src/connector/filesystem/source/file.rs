@@ -55,7 +55,7 @@ impl TableFile {
     pub fn resume(&self, at: &Position, listed: &Listed) -> Result<Position> {
         let &Listed { size, modified, id, .. } = listed;
         match self.direct_path() {
-            _ if at.offset == 0 => Ok(self.start(listed)),
+            _ if at.offset == 0 && at.part.is_none() => Ok(self.start(listed)),
             None if size == at.size => Ok(at.clone()),
             Some(path) if File::open(&path).and_then(|file| at.fits(&file)).map_err(cannot("read", &path))? => {
                 Ok(Position { end: size, size, modified, id, is_growing: false, ..at.clone() })

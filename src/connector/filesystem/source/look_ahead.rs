@@ -87,8 +87,6 @@ impl LookAhead {
     }
 
     pub fn start(source: &FileSource, threads: usize, batch_rows: usize, waker: &Waker) -> Result<Self> {
-        // In a cluster the parallelism counts the cores of other machines too.
-        let threads = std::thread::available_parallelism().map_or(threads, |cores| threads.min(cores.get()));
         let (tasks, queue) = mpsc::channel::<Task>();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..threads {

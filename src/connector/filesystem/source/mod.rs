@@ -1,5 +1,6 @@
-//! Reads a table's files. Each file is one split.
+//! Reads a table's files. Each file is one split, unless it is divided into [`parts`].
 
+mod container;
 mod cursor;
 mod discovery;
 mod feed;
@@ -7,6 +8,7 @@ mod file;
 mod lines;
 mod look_ahead;
 mod owners;
+mod parts;
 mod position;
 mod probe;
 mod reader;
@@ -25,15 +27,17 @@ use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 
 pub use self::discovery::Discovery;
 use self::file::TableFile;
+use self::parts::file_of;
 use self::position::Position;
 use self::reader::FileReader;
 use self::survey::Watch;
 use super::Table;
 use super::store::base_name;
-use crate::connector::{Positions, ReaderContext, Scan, Source, SourceReader, Start};
+use crate::connector::{Demand, Positions, ReaderContext, Scan, Source, SourceReader, Start};
 use crate::data::{Batch, time, types};
 use crate::error::{Result, bail, error};
 use crate::format::Decoder;
+use crate::format::container::Container;
 use crate::function::Expr;
 
 pub fn metadata() -> [(&'static str, DataType); 4] {
@@ -55,6 +59,12 @@ pub struct FileSource {
     origins: Arc<[Origin]>,
     /// A file is read if its partition meets all the conditions of one of these.
     filters: Arc<[Vec<Expr>]>,
+    /// A row of a container that does not meet this may be left out. It reads the decoded columns.
+    condition: Option<Expr>,
+    has_watermarks: bool,
+    /// Whether each file must be read in its order, by one reader.
+    is_ordered: bool,
+    parallelism: usize,
     /// How many readers have no file to read, so that their cores are free.
     resting_readers: Arc<AtomicUsize>,
 }
@@ -67,7 +77,7 @@ enum Origin {
 }
 
 impl FileSource {
-    pub(super) fn new(table: Arc<Table>, scan: &Scan, filters: &[Vec<Expr>]) -> Result<Self> {
+    pub(super) fn new(table: Arc<Table>, scan: &Scan, demand: &Demand) -> Result<Self> {
         let mut schema: Vec<_> = scan.columns.fields().iter().map(|f| (f.name(), f.data_type().clone())).collect();
         let (mut origins, mut decoded, mut decoded_metadata) = (Vec::new(), Vec::new(), Vec::new());
         for (index, column) in scan.columns.fields().iter().enumerate() {
@@ -88,11 +98,21 @@ impl FileSource {
             origins.push(origin);
             schema.push((key, data_type));
         }
+        let decoded_columns: SchemaRef = scan.columns.project(&decoded)?.into();
+        let place = |column: usize| {
+            let stored = table.stored.iter().position(|&at| at == column)?;
+            decoded_columns.index_of(table.stored_columns.field(stored).name()).ok()
+        };
+        let skips_rows = table.format.container().is_some_and(Container::skips_rows);
         Ok(Self {
-            filters: filters.iter().map(|conditions| table.partitions.conditions_on_keys(conditions)).collect(),
+            condition: if skips_rows { demand.row_condition(place)? } else { None },
+            has_watermarks: demand.has_watermarks,
+            is_ordered: demand.is_ordered || table.discovery.interval.is_some(),
+            parallelism: demand.parallelism,
+            filters: demand.filters.iter().map(|conditions| table.partitions.conditions_on_keys(conditions)).collect(),
             table,
             schema: types::schema(schema),
-            decoded_columns: scan.columns.project(&decoded)?.into(),
+            decoded_columns,
             decoded_metadata: decoded_metadata.into(),
             origins: origins.into(),
             resting_readers: Arc::default(),
@@ -115,9 +135,9 @@ impl FileSource {
     fn resume(&self, restored: Files) -> Result<Files> {
         let (listed, mut files) = (discovery::list(&self.table)?, Files::new());
         for (name, position) in restored {
-            let resumed = match listed.get(&name) {
+            let resumed = match listed.get(file_of(&name)) {
                 _ if position.is_finished() => position,
-                Some(now) => TableFile::new(&self.table, &name)?.resume(&position, now)?,
+                Some(now) => TableFile::new(&self.table, file_of(&name))?.resume(&position, now)?,
                 None => {
                     self.warn_of_loss(&name, &position);
                     continue;
@@ -154,7 +174,7 @@ impl FileSource {
     }
 
     fn is_pruned(&self, name: &str) -> bool {
-        !self.filters.iter().any(|conditions| self.table.partitions.may_meet(conditions, name))
+        !self.filters.iter().any(|conditions| self.table.partitions.may_meet(conditions, file_of(name)))
     }
 
     fn decoder(&self) -> Result<Box<dyn Decoder>> {
@@ -214,14 +234,19 @@ impl Source for FileSource {
         self.table.format.is_updating()
     }
 
+    fn shortcut(&self) -> Option<String> {
+        let names: Vec<_> = self.decoded_columns.fields().iter().map(|field| field.name().clone()).collect();
+        Some(format!("skipping rows unless {}", self.condition.as_ref()?.display(&names)))
+    }
+
     fn start(&self, start: &Start<'_>) -> Result<Positions> {
-        let restored = start.restored.map(load_all).transpose()?;
+        let restored = start.restored.map(|restored| parts::rejoin(self, load_all(restored)?)).transpose()?;
         let files = match restored {
             restored if !self.is_bounded() => self.start_watching(restored.unwrap_or_default())?,
             Some(restored) => self.resume(restored)?,
             None => self.first_files()?,
         };
-        Ok(files.into_iter().map(|(name, position)| (name, position.save())).collect())
+        Ok(parts::divide(self, files)?.into_iter().map(|(name, position)| (name, position.save())).collect())
     }
 
     fn reader(&self, context: ReaderContext<'_>) -> Result<Box<dyn SourceReader>> {

@@ -38,6 +38,17 @@ pub struct Position {
     /// Where the offset does not tell: roughly how many bytes of the file lie behind it.
     #[serde(skip)]
     pub passed_bytes: Option<u64>,
+    /// Set if the split is only some of a container's rows.
+    #[serde(skip)]
+    pub part: Option<Part>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// Its first offset.
+    pub start: u64,
+    /// Roughly how much of the file it is.
+    pub bytes: u64,
 }
 
 impl Position {
@@ -51,22 +62,34 @@ impl Position {
         if rest.is_empty() {
             return Ok(position);
         }
-        let (id, is_growing) = postcard::from_bytes(rest).map_err(unreadable)?;
-        Ok(Self { id, is_growing, ..position })
+        let ((id, is_growing), rest) = postcard::take_from_bytes(rest).map_err(unreadable)?;
+        let part = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose().map_err(unreadable)?;
+        Ok(Self { id, is_growing, part, ..position })
     }
 
     pub fn save(&self) -> Vec<u8> {
-        state::encode(&(self, self.id, self.is_growing))
+        let whole = (self, self.id, self.is_growing);
+        self.part.map_or_else(|| state::encode(&whole), |part| state::encode(&(whole, part)))
+    }
+
+    /// The size of the file, or of the part.
+    pub fn bytes(&self) -> u64 {
+        self.part.map_or(self.size, |part| part.bytes)
     }
 
     /// Roughly how much there is still to read.
     pub fn left(&self) -> u64 {
-        (self.end - self.offset).min(self.size)
+        let left = self.end - self.offset;
+        match self.part {
+            Some(part) => (part.bytes as f64 * (left as f64 / (self.end - part.start).max(1) as f64)) as u64,
+            None => left.min(self.size),
+        }
     }
 
     /// The bytes of the file that are yet to be read. A restored place in a compressed file or a container does not tell.
     pub fn unread_bytes(&self) -> Option<u64> {
         match self.passed_bytes {
+            _ if self.part.is_some() => Some(self.left()),
             Some(passed) if !self.is_finished() => Some(self.size.saturating_sub(passed)),
             _ => (self.offset == 0 || self.end == self.size || self.is_finished()).then(|| self.left()),
         }

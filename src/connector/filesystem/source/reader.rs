@@ -5,22 +5,22 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
 use arrow::array::ArrayRef;
 
 use super::cursor::{Cursor, Piece};
 use super::discovery::{Listing, Monitor, list_watched};
-use super::feed::BatchRows;
+use super::feed::{BatchRows, FileFeed};
 use super::file::TableFile;
 use super::lines::Lines;
 use super::look_ahead::{Chunks, LookAhead, Next};
 use super::owners::Owners;
+use super::parts::file_of;
 use super::position::Position;
 use super::rotation::log_of;
 use super::survey::Watch;
-use super::{FileSource, Files, feed, is_one_file, load_all};
-use crate::connector::feed::Feed;
+use super::{FileSource, Files, is_one_file, load_all};
 use crate::connector::filesystem::store::{Listed, file_id};
 use crate::connector::{
     BatchLimit, Bookmark, DeadLetter, Lag, Positions, Progress, ReaderContext, Source, SourceEvent, SourceReader,
@@ -40,8 +40,10 @@ const BATCHES_AFTER_RESTART: usize = 8;
 /// How many of the coming files are fed early, which hides the time that it takes to open them.
 const EARLY_FEEDS: usize = 4;
 
-/// A file that has more to read.
+/// A file, or a part of one, that has more to read.
 struct Split {
+    /// Its key among the positions.
+    name: String,
     file: TableFile,
     position: Position,
     constants: Vec<Option<ArrayRef>>,
@@ -53,7 +55,8 @@ struct Split {
 pub struct FileReader {
     source: FileSource,
     subtask: usize,
-    parallelism: usize,
+    /// How many threads decode a file while other readers rest.
+    helpers: usize,
     batch_rows: usize,
     batch_limit: BatchLimit,
     waker: Waker,
@@ -73,12 +76,12 @@ pub struct FileReader {
     /// Of the files that are read directly, only one is open.
     cursor: Option<(SplitId, Cursor)>,
     /// The most recently used is last.
-    feeds: Vec<(SplitId, Feed<Piece>)>,
+    feeds: Vec<(SplitId, FileFeed)>,
     most_feeds: usize,
     /// How many more batches the current split gives before a pause takes effect.
     owed_batches: usize,
-    /// The file of the latest batch, its size, and where the rows start.
-    latest: Option<(TableFile, u64, Vec<u64>)>,
+    /// The file of the latest batch, the position before it, and its [`Piece::offsets`].
+    latest: Option<(TableFile, Position, Vec<u64>)>,
     look_ahead: Option<LookAhead>,
     is_resting: bool,
     monitor: Monitor,
@@ -93,7 +96,8 @@ impl FileReader {
             owners: Owners::share_out(&source, &files, context.parallelism),
             source,
             subtask: context.subtask,
-            parallelism: context.parallelism,
+            // In a cluster the parallelism counts the cores of other machines too.
+            helpers: context.parallelism.min(std::thread::available_parallelism().map_or(usize::MAX, usize::from)),
             batch_rows: context.batch_rows,
             batch_limit: BatchLimit::NONE,
             waker: context.waker.clone(),
@@ -140,14 +144,15 @@ impl FileReader {
             self.finished.insert(name, position);
             return Ok(());
         }
-        let file = TableFile::new(&self.source.table, &name)?;
+        let file = TableFile::new(&self.source.table, file_of(&name))?;
         let (id, constants) = (self.next_split, self.source.constants(&file, &position)?);
         self.next_split += 1;
         self.runnable.insert(id);
         self.unopened.extend((!self.source.is_updating()).then_some(id));
         self.events.push_back(SourceEvent::Added(id, name.clone()));
         self.finished.remove(&name);
-        self.splits.insert(id, Split { file, position, constants, chunks: Chunks::default(), lines: Lines::default() });
+        self.splits
+            .insert(id, Split { name, file, position, constants, chunks: Chunks::default(), lines: Lines::default() });
         Ok(())
     }
 
@@ -180,14 +185,15 @@ impl FileReader {
         self.add_all(changes.positions)
     }
 
-    /// Each file first gives one batch, so that it has a watermark. Then a file is read until it is paused.
+    /// Each file first gives one batch, if it needs a watermark. Then a file is read until it is paused.
     fn choose(&self) -> Option<SplitId> {
         if self.source.is_updating() {
             let oldest = self.splits.keys().min();
             return oldest.copied().filter(|oldest| self.runnable.contains(oldest));
         }
         let current = self.current.as_ref().filter(|id| self.owed_batches > 0 || self.runnable.contains(id));
-        self.unopened.first().or(current).or(self.runnable.first()).copied()
+        let unopened = self.unopened.first().filter(|_| self.source.has_watermarks);
+        unopened.or(current).or(self.runnable.first()).copied()
     }
 
     /// A split's next rows, unless another thread is still decoding them.
@@ -206,10 +212,17 @@ impl FileReader {
         let is_fed = |id: &&SplitId| self.splits[*id].file.direct_path().is_none();
         let coming: Vec<_> = self.unopened.iter().take(EARLY_FEEDS).filter(is_fed).copied().collect();
         coming.into_iter().chain([id]).for_each(|id| self.keep_fed(id));
-        match self.feeds.last_mut().map(|(_, feed)| feed.poll(&self.waker)) {
-            Some(Poll::Ready(piece)) => piece,
-            _ => Ok(None),
+        // One file's helpers keep the free cores busy.
+        let wants_help = self.has_free_cores() && !self.feeds.iter().any(|(_, feed)| feed.is_helped());
+        let (_, feed) = self.feeds.last_mut().expect("the split has just been fed");
+        if wants_help && let FileFeed::Container(cursor) = feed {
+            cursor.get_help(self.helpers)?;
         }
+        feed.poll(&self.waker)
+    }
+
+    fn has_free_cores(&self) -> bool {
+        self.source.resting_readers.load(Ordering::Relaxed) > 0
     }
 
     /// Makes a split's feed the last one.
@@ -223,7 +236,8 @@ impl FileReader {
                     self.owed_batches = BATCHES_AFTER_RESTART;
                 }
                 let first_rows = if is_restart { self.batch_rows } else { self.batch_limit.of(id, self.batch_rows) };
-                (id, feed::start(&self.source, file, position, BatchRows { first: first_rows, later: self.batch_rows }))
+                let rows = BatchRows { first: first_rows, later: self.batch_rows };
+                (id, FileFeed::start(&self.source, file, position, rows))
             }
         };
         self.feeds.drain(..self.feeds.len().saturating_sub(self.most_feeds - 1));
@@ -231,15 +245,16 @@ impl FileReader {
     }
 
     fn read_directly(&mut self, id: SplitId, path: &Path) -> Result<Option<Piece>> {
+        let has_free_cores = self.has_free_cores();
         let split = self.splits.get_mut(&id).expect("a chosen split is unfinished");
         let (_, cursor) = match &mut self.cursor {
             Some(open) if open.0 == id => open,
             other => other.insert((id, Cursor::open(path, &self.source)?)),
         };
-        if self.source.resting_readers.load(Ordering::Relaxed) > 0 && LookAhead::is_worthwhile(&split.position) {
+        if has_free_cores && LookAhead::is_worthwhile(&split.position) {
             let look_ahead = match &mut self.look_ahead {
                 Some(started) => started,
-                none => none.insert(LookAhead::start(&self.source, self.parallelism, self.batch_rows, &self.waker)?),
+                none => none.insert(LookAhead::start(&self.source, self.helpers, self.batch_rows, &self.waker)?),
             };
             look_ahead.extend(&mut split.chunks, &split.position, cursor, path);
         }
@@ -286,13 +301,14 @@ impl FileReader {
         let split = self.splits.get_mut(&id).expect("a chosen split is unfinished");
         let batch = self.source.complete(&piece.batch, &split.constants)?;
         self.dead_letters.extend(piece.rejected.into_iter().map(|(_, letter)| letter));
-        self.latest = Some((split.file.clone(), piece.after.size, piece.offsets));
-        (split.position, self.ignored) = (piece.after, self.ignored + piece.ignored);
+        let before = std::mem::replace(&mut split.position, piece.after);
+        self.latest = Some((split.file.clone(), before, piece.offsets));
+        self.ignored = self.ignored + piece.ignored;
         self.unopened.remove(&id);
         self.owed_batches = self.owed_batches.saturating_sub(1);
         if split.position.is_finished() {
-            let Split { file, position, .. } = self.remove(id);
-            self.finished.insert(file.name, position);
+            let Split { name, position, .. } = self.remove(id);
+            self.finished.insert(name, position);
         }
         Ok((!batch.is_empty()).then_some(SourceEvent::Rows(id, batch)))
     }
@@ -346,8 +362,10 @@ impl SourceReader for FileReader {
     }
 
     fn bookmark(&self, row: usize) -> Bookmark {
-        let (file, size, offsets) = self.latest.as_ref().expect("there has been a batch");
-        let (file, size, offset) = (file.clone(), *size, offsets[row]);
+        let (file, before, offsets) = self.latest.as_ref().expect("there has been a batch");
+        // A container leaves rows out only where there is no event time, and then no row is asked about.
+        let offset = offsets.get(row).copied().unwrap_or(before.offset + row as u64);
+        let (file, size) = (file.clone(), before.size);
         Arc::new(move || Lines::default().describe(&file, size, offset))
     }
 
@@ -368,7 +386,7 @@ impl SourceReader for FileReader {
     }
 
     fn positions(&self) -> Positions {
-        let unfinished = self.splits.values().map(|split| (&split.file.name, &split.position));
+        let unfinished = self.splits.values().map(|split| (&split.name, &split.position));
         self.finished.iter().chain(unfinished).map(|(name, position)| (name.clone(), position.save())).collect()
     }
 
@@ -386,8 +404,8 @@ impl SourceReader for FileReader {
         }
         let finished = self.finished.values().filter(|position| position.is_finished());
         let files = finished.chain(self.splits.values().map(|split| &split.position));
-        let done = |file: &Position| file.unread_bytes().map_or(0, |unread| file.size - unread);
-        Some(files.map(|file| Progress { done: done(file), total: file.size }).sum())
+        let done = |file: &Position| file.unread_bytes().map_or(0, |unread| file.bytes() - unread);
+        Some(files.map(|file| Progress { done: done(file), total: file.bytes() }).sum())
     }
 }
 

@@ -1,3 +1,4 @@
+mod sharing;
 mod watching;
 
 use std::fs;

@@ -1,0 +1,46 @@
+//! What the steps above a node do with its rows, which tells a source what it can spare itself.
+
+use crate::function::Expr;
+use crate::sql::plan::{Aggregation, Op, Plan};
+
+/// The aggregate functions whose result is the same for any order of their rows.
+const ORDERLESS: [&str; 7] = ["APPROX_COUNT_DISTINCT", "AVG", "COUNT", "MAX", "MIN", "SUM", "SUM0"];
+
+#[derive(Clone, Copy)]
+pub struct Above<'a> {
+    /// Those of a filter just above.
+    pub conditions: &'a [Expr],
+    /// Whether a result may depend on the order of the rows.
+    pub is_ordered: bool,
+    /// No more than this many rows are taken.
+    pub limit: Option<u64>,
+}
+
+impl Above<'_> {
+    pub const SINK: Self = Self { conditions: &[], is_ordered: true, limit: None };
+
+    /// What is above the inputs of a step that has this above it.
+    pub fn through(self, plan: &Plan) -> Above<'_> {
+        let is_ordered = match &plan.op {
+            Op::Aggregate { calls, .. } => plan.inputs[0].is_updating() || !calls.iter().all(is_orderless),
+            Op::Compute(exprs) | Op::Filter(exprs) => self.is_ordered || !exprs.iter().all(Expr::is_repeatable),
+            Op::Join(joining) if joining.as_of.is_none() => {
+                self.is_ordered || !joining.conditions.iter().all(Expr::is_repeatable)
+            }
+            Op::Union(_) | Op::Unnest { .. } => self.is_ordered,
+            // Among others, a rank breaks ties by arrival.
+            _ => true,
+        };
+        let limit = match plan.op {
+            Op::Limit { offset, count } => count.and_then(|count| count.checked_add(offset)),
+            Op::Compute(_) | Op::Union(_) => self.limit,
+            _ => None,
+        };
+        let conditions = if let Op::Filter(own) = &plan.op { &own[..] } else { &[] };
+        Above { conditions, is_ordered, limit }
+    }
+}
+
+fn is_orderless(call: &Aggregation) -> bool {
+    call.user.is_none() && ORDERLESS.contains(&call.name.as_str())
+}
