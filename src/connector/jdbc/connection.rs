@@ -9,6 +9,7 @@ use chrono_tz::Tz;
 use tokio::runtime::Runtime;
 
 use super::name::TableName;
+use super::pushdown::{Pushdown, Server};
 use crate::data::{BATCH_BYTES, Batch, types};
 use crate::error::{Error, Result, bail, error};
 use crate::format::{Column, ValueRules, excerpt};
@@ -59,11 +60,17 @@ pub struct Part<'a> {
     pub order: &'a Schema,
     /// The values of those columns after which the part begins.
     pub after: Option<&'a Batch>,
+    pub pushdown: Option<&'a Pushdown>,
 }
 
 impl Part<'_> {
-    /// WHERE and ORDER BY. `values` is the list of placeholders for [`after`](Self::after).
-    pub fn clauses(&self, column: impl Fn(&str) -> Result<String>, values: &str) -> Result<String> {
+    /// WHERE, ORDER BY and LIMIT. `values` is the list of placeholders for [`after`](Self::after).
+    pub fn clauses(
+        &self,
+        column: impl Fn(&str) -> Result<String>,
+        values: &str,
+        server: &dyn Server,
+    ) -> Result<String> {
         let order = list(self.order.fields().iter().map(|field| column(field.name())).collect::<Result<Vec<_>>>()?);
         let mut sql = "WHERE TRUE".to_owned();
         if let Some((name, range)) = &self.range {
@@ -74,7 +81,16 @@ impl Part<'_> {
         if self.after.is_some() {
             sql += &format!(" AND ({order}) > ({values})");
         }
-        Ok(if order.is_empty() { sql } else { format!("{sql} ORDER BY {order}") })
+        if let Some(condition) = self.pushdown.and_then(|pushdown| pushdown.condition(server)) {
+            sql += &format!(" AND {condition}");
+        }
+        if !order.is_empty() {
+            sql += &format!(" ORDER BY {order}");
+        }
+        if let Some(limit) = self.pushdown.and_then(|pushdown| pushdown.limit) {
+            sql += &format!(" LIMIT {limit}");
+        }
+        Ok(sql)
     }
 }
 

@@ -7,6 +7,7 @@ mod lookup;
 mod mysql;
 mod name;
 mod postgres;
+mod pushdown;
 mod scan;
 mod sink;
 
@@ -19,9 +20,10 @@ use chrono_tz::Tz;
 use self::address::{Address, Dialect};
 use self::lookup::JdbcLookup;
 use self::name::TableName;
+use self::pushdown::Pushdown;
 use self::scan::{JdbcSource, ScanOptions};
 use self::sink::{JdbcSink, SinkOptions};
-use super::{Caching, Connector, Insert, LookupTable, Scan, Sink, Source, TableSpec};
+use super::{Caching, Connector, Demand, Insert, LookupTable, Scan, Sink, Source, TableSpec};
 use crate::data::types;
 use crate::error::{Result, bail};
 use crate::options::Options;
@@ -88,7 +90,11 @@ impl Connector for Arc<Table> {
     }
 
     fn source(&self, scan: &Scan) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(JdbcSource::new(self, scan)))
+        self.source_for(scan, &Demand::everything())
+    }
+
+    fn source_for(&self, scan: &Scan, demand: &Demand) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(JdbcSource::new(self, scan, Pushdown::new(&self.columns, demand)?)))
     }
 
     fn lookup(&self, columns: &SchemaRef) -> Result<Arc<dyn LookupTable>> {

@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Table;
 use super::connection::{Connection, Gatherer, Part};
 use super::link::Link;
+use super::pushdown::Pushdown;
 use crate::connector::feed::{Feed, Supply};
 use crate::connector::{Positions, ReaderContext, Scan, Source, SourceEvent, SourceReader, SplitId, Start};
 use crate::data::{Batch, Rows, types};
@@ -79,6 +80,8 @@ enum Position {
     After(Batch),
     Counted(Tally),
     End,
+    /// Only the rows were counted that the server gave for this [`Pushdown::describe`].
+    CountedAmong(Tally, String),
 }
 
 /// How many rows have been read, and a hash of them all in their order.
@@ -112,10 +115,11 @@ pub struct JdbcSource {
     selected: SchemaRef,
     /// Positions in `selected`.
     key: Vec<usize>,
+    pushdown: Pushdown,
 }
 
 impl JdbcSource {
-    pub fn new(table: &Arc<Table>, scan: &Scan) -> Self {
+    pub fn new(table: &Arc<Table>, scan: &Scan, pushdown: Pushdown) -> Self {
         let mut selected: Vec<_> =
             scan.columns.fields().iter().map(|field| (field.name(), field.data_type().clone())).collect();
         let mut key = Vec::new();
@@ -132,7 +136,13 @@ impl JdbcSource {
                 selected.len() - 1
             }));
         }
-        Self { table: Arc::clone(table), output: Arc::clone(&scan.columns), selected: types::schema(selected), key }
+        Self {
+            table: Arc::clone(table),
+            output: Arc::clone(&scan.columns),
+            selected: types::schema(selected),
+            key,
+            pushdown,
+        }
     }
 
     fn splits(&self) -> Vec<Split> {
@@ -156,10 +166,22 @@ impl JdbcSource {
         supply: &mut Supply<Step>,
     ) -> Result<()> {
         let order = self.selected.project(&self.key)?;
+        // A count of all rows can only be checked against all rows.
+        let clauses = self.pushdown.describe().filter(|_| !matches!(split.position, Position::Counted(_)));
         let (after, skipped) = match &split.position {
             Position::Start => (None, Tally::default()),
             Position::After(key) if **key.records().schema_ref() == order => (Some(key), Tally::default()),
             Position::Counted(tally) if self.key.is_empty() => (None, *tally),
+            Position::CountedAmong(tally, then) if self.key.is_empty() => {
+                if clauses.as_ref() != Some(then) {
+                    bail!(
+                        State,
+                        "the scan was begun with {then}, and cannot go on for other rows. Undo the change, or start \
+                         with --fresh. A table that declares a PRIMARY KEY can go on with any conditions"
+                    );
+                }
+                (None, *tally)
+            }
             _ => bail!(
                 State,
                 "the PRIMARY KEY has changed since the checkpoint, so the scan cannot go on; start with --fresh"
@@ -178,7 +200,7 @@ impl JdbcSource {
             }
             let position = if self.key.is_empty() {
                 tally.add(&new);
-                Position::Counted(tally)
+                clauses.clone().map_or(Position::Counted(tally), |clauses| Position::CountedAmong(tally, clauses))
             } else {
                 Position::After(new.records().slice(new.num_rows() - 1, 1).project(&self.key)?.into())
             };
@@ -186,7 +208,8 @@ impl JdbcSource {
             supply.send((id, Some(rows), position))
         };
         let column = self.table.scan.partitions.as_ref().map(|(column, _)| column.as_str());
-        let part = Part { range: column.zip(split.range.clone()), order: &order, after };
+        let pushdown = clauses.is_some().then_some(&self.pushdown);
+        let part = Part { range: column.zip(split.range.clone()), order: &order, after, pushdown };
         Gatherer::run(&self.selected, self.table.zone, batch_rows, &mut take, |into| {
             connection.scan(&self.table.name, &part, into)
         })?;
@@ -209,6 +232,10 @@ impl Source for JdbcSource {
 
     fn is_bounded(&self) -> bool {
         true
+    }
+
+    fn shortcut(&self) -> Option<String> {
+        Some(format!("asking for rows {}", self.pushdown.describe()?))
     }
 
     fn start(&self, start: &Start<'_>) -> Result<Positions> {

@@ -4,6 +4,7 @@ mod crash;
 mod lookup;
 mod options;
 mod pool;
+mod pushdown;
 mod scan;
 mod server;
 mod sink;

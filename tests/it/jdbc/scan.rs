@@ -10,6 +10,7 @@ on_all_servers!(
     partitions_read_the_rows_within_their_bounds,
     a_scan_with_a_key_resumes_in_a_table_that_has_changed,
     a_scan_without_a_key_resumes_only_in_the_same_rows,
+    a_scan_with_a_condition_resumes,
 );
 
 fn partitions_read_the_rows_within_their_bounds(kind: Kind) {
@@ -34,6 +35,10 @@ struct Copy {
 impl Copy {
     /// Has the job crash until it has copied some of the rows.
     fn interrupted(kind: Kind, key: &str) -> Self {
+        Self::interrupted_with(kind, key, "")
+    }
+
+    fn interrupted_with(kind: Kind, key: &str, clause: &str) -> Self {
         // MySQL sorts an ENUM by its place in this list, and compares it by its text.
         let shop = kind.pick("VARCHAR(9)", "ENUM('s1', 's0')");
         let database = Database::new(
@@ -45,7 +50,7 @@ impl Copy {
             ),
         );
         let sql = format!(
-            "SET 'execution.checkpointing.interval' = '1 ms'; {} {} INSERT INTO copied SELECT id, n FROM t",
+            "SET 'execution.checkpointing.interval' = '1 ms'; {} {} INSERT INTO copied SELECT id, n FROM t {clause}",
             database.table(&format!("t (shop STRING, id INT, n INT{key})"), "'scan.fetch-size' = '4'"),
             database.table("copied (id INT, n INT)", "")
         );
@@ -78,4 +83,17 @@ fn a_scan_without_a_key_resumes_only_in_the_same_rows(kind: Kind) {
     let copy = Copy::interrupted(kind, "");
     copy.database.sql("UPDATE t SET n = 1");
     copy.run("").fails_with(&["have changed", "PRIMARY KEY"]);
+}
+
+fn a_scan_with_a_condition_resumes(kind: Kind) {
+    let mut keyless = Copy::interrupted_with(kind, "", "WHERE id > 0");
+    let begun = keyless.sql.clone();
+    keyless.sql = begun.replace("id > 0", "id > -1");
+    keyless.run("").fails_with(&["begun with WHERE id > 0", "PRIMARY KEY"]);
+    keyless.sql = begun;
+    keyless.finish();
+
+    let mut unfiltered = Copy::interrupted(kind, "");
+    unfiltered.sql += "WHERE id > 0";
+    unfiltered.finish();
 }

@@ -13,6 +13,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 
 use crate::connector::jdbc::address::Dialect;
 use crate::connector::jdbc::connection::list;
+use crate::connector::jdbc::pushdown::{Kind, Server};
 
 /// What `information_schema.columns` says of a column.
 pub struct Stored {
@@ -42,6 +43,34 @@ impl Columns {
     /// Whether a column is an instant both as it is declared and as it is stored.
     pub fn is_instant(&self, field: &Field) -> bool {
         matches!(field.data_type(), DataType::Timestamp(_, Some(_))) && self.is_stored_as(field.name(), "timestamp")
+    }
+}
+
+impl Server for Columns {
+    fn column(&self, declared: &Field) -> Option<(String, Kind)> {
+        let stored = self.get(declared.name())?;
+        let has_ascii = |(set, _): &(String, String)| set.starts_with("utf8") || set == "latin1" || set == "ascii";
+        let kind = match stored.type_name.as_str() {
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Kind::Integer,
+            "decimal" => Kind::Decimal,
+            "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => {
+                stored.collation.as_ref().is_some_and(has_ascii).then_some(Kind::Text)?
+            }
+            "date" => Kind::Date,
+            "datetime" => Kind::Reading,
+            "timestamp" => Kind::Instant,
+            _ => return None,
+        };
+        Some((quote(declared.name()), kind))
+    }
+
+    /// This form means the same in any `sql_mode`.
+    fn text_literal(&self, text: &str) -> String {
+        format!("_utf8mb4 x'{}'", hex::encode(text))
+    }
+
+    fn instant_literal(&self, _utc: &str) -> Option<String> {
+        None
     }
 }
 

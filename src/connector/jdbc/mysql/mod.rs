@@ -345,7 +345,8 @@ impl Connection for MySql {
     fn scan(&mut self, table: &TableName, part: &Part<'_>, into: &mut Gatherer<'_>) -> Result<()> {
         let spelling = self.prepare_for(table, &into.schema)?;
         let values = part.after.map_or(Ok(Vec::new()), |after| bind(after, &spelling, self.zone))?;
-        let clauses = part.clauses(|name| Ok(spelling.ordered(name)), &spelling.placeholders(part.order))?;
+        let clauses =
+            part.clauses(|name| Ok(spelling.ordered(name)), &spelling.placeholders(part.order), &*spelling.columns)?;
         self.select(table, &spelling, &clauses, values, into)
     }
 

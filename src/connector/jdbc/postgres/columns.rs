@@ -4,8 +4,10 @@ use arrow::datatypes::{DataType, Field, Schema};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
+use super::literal;
 use crate::connector::jdbc::address::Dialect;
 use crate::connector::jdbc::connection::list;
+use crate::connector::jdbc::pushdown::{Kind, Server};
 use crate::error::{Result, error, suggestion};
 
 /// The name and the type of each column of the table that is named by `$1`. A domain stands for its base type.
@@ -110,6 +112,29 @@ impl Columns {
     /// The condition that a row has one of the keys that are bound.
     pub fn has_bound_key(&self, keys: &Schema) -> Result<String> {
         Ok(format!("({}) IN ({})", each(keys, |_, field| self.qualified(field.name()))?, self.bound_rows(keys)?))
+    }
+}
+
+impl Server for Columns {
+    fn column(&self, declared: &Field) -> Option<(String, Kind)> {
+        let kind = match *self.find(declared.name()).ok()?.built_in.as_ref()? {
+            Type::INT2 | Type::INT4 | Type::INT8 => Kind::Integer,
+            Type::NUMERIC => Kind::Decimal,
+            Type::TEXT | Type::VARCHAR | Type::BPCHAR => Kind::Text,
+            Type::DATE => Kind::Date,
+            Type::TIMESTAMP => Kind::Reading,
+            Type::TIMESTAMPTZ => Kind::Instant,
+            _ => return None,
+        };
+        Some((self.qualified(declared.name()).ok()?, kind))
+    }
+
+    fn text_literal(&self, text: &str) -> String {
+        literal(text)
+    }
+
+    fn instant_literal(&self, utc: &str) -> Option<String> {
+        Some(format!("TIMESTAMPTZ '{utc}+00'"))
     }
 }
 

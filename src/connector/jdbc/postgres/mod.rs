@@ -288,7 +288,7 @@ impl Connection for Postgres {
     fn scan(&mut self, table: &TableName, part: &Part<'_>, into: &mut Gatherer<'_>) -> Result<()> {
         let columns = self.columns(table)?;
         let after = each(part.order, |number, field| columns.cast(field, &format!("${number}[1]")))?;
-        let clauses = part.clauses(|name| columns.qualified(name), &after)?;
+        let clauses = part.clauses(|name| columns.qualified(name), &after, &*columns)?;
         self.in_transaction(|this| {
             this.send(SLOW_READER)?;
             if part.order.fields().is_empty() {
