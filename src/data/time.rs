@@ -36,6 +36,7 @@ pub fn display(time: Millis) -> String {
 }
 
 /// How many ticks of a unit make a second.
+#[inline]
 pub fn ticks_per_second(unit: TimeUnit) -> i64 {
     match unit {
         TimeUnit::Second => 1,

@@ -7,17 +7,20 @@ use std::mem;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanBufferBuilder, Decimal128Array, Int64Array, ListArray, MapArray, StringArray,
-    StructArray,
+    ArrayRef, BinaryArray, BooleanBufferBuilder, Decimal128Array, Int64Array, ListArray, MapArray, StructArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Fields};
+use arrow::util::bit_chunk_iterator::UnalignedBitChunk;
+use arrow::util::bit_iterator::BitSliceIterator;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::bulk::{PlainNumber, Stage};
 use super::exact::{WAY_OUT, is_exact};
 use super::word::{ValueRules, Word, from_words};
-use crate::data::text::{parse_decimal, parse_float};
+use crate::data::text::simd::POWERS_OF_TEN;
+use crate::data::text::{append_part, parse_decimal, parse_float, string_array};
 use crate::data::types;
 use crate::error::{Result, bail};
 
@@ -50,6 +53,21 @@ enum Values {
         offsets: Vec<i32>,
         children: Vec<Column>,
     },
+}
+
+/// How a column's plain values are [staged](Stage).
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// As they are, up to `max` on either side of zero.
+    Integer { max: i64 },
+    /// By [`Column::fraction`].
+    Fraction,
+    /// By [`Stage::string`].
+    Text,
+    /// By [`Column::timestamp`].
+    Timestamp,
+    /// Not at all.
+    Other,
 }
 
 impl Column {
@@ -92,6 +110,16 @@ impl Column {
         &self.data_type
     }
 
+    pub(super) fn kind(&self) -> Kind {
+        match self.values {
+            Values::Words(Word::Integer { max }, _) => Kind::Integer { max },
+            Values::Words(Word::Double, _) | Values::Decimals { .. } => Kind::Fraction,
+            Values::Bytes { is_text: true, .. } => Kind::Text,
+            Values::Words(Word::Timestamp { .. }, _) => Kind::Timestamp,
+            _ => Kind::Other,
+        }
+    }
+
     #[inline]
     pub fn is_integer(&self) -> bool {
         matches!(self.values, Values::Words(Word::Integer { .. }, _))
@@ -108,7 +136,7 @@ impl Column {
     }
 
     /// Sets a row of an integer column, unless the value is out of its range.
-    #[inline]
+    #[inline(always)]
     pub fn set_integer(&mut self, row: usize, value: i64) -> bool {
         self.seek(row);
         match &mut self.values {
@@ -117,6 +145,56 @@ impl Column {
         }
         self.len += 1;
         true
+    }
+
+    /// The bits of a DOUBLE, or the digits of a DECIMAL that holds the number without rounding.
+    #[inline(always)]
+    pub(super) fn fraction(&self, number: PlainNumber) -> Option<i64> {
+        let Values::Decimals { precision, scale, .. } = self.values else {
+            return Some(number.double().to_bits() as i64);
+        };
+        let factor = *POWERS_OF_TEN.get((scale as usize).checked_sub(number.fraction_digits)?)?;
+        let digits = number.unscaled().checked_mul(factor as i64)?;
+        (digits.unsigned_abs() < POWERS_OF_TEN[usize::from(precision).min(POWERS_OF_TEN.len() - 1)]).then_some(digits)
+    }
+
+    /// The ticks of a timestamp whose text has a date, and no spaces around it.
+    #[inline(always)]
+    pub(super) fn timestamp(&mut self, text: &[u8]) -> Option<i64> {
+        let Values::Words(word, _) = &mut self.values else { return None };
+        word.parse_timestamp(text, &self.rules).filter(|_| !self.rules.strict || is_exact(text, &self.data_type))
+    }
+
+    /// Sets the rows of the staged lines before `end`. Strings are taken from the text of the pass.
+    pub(super) fn append(&mut self, stage: &mut Stage, end: usize, text: &[u8]) {
+        let first_row = stage.first_row;
+        let Some((lines, staged, has_value)) = stage.take(end) else { return };
+        self.seek(first_row + lines.start);
+        let has_value = has_value.map(u64::to_le_bytes);
+        let has_value = has_value.as_flattened();
+        if UnalignedBitChunk::new(has_value, lines.start, lines.len()).count_ones() < lines.len() {
+            self.validity.append_n(self.len - self.validity.len(), true);
+            self.validity.append_packed_range(lines.clone(), has_value);
+        }
+        self.len += lines.len();
+        match &mut self.values {
+            Values::Words(_, values) => values.extend_from_slice(staged),
+            Values::Decimals { values, .. } => values.extend(staged.iter().map(|&digits| i128::from(digits))),
+            Values::Bytes { offsets, bytes, .. } => {
+                let mut end = bytes.len();
+                offsets.extend(staged.iter().map(|&string| {
+                    end += Stage::part(string).len();
+                    end as i32
+                }));
+                // As a local variable it stays in registers.
+                let mut local = mem::take(bytes);
+                for (start, end) in BitSliceIterator::new(has_value, lines.start, lines.len()) {
+                    staged[start..end].iter().for_each(|&string| append_part(text, Stage::part(string), &mut local));
+                }
+                *bytes = local;
+            }
+            Values::Row(_) | Values::Repeated { .. } => {}
+        }
     }
 
     /// Sets a row to the value that some UTF-8 text spells. If it spells none, the row is NULL.
@@ -152,6 +230,11 @@ impl Column {
     pub fn set_row(&mut self, row: usize) -> &mut [Self] {
         self.seek(row);
         self.len += 1;
+        self.values.children()
+    }
+
+    /// The fields of a ROW.
+    pub fn fields(&mut self) -> &mut [Self] {
         self.values.children()
     }
 
@@ -198,7 +281,7 @@ impl Column {
         self.values.children().iter_mut().for_each(|child| child.truncate(child_rows));
     }
 
-    #[inline]
+    #[inline(always)]
     fn seek(&mut self, row: usize) {
         if self.len != row {
             self.resize(row);
@@ -268,7 +351,7 @@ impl Column {
                 Arc::new(Decimal128Array::new(renew(values).into(), nulls).with_data_type(data_type.clone()))
             }
             (Values::Bytes { is_text: true, offsets, bytes }, _) => {
-                Arc::new(StringArray::try_new(renew_offsets(offsets), renew(bytes).into(), nulls)?)
+                Arc::new(string_array(renew_offsets(offsets), renew(bytes).into(), nulls)?)
             }
             (Values::Bytes { offsets, bytes, .. }, _) => {
                 Arc::new(BinaryArray::try_new(renew_offsets(offsets), renew(bytes).into(), nulls)?)

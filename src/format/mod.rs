@@ -1,6 +1,7 @@
 //! Bytes to batches and back.
 
 mod avro;
+mod bulk;
 mod changelog;
 mod column;
 mod confluent;
@@ -79,6 +80,12 @@ pub trait Decoder {
     /// Returns its length, or 0 if it may go on beyond `text`, which cannot be when that reaches the file's end.
     fn decode_next(&mut self, _text: &[u8], _reaches_end: bool, _file: &mut FileState) -> Result<usize> {
         bail!(Invalid, "the format is only for messages")
+    }
+
+    /// Takes whole lines from the start of `text`, as far as it can do that faster than `decode_next`. Each is a record
+    /// that gives one row. Returns where their line breaks are. If there are none, `decode_next` has to go on.
+    fn decode_lines(&mut self, _text: &[u8], _most_rows: usize, _file: &FileState) -> &[u32] {
+        &[]
     }
 
     /// After `decode_next` has failed: the length of the record at fault, if the file can be read on behind it.

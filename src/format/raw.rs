@@ -3,11 +3,16 @@
 use std::mem;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, AsArray, BinaryBuilder, make_array};
+use arrow::array::{Array, ArrayData, AsArray, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, SchemaRef};
+use chrono_tz::Tz;
 
-use super::{BYTE_ORDER_MARK, Decoder, Encoded, Encoder, FileState, Format, Spec, excerpt, line_length};
+use super::bulk::{MOST_BYTES, Stage, Throttle, valid_length};
+use super::{
+    BYTE_ORDER_MARK, Column, Decoder, Encoded, Encoder, FileState, Format, Spec, ValueRules, excerpt, line_length,
+};
+use crate::data::text::simd::Places;
 use crate::data::{Batch, types};
 use crate::error::{Result, bail};
 
@@ -45,10 +50,12 @@ impl Format for Raw {
         Ok(Box::new(RawDecoder {
             raw,
             schema,
-            values: BinaryBuilder::new(),
+            values: Column::new(&self.stored, &ValueRules::plain(Tz::UTC))?,
             numbers: Vec::new(),
             rows: 0,
             failed_length: None,
+            throttle: Throttle::default(),
+            breaks: Places::default(),
         }))
     }
 
@@ -112,10 +119,13 @@ impl Encoder for LineEncoder {
 struct RawDecoder {
     raw: Raw,
     schema: SchemaRef,
-    values: BinaryBuilder,
+    /// The values, unless they are numbers.
+    values: Column,
     numbers: Vec<u8>,
     rows: usize,
     failed_length: Option<usize>,
+    throttle: Throttle,
+    breaks: Places,
 }
 
 impl Decoder for RawDecoder {
@@ -126,7 +136,7 @@ impl Decoder for RawDecoder {
             None if self.raw.stored == DataType::Utf8 && simdutf8::basic::from_utf8(message).is_err() => {
                 bail!(Data, "the text is not UTF-8, so it needs a BYTES column: {}", excerpt(message))
             }
-            None => self.values.append_value(message),
+            None => _ = self.values.set_bytes(self.rows, message),
         }
         self.rows += 1;
         Ok(())
@@ -155,6 +165,29 @@ impl Decoder for RawDecoder {
         Ok(length)
     }
 
+    fn decode_lines(&mut self, text: &[u8], most_rows: usize, _file: &FileState) -> &[u32] {
+        if self.raw.stored != DataType::Utf8 {
+            return &[];
+        }
+        let Some(most) = self.throttle.lines(most_rows) else { return &[] };
+        self.breaks.find(b'\n', &text[..text.len().min(MOST_BYTES)], most);
+        let breaks = &*self.breaks;
+        let valid = valid_length(&text[..breaks.last().map_or(0, |&last| last as usize)]);
+        let (mut stage, mut start, mut taken) = (Stage::new(self.rows), 0, 0);
+        for end in breaks.iter().map(|&end| end as usize) {
+            if end > valid || text[start..].starts_with(BYTE_ORDER_MARK) {
+                break;
+            }
+            stage.set(taken as u8, Stage::string(start..end - usize::from(text[start..end].ends_with(b"\r"))));
+            start = end + 1;
+            taken += 1;
+        }
+        self.values.append(&mut stage, taken, text);
+        self.rows += taken;
+        self.throttle.record(breaks.len(), taken);
+        &breaks[..taken]
+    }
+
     fn failed_length(&mut self) -> Option<usize> {
         self.failed_length.take()
     }
@@ -169,7 +202,7 @@ impl Decoder for RawDecoder {
             let data = ArrayData::builder(self.raw.stored.clone()).len(rows).align_buffers(true);
             make_array(data.add_buffer(mem::take(&mut self.numbers).into()).build()?)
         } else {
-            Arc::new(self.values.finish())
+            self.values.finish(rows)?
         };
         let columns = self.schema.fields().iter().map(|field| cast(&values, field.data_type()));
         Batch::new(&self.schema, columns.collect::<Result<_, _>>()?, rows)
@@ -179,7 +212,7 @@ impl Decoder for RawDecoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::testing::{format, from_json, read_file, write_file};
+    use crate::format::testing::{check_lines, format, from_json, read_file, write_file};
 
     #[test]
     fn text_is_read_a_line_at_a_time() {
@@ -187,6 +220,9 @@ mod tests {
         let read = |file: &[u8]| read_file(&*format("raw", &[], &columns).unwrap(), &columns, file);
         assert_eq!(read("\u{feff}a,\"b\r\n\n é".as_bytes()).unwrap().0, ["a,\"b", "", " é"]);
         assert!(read(b"caf\xe9\n").unwrap_err().contains("not UTF-8"));
+        let good = "a\r\n\né\n".repeat(20);
+        let file = [good.as_bytes(), BYTE_ORDER_MARK, good.as_bytes(), b"caf\xe9\n", good.as_bytes()].concat();
+        assert!(check_lines(&*format("raw", &[], &columns).unwrap(), &columns, &file) > 100);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use chrono_tz::Tz;
+use rand::prelude::*;
 
 use super::container::{Batches, Container, Reading};
 use super::{Declared, Decoder, Encoded, FileState, Format, Ignored};
@@ -75,9 +76,52 @@ pub fn read_file(format: &dyn Format, columns: &SchemaRef, file: &[u8]) -> Resul
     whole
 }
 
+/// Checks that a file reads alike with and without [`Decoder::decode_lines`], up to its first error and the rows
+/// before that. Returns how many lines that took.
+pub fn check_lines(format: &dyn Format, columns: &SchemaRef, file: &[u8]) -> usize {
+    let [(singly, _), (in_bulk, lines)] = [0, usize::MAX].map(|most_rows| {
+        let mut decoder = format.decoder(columns, &[]).unwrap();
+        let (mut start, mut state, mut lines, mut error) = (0, FileState::default(), 0, None);
+        while start < file.len() && error.is_none() {
+            let breaks = decoder.decode_lines(&file[start..], most_rows, &state);
+            lines += breaks.len();
+            match breaks.last() {
+                Some(&last) => start += last as usize + 1,
+                None => match decoder.decode_next(&file[start..], true, &mut state) {
+                    Ok(length) => start += length,
+                    Err(cause) => error = Some(cause.to_string()),
+                },
+            }
+        }
+        ((show(&decoder.finish().unwrap()), decoder.ignored(), start, error), lines)
+    });
+    assert_eq!(singly, in_bulk, "{}", String::from_utf8_lossy(file));
+    lines
+}
+
+/// Removes, adds or replaces a few bytes.
+pub fn damage(file: &mut Vec<u8>, marks: &[u8], random: &mut impl Rng) {
+    for _ in 0..random.random_range(0..4) {
+        let (at, mark) = (random.random_range(0..file.len()), *marks.choose(random).unwrap());
+        // The ends of lines and of values are where mistakes would hide.
+        let landmark = *marks.choose(random).unwrap();
+        let at = at + file[at..].iter().position(|&byte| byte == landmark).unwrap_or(0);
+        match random.random_range(0..4) {
+            0 => drop(file.remove(at)),
+            1 => file.insert(at, mark),
+            2 => file.insert(at + 1, mark),
+            _ => file[at] = mark,
+        }
+    }
+}
+
 fn feed(decoder: &mut dyn Decoder, file: &[u8], step: usize) -> Result<(Vec<String>, Ignored)> {
     let (mut start, mut end, mut state) = (0, 0, FileState::default());
     while start < file.len() {
+        if let [.., last_break] = decoder.decode_lines(&file[start..end], usize::MAX, &state) {
+            start += *last_break as usize + 1;
+            continue;
+        }
         let length =
             if start < end { decoder.decode_next(&file[start..end], end == file.len(), &mut state)? } else { 0 };
         if length == 0 {

@@ -54,13 +54,36 @@ impl Word {
             Self::Double => parse_float::<f64>(text).map(|value| value.to_bits() as i64),
             Self::Date => parse_date(without_utc_mark(text)).map(i64::from),
             Self::Time(unit) => parse_time(without_utc_mark(text), unit),
-            Self::Timestamp { unit, is_instant, ref mut parser } => match parser.parse(text) {
-                Some(written) if is_instant => written.instant(unit, rules.zone),
-                Some(written) => written.local(unit),
-                None => parse_epoch(text, rules.number_unit?, unit),
-            },
+            Self::Timestamp { unit, .. } => {
+                self.parse_timestamp(text, rules).or_else(|| parse_epoch(text, rules.number_unit?, unit))
+            }
         }
     }
+
+    /// A timestamp that is written with its date.
+    #[inline(always)]
+    pub fn parse_timestamp(&mut self, text: &[u8], rules: &ValueRules) -> Option<i64> {
+        let Self::Timestamp { unit, is_instant, parser } = self else { return None };
+        // A `Z` changes nothing where a time without one is taken to be in UTC.
+        if (!*is_instant || rules.zone == Tz::UTC)
+            && let Some(ticks) = parser.parse_alike(without_utc_mark(text), *unit)
+        {
+            return Some(ticks);
+        }
+        parse_any_timestamp(parser, text, *unit, is_instant.then_some(rules.zone))
+    }
+}
+
+/// Only an instant has a `zone`.
+#[inline(never)]
+fn parse_any_timestamp(
+    parser: &mut text::TimestampParser,
+    text: &[u8],
+    unit: TimeUnit,
+    zone: Option<Tz>,
+) -> Option<i64> {
+    let written = parser.parse(text)?;
+    zone.map_or_else(|| written.local(unit), |zone| written.instant(unit, zone))
 }
 
 /// Debezium ends some dates and times of day with `Z`.

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Int32Type, TimeUnit};
 use chrono::{Months, NaiveDate};
 use chrono_tz::Tz;
 
-use crate::data::text::{DateTime, clock_in};
+use crate::data::text::{DateTime, clock_in, split_seconds};
 use crate::data::time::{self, ticks_per_second};
 use crate::error::Result;
 
@@ -73,15 +73,13 @@ impl Readings {
 /// Ticks as seconds and nanoseconds.
 #[inline]
 pub fn reading(ticks: i64, unit: TimeUnit) -> DateTime {
-    // With constant divisors the compiler needs no division.
-    let split = |per_second: i64| (ticks.div_euclid(per_second), ticks.rem_euclid(per_second) * (NANOS / per_second));
-    let (seconds, nanos) = match unit {
-        TimeUnit::Second => (ticks, 0),
-        TimeUnit::Millisecond => split(1_000),
-        TimeUnit::Microsecond => split(1_000_000),
-        TimeUnit::Nanosecond => split(NANOS),
+    let (seconds, ticks) = split_seconds(ticks, unit);
+    let nanos_per_tick = match unit {
+        TimeUnit::Second | TimeUnit::Nanosecond => 1,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
     };
-    DateTime { seconds, nanos: nanos as u32, offset: None }
+    DateTime { seconds, nanos: ticks * nanos_per_tick, offset: None }
 }
 
 /// The date on which a second since 1970 falls.

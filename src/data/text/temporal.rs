@@ -1,12 +1,11 @@
 //! Dates, times and timestamps.
 
 use arrow::datatypes::TimeUnit;
-use chrono::{Datelike, NaiveDate, Offset, TimeZone};
+use chrono::{NaiveDate, Offset, TimeZone};
 use chrono_tz::Tz;
 
 use super::number::{digit, split_digits, write_integer};
 use crate::data::time::ticks_per_second;
-use crate::data::types::precision;
 
 const DAY: i64 = 86_400;
 const NANOS: u32 = 1_000_000_000;
@@ -31,6 +30,7 @@ impl DateTime {
 
     /// The value of a TIMESTAMP_LTZ. Without an offset the clock is that of `zone`. As in Java, a time
     /// that occurs twice is the earlier one, and one that is skipped keeps the offset from before the gap.
+    #[inline]
     pub fn instant(self, unit: TimeUnit, zone: Tz) -> Option<i64> {
         if self.offset.is_some() || zone == Tz::UTC {
             return self.local(unit);
@@ -85,28 +85,47 @@ fn with_offset(seconds: i64, nanos: u32, offset: &[u8]) -> Option<DateTime> {
     Some(DateTime { seconds, nanos, offset: if offset.is_empty() { None } else { Some(parse_offset(offset)?) } })
 }
 
-/// [`parse_timestamp`] for a stream, in which most timestamps are in the same second as the one before.
+/// [`parse_timestamp`] for a stream, in which most timestamps are on the same day as the one before.
 #[derive(Clone, Copy, Default)]
 pub struct TimestampParser {
-    /// Such as `2026-03-01 10:00:05`, and its seconds.
-    latest: Option<([u8; 19], i64)>,
+    /// Such as `2026-03-01T`, and the seconds of its midnight.
+    latest: Option<([u8; 11], i64)>,
 }
 
 impl TimestampParser {
-    #[inline]
-    pub fn parse(&mut self, text: &[u8]) -> Option<DateTime> {
-        match (text.split_first_chunk::<19>(), self.latest) {
-            (Some((second, mut rest)), Some((latest, seconds))) if *second == latest => {
-                with_offset(seconds, take_fraction(&mut rest), rest)
-            }
-            (Some((second @ [.., b':', _, _, b':', b'0'..=b'9', b'0'..=b'9'], _)), _) => {
-                let parsed = parse_timestamp(text)?;
-                self.latest = Some((*second, parsed.seconds));
-                Some(parsed)
-            }
-            _ => parse_timestamp(text),
+    /// The value of a TIMESTAMP that is on the same day as the latest, and has its seconds but no offset.
+    #[inline(always)]
+    pub fn parse_alike(&self, text: &[u8], unit: TimeUnit) -> Option<i64> {
+        let (latest, midnight) = self.latest.as_ref()?;
+        let (day, rest) = text.split_first_chunk()?;
+        let (clock, mut rest) = rest.split_first_chunk()?;
+        let seconds = midnight + i64::from(seconds_of_day(clock).filter(|_| day == latest)?);
+        if let (&[b'.', a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9'], TimeUnit::Millisecond) = (rest, unit) {
+            return Some(seconds * 1_000 + i64::from(a - b'0') * 100 + i64::from(b - b'0') * 10 + i64::from(c - b'0'));
         }
+        let nanos = take_fraction(&mut rest);
+        DateTime { seconds, nanos, offset: None }.local(unit).filter(|_| rest.is_empty())
     }
+
+    /// Parses any timestamp, and remembers its day.
+    pub fn parse(&mut self, text: &[u8]) -> Option<DateTime> {
+        let parsed = parse_timestamp(text)?;
+        if let Some(day @ [.., b'-', _, _, b'-', b'0'..=b'9', b'0'..=b'9', _]) = text.first_chunk::<11>() {
+            self.latest = Some((*day, parsed.seconds - parsed.seconds.rem_euclid(DAY)));
+        }
+        Some(parsed)
+    }
+}
+
+/// `10:00:05`, with all its bytes checked and converted at once.
+#[inline(always)]
+fn seconds_of_day(clock: &[u8; 8]) -> Option<u32> {
+    let digits = u64::from_le_bytes(*clock) ^ u64::from_le_bytes(*b"00:00:00");
+    // This carries into a byte's top bit if a digit is above 9, or a colon is anything else.
+    let raised = digits.wrapping_add(u64::from_le_bytes([0x76, 0x76, 0x7f, 0x76, 0x76, 0x7f, 0x76, 0x76]));
+    let [hour, _, _, minute, _, _, second, _] = digits.wrapping_mul(10).wrapping_add(digits >> 8).to_le_bytes();
+    let is_valid = (raised | digits) & u64::from_le_bytes([0x80; 8]) == 0 && hour < 24 && minute < 60 && second < 60;
+    is_valid.then(|| u32::from(hour) * 3_600 + u32::from(minute) * 60 + u32::from(second))
 }
 
 fn parse_offset(text: &[u8]) -> Option<i32> {
@@ -189,37 +208,68 @@ pub enum Fraction {
 
 /// Appends `2026-03-01`.
 pub fn write_date(days: i64, out: &mut Vec<u8>) {
-    // The calendar repeats every 400 years, which brings any day into chrono's range.
-    const CYCLE: i64 = 146_097;
-    let date = NaiveDate::from_epoch_days(days.rem_euclid(CYCLE) as i32).unwrap_or_default();
-    match i64::from(date.year()) + days.div_euclid(CYCLE) * 400 {
-        year @ 0..=9999 => out.extend_from_slice([pair(year as u32 / 100), pair(year as u32 % 100)].as_flattened()),
-        year => write_integer(year, out),
+    let (year, month, day) = civil_date(days);
+    match year {
+        0..=9999 => out.extend_from_slice([pair(year as u32 / 100), pair(year as u32 % 100)].as_flattened()),
+        _ => write_integer(year, out),
     }
-    let ([m1, m2], [d1, d2]) = (pair(date.month()), pair(date.day()));
+    let ([m1, m2], [d1, d2]) = (pair(month), pair(day));
     out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
+}
+
+/// The year, month and day, for any day. It counts from 1 March, so that leap days come last.
+#[inline]
+fn civil_date(days: i64) -> (i64, u32, u32) {
+    // The calendar repeats every 400 years.
+    const CYCLE: i64 = 146_097;
+    let days = days + 719_468;
+    let quarter_days = 4 * days.rem_euclid(CYCLE) as u32 + 3;
+    let (century, quarter_days) = (quarter_days / CYCLE as u32, (quarter_days % CYCLE as u32) | 3);
+    let (year, day_of_year) = (quarter_days / 1_461, quarter_days % 1_461 / 4);
+    let (month, day) = ((5 * day_of_year + 461) / 153, (5 * day_of_year + 461) % 153 / 5 + 1);
+    let year = days.div_euclid(CYCLE) * 400 + i64::from(100 * century + year);
+    if month > 12 { (year + 1, month - 12, day) } else { (year, month, day) }
 }
 
 /// Appends the time of day of a time or timestamp: `10:00:05.250`.
 pub fn write_time(ticks: i64, unit: TimeUnit, fraction: Fraction, out: &mut Vec<u8>) {
-    let per_second = ticks_per_second(unit);
-    let seconds = ticks.div_euclid(per_second).rem_euclid(DAY) as u32;
+    let (seconds, ticks) = split_seconds(ticks, unit);
+    let seconds = seconds.rem_euclid(DAY) as u32;
     let ([h1, h2], [m1, m2], [s1, s2]) = (pair(seconds / 3_600), pair(seconds / 60 % 60), pair(seconds % 60));
     out.extend_from_slice(&[h1, h2, b':', m1, m2, b':', s1, s2]);
-    // The leading 1 keeps the fraction's leading zeros.
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(NANOS + ticks.rem_euclid(per_second) as u32);
-    let digits = &digits[digits.len() - usize::from(precision(unit))..];
-    let digits = if fraction == Fraction::Trimmed { digits.trim_end_matches('0') } else { digits };
-    if !digits.is_empty() {
-        out.push(b'.');
-        out.extend_from_slice(digits.as_bytes());
+    if unit == TimeUnit::Second {
+        return;
+    }
+    let start = out.len();
+    out.push(b'.');
+    match unit {
+        TimeUnit::Millisecond => out.extend_from_slice(&triple(ticks)),
+        TimeUnit::Microsecond => out.extend_from_slice([ticks / 1_000, ticks % 1_000].map(triple).as_flattened()),
+        _ => {
+            out.extend_from_slice([ticks / 1_000_000, ticks / 1_000 % 1_000, ticks % 1_000].map(triple).as_flattened())
+        }
+    }
+    if fraction == Fraction::Trimmed {
+        out.truncate(out[start..].iter().rposition(|&digit| digit > b'0').map_or(start, |last| start + last + 1));
+    }
+}
+
+/// The whole seconds, and the ticks that are left.
+#[inline(always)]
+pub fn split_seconds(ticks: i64, unit: TimeUnit) -> (i64, u32) {
+    // With constant divisors the compiler needs no division.
+    let split = |per_second: i64| (ticks.div_euclid(per_second), ticks.rem_euclid(per_second) as u32);
+    match unit {
+        TimeUnit::Second => (ticks, 0),
+        TimeUnit::Millisecond => split(1_000),
+        TimeUnit::Microsecond => split(1_000_000),
+        TimeUnit::Nanosecond => split(NANOS.into()),
     }
 }
 
 /// Appends a date, a separator and a time.
 pub fn write_timestamp(ticks: i64, unit: TimeUnit, separator: u8, fraction: Fraction, out: &mut Vec<u8>) {
-    write_date(ticks.div_euclid(ticks_per_second(unit) * DAY), out);
+    write_date(split_seconds(ticks, unit).0.div_euclid(DAY), out);
     out.push(separator);
     write_time(ticks, unit, fraction, out);
 }
@@ -233,6 +283,13 @@ pub fn clock_in(zone: Tz, ticks: i64, unit: TimeUnit) -> i64 {
     ticks.saturating_add(i64::from(offset_at(ticks.div_euclid(per_second), zone)) * per_second)
 }
 
+#[inline]
+fn triple(value: u32) -> [u8; 3] {
+    let [tens, ones] = pair(value % 100);
+    [b'0' + (value / 100) as u8, tens, ones]
+}
+
+#[inline]
 pub(super) fn pair(value: u32) -> [u8; 2] {
     [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
 }
@@ -251,20 +308,36 @@ mod tests {
     }
 
     #[test]
-    fn a_remembered_second_changes_no_result() {
-        let mut parser = TimestampParser::default();
+    fn a_remembered_day_changes_no_result() {
+        let (mut parser, mut alike) = (TimestampParser::default(), 0);
         for second in [
             "2026-03-01 10:00:05",
             "2026-03-01 10:00:5",
             "2026-3-1 10:00:05",
             "2026-03-01 10:00+05",
             "2026-03-01 10:00:61",
+            "2026-03-01 23:59:59",
+            "2026-03-01 24:00:00",
+            "2026-03-01 10:60:00",
+            "2026-03-01 10;00:00",
+            "2026-03-01 1a:00:00",
+            "2026-03-01T10:00:05",
+            "2026-03-1 110:00:05",
+            "1969-12-31 10:00:05",
         ] {
-            for rest in ["", ".25", ".", "Z", ".1234567891+01:00", ":30", "0", " CET"] {
+            for rest in ["", ".25", ".257", ".25Z", ".", "Z", ".1234567891+01:00", ":30", "0", " CET"] {
                 let text = format!("{second}{rest}");
-                assert_eq!(parser.parse(text.as_bytes()), parse_timestamp(text.as_bytes()), "{text}");
+                let expected = parse_timestamp(text.as_bytes());
+                for unit in [MILLIS, TimeUnit::Microsecond] {
+                    if let Some(ticks) = parser.parse_alike(text.as_bytes(), unit) {
+                        assert_eq!(expected.map(|clock| (clock.local(unit), clock.offset)), Some((Some(ticks), None)));
+                        alike += 1;
+                    }
+                }
+                assert_eq!(parser.parse(text.as_bytes()), expected, "{text}");
             }
         }
+        assert!(alike > 20, "{alike}");
     }
 
     #[test]
@@ -284,6 +357,15 @@ mod tests {
         }
         assert_eq!(parse_timestamp(b"9999-01-01").unwrap().local(TimeUnit::Nanosecond), None);
         assert_eq!(parse_time(b"00:01:02.5", MILLIS), Some(62_500));
+    }
+
+    #[test]
+    fn every_day_of_a_cycle_has_its_date() {
+        use chrono::Datelike;
+        for days in (-20_000..130_000).chain(-720_000..-719_000) {
+            let date = NaiveDate::from_epoch_days(days).unwrap();
+            assert_eq!(civil_date(days.into()), (date.year().into(), date.month(), date.day()));
+        }
     }
 
     #[test]

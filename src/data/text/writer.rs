@@ -11,7 +11,9 @@ use arrow::datatypes::{
 use chrono_tz::Tz;
 
 use super::temporal::{clock_in, pair};
-use super::{Fraction, write_date, write_decimal, write_float, write_integer, write_time, write_timestamp};
+use super::{
+    Fraction, string_array, write_date, write_decimal, write_float, write_integer, write_time, write_timestamp,
+};
 use crate::data::{time, types};
 use crate::error::{Result, bail, error};
 
@@ -63,7 +65,7 @@ pub fn cast_to_text(column: &dyn Array, zone: Tz) -> Result<StringArray> {
         writer.write_or(b"", row, &mut bytes);
         offsets.push(i32::try_from(bytes.len()).map_err(|_| error!(Data, "a batch has over 2 GiB of text"))?);
     }
-    Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), writer.nulls)?)
+    string_array(OffsetBuffer::new(offsets.into()), bytes.into(), writer.nulls)
 }
 
 /// Writes the values of a column that are not NULL.

@@ -18,7 +18,7 @@ use crate::format::declared::{Required, null_key};
 use crate::format::excerpt;
 use crate::format::json::decoder::{Records, Table};
 use crate::format::json::value::{
-    Context, Fault, Parsed, Shape, for_each_element, for_each_member, member, split_value,
+    Context, Fault, Parsed, Shape, for_each_element, for_each_member, member, skip_value, split_value,
 };
 use crate::format::word::ValueRules;
 
@@ -42,6 +42,16 @@ pub struct Changes {
     unseen: Vec<usize>,
     /// Whether the records leave out the keys whose value is NULL.
     omits_nulls: bool,
+    early: Option<EarlyRow>,
+}
+
+/// A row that was read on the way through its record, which saves passing over it first. What the change is may only
+/// be said later, so the row waits at the table's end until it is asked for, and is dropped if another is.
+struct EarlyRow {
+    /// Where its text is in memory.
+    address: usize,
+    length: usize,
+    ignored_fields_before: u64,
 }
 
 /// What an old row says of one of the columns.
@@ -82,12 +92,56 @@ impl Changes {
             rewriter: Rewriter::new(columns, Some("after")),
             unseen: (0..columns.fields().len()).collect(),
             omits_nulls: json.style.omit_nulls,
+            early: None,
         })
     }
 
-    fn add(&mut self, kind: RowKind, row: &[u8], cx: &mut Context) -> Parsed<()> {
-        self.table.read(row, cx)?;
-        self.accept(kind)
+    /// Passes over a value of the record, and reads it as the early row if it is the first that can be one.
+    #[inline]
+    fn pass_value<'a>(&mut self, key: &str, text: &'a [u8], cx: &mut Context) -> Parsed<&'a [u8]> {
+        let (row, closing, schemaless): (_, &[u8], _) = match (&self.dialect, key, text) {
+            _ if self.early.is_some() => return skip_value(text),
+            (&Dialect::Debezium { schemaless, .. }, "before" | "after", [b'{', ..]) => (text, b"", Some(schemaless)),
+            (Dialect::Canal { .. }, "data", [b'[', b'{', ..]) => (&text[1..], b"]", None),
+            (Dialect::Maxwell, "data", [b'{', ..]) => (text, b"", None),
+            _ => return skip_value(text),
+        };
+        let mut early = EarlyRow { address: row.as_ptr().addr(), length: 0, ignored_fields_before: cx.ignored_fields };
+        cx.schemaless = schemaless;
+        let read = self.table.read(row, cx);
+        cx.schemaless = None;
+        early.length = read.as_ref().map_or(0, |rest| row.len() - rest.len());
+        self.early = Some(early);
+        // A fault counts only if the row is asked for, and is then found again.
+        if read.is_err() {
+            self.drop_early_row(cx);
+        }
+        match read.ok().and_then(|rest| rest.strip_prefix(closing)) {
+            Some(rest) => Ok(rest),
+            None => skip_value(text),
+        }
+    }
+
+    fn drop_early_row(&mut self, cx: &mut Context) {
+        if let Some(early) = self.early.take() {
+            self.table.truncate(self.table.rows - 1);
+            cx.ignored_fields = early.ignored_fields_before;
+        }
+    }
+
+    /// Puts the row that starts the text at the table's end, and returns the text after it.
+    fn read_row<'a>(&mut self, text: &'a [u8], cx: &mut Context) -> Parsed<&'a [u8]> {
+        if let Some(early) = self.early.take_if(|early| early.address == text.as_ptr().addr()) {
+            return Ok(&text[early.length..]);
+        }
+        self.drop_early_row(cx);
+        self.table.read(text, cx)
+    }
+
+    /// Adds the row that starts the text, and returns the text after it.
+    fn add<'a>(&mut self, kind: RowKind, text: &'a [u8], cx: &mut Context) -> Parsed<&'a [u8]> {
+        let rest = self.read_row(text, cx)?;
+        self.accept(kind).map(|()| rest)
     }
 
     /// Gives the row that was read last its kind, if it has its key.
@@ -103,8 +157,9 @@ impl Changes {
         Ok(())
     }
 
-    fn add_truncate(&mut self) -> Parsed<()> {
+    fn add_truncate(&mut self, cx: &mut Context) -> Parsed<()> {
         self.contract.check_truncate()?;
+        self.drop_early_row(cx);
         self.table.rows += 1;
         self.kinds.push(RowKind::Delete);
         Ok(())
@@ -114,13 +169,13 @@ impl Changes {
     fn add_update(&mut self, new: &[u8], old: Option<&[u8]>, cx: &mut Context) -> Parsed<()> {
         match old {
             Some(old) => {
-                self.table.read(new, cx)?;
+                self.read_row(new, cx)?;
                 self.table.reader.read(old, &mut self.table.columns, self.table.rows - 1, cx)?;
                 self.accept(RowKind::UpdateBefore)?;
             }
             None => self.contract.check_update_without_old_row()?,
         }
-        self.add(RowKind::UpdateAfter, new, cx)
+        self.add(RowKind::UpdateAfter, new, cx).map(drop)
     }
 
     fn add_delete(&mut self, old: &[u8], cx: &mut Context) -> Parsed<()> {
@@ -131,9 +186,15 @@ impl Changes {
     fn add_debezium(&mut self, change: &Envelope<'_>, schemaless: Schemaless, cx: &mut Context) -> Parsed<()> {
         let mut add = |this: &mut Self, kind, row: &[u8]| {
             this.check_available(row)?;
+            if change.get("schema").is_some() {
+                this.drop_early_row(cx);
+            }
             let plain = change.get("schema").map(|schema| this.rewriter.rewrite(schema, row)).transpose()?.flatten();
             cx.schemaless = plain.is_none().then_some(schemaless);
-            let read = this.table.read(plain.unwrap_or(row), cx).map(drop);
+            let read = match plain {
+                Some(plain) => this.table.read(plain, cx).map(drop),
+                None => this.read_row(row, cx).map(drop),
+            };
             cx.schemaless = None;
             read.and_then(|()| this.accept(kind))
         };
@@ -154,7 +215,7 @@ impl Changes {
                 self.check_deleted(old, change.get("source"))
             }
             (br#""d""#, None) => Err(self.contract.delete_without_old_row().into()),
-            (br#""t""#, _) => self.add_truncate(),
+            (br#""t""#, _) => self.add_truncate(cx),
             // A message that a program has put in the database's log.
             (br#""m""#, _) => Ok(()),
             (other, _) => Err(unknown_operation(other)),
@@ -171,7 +232,7 @@ impl Changes {
         };
         let operation = change.require("type")?;
         match unquoted(operation) {
-            b"INSERT" => rows("data")?.iter().try_for_each(|row| self.add(RowKind::Insert, row, cx)),
+            b"INSERT" => for_each_element(change.require("data")?, |row| self.add(RowKind::Insert, row, cx)).map(drop),
             b"DELETE" => rows("data")?.iter().try_for_each(|row| self.add_delete(row, cx)),
             b"UPDATE" if change.get("old").is_none() => {
                 rows("data")?.iter().try_for_each(|new| self.add_update(new, None, cx))
@@ -183,7 +244,7 @@ impl Changes {
                 }
                 new.iter().zip(old).try_for_each(|(new, old)| self.add_update(new, Some(old), cx))
             }
-            b"TRUNCATE" => self.add_truncate(),
+            b"TRUNCATE" => self.add_truncate(cx),
             b"CREATE" | b"ALTER" | b"ERASE" | b"RENAME" | b"CINDEX" | b"DINDEX" | b"QUERY" => Ok(()),
             b"GTID" | b"XACOMMIT" | b"XAROLLBACK" | b"MHEARTBEAT" | b"TIDB_WATERMARK" => Ok(()),
             _ => Err(unknown_operation(operation)),
@@ -193,7 +254,7 @@ impl Changes {
     fn add_maxwell(&mut self, change: &Envelope<'_>, cx: &mut Context) -> Parsed<()> {
         let operation = change.require("type")?;
         match unquoted(operation) {
-            b"insert" | b"bootstrap-insert" => self.add(RowKind::Insert, change.require("data")?, cx),
+            b"insert" | b"bootstrap-insert" => self.add(RowKind::Insert, change.require("data")?, cx).map(drop),
             b"delete" => self.add_delete(change.require("data")?, cx),
             b"update" => self.add_update(change.require("data")?, change.get("old"), cx),
             b"bootstrap-start" | b"bootstrap-complete" | b"heartbeat" => Ok(()),
@@ -307,8 +368,8 @@ fn unknown_operation(operation: &[u8]) -> Box<Fault> {
 impl Records for Changes {
     fn read<'a>(&mut self, text: &'a [u8], cx: &mut Context) -> Parsed<&'a [u8]> {
         let mut change = Envelope::new(self.dialect.keys());
-        let rest = change.read(text)?;
         let first_row = self.table.rows;
+        let rest = change.read_with(text, |key, value| self.pass_value(key, value, cx))?;
         match &self.dialect {
             &Dialect::Debezium { schemaless, .. } => {
                 let record = change.get("payload").filter(|_| change.get("op").is_none());
@@ -326,6 +387,7 @@ impl Records for Changes {
             }
             Dialect::Maxwell => self.add_maxwell(&change, cx)?,
         }
+        self.drop_early_row(cx);
         for MetadataColumn { path, shape, column } in &mut self.metadata {
             let Some(value) = change.at(path)? else { continue };
             for row in first_row..self.table.rows {
@@ -340,6 +402,7 @@ impl Records for Changes {
     }
 
     fn truncate(&mut self, rows: usize) {
+        self.early = None;
         self.table.truncate(rows);
         self.kinds.truncate(rows);
         self.metadata.iter_mut().for_each(|metadata| metadata.column.truncate(rows));

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use regex::Regex;
 
-use crate::format::json::value::{Fault, Parsed, for_each_member, split_value};
+use crate::format::json::value::{Fault, Parsed, for_each_member, skip_value};
 
 /// The text of some of an object's values. One that is `null` counts as missing.
 pub struct Envelope<'a> {
@@ -18,8 +18,19 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn read(&mut self, text: &'a [u8]) -> Parsed<&'a [u8]> {
+        self.read_with(text, |_, value| skip_value(value))
+    }
+
+    /// Has `pass` go over each value, given its key. It returns the text after the value.
+    #[inline]
+    pub fn read_with(
+        &mut self,
+        text: &'a [u8],
+        mut pass: impl FnMut(&str, &'a [u8]) -> Parsed<&'a [u8]>,
+    ) -> Parsed<&'a [u8]> {
         for_each_member(text, |key, text| {
-            let (value, rest) = split_value(text)?;
+            let rest = pass(key, text)?;
+            let value = &text[..text.len() - rest.len()];
             if let Some(index) = self.keys.iter().position(|known| *known == key) {
                 self.values[index] = (value != b"null").then_some(value);
             }
@@ -27,10 +38,12 @@ impl<'a> Envelope<'a> {
         })
     }
 
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&'a [u8]> {
         self.values[self.keys.iter().position(|known| *known == key)?]
     }
 
+    #[inline]
     pub fn require(&self, key: &str) -> Parsed<&'a [u8]> {
         self.get(key).ok_or_else(|| Fault::misfit(format!("the change has no '{key}'")))
     }

@@ -146,3 +146,23 @@ fn metadata_is_repeated_for_each_row_of_a_change() {
     let rows = ["-U|NULL|NULL|t|1970-01-01 00:00:01.500", "+U|NULL|NULL|t|1970-01-01 00:00:01.500"];
     assert_eq!(show(&decoder.finish().unwrap()), rows);
 }
+
+#[test]
+fn a_row_counts_only_if_its_change_asks_for_it() {
+    let (good, bad) = (r#"{"id":1,"name":"a"}"#, r#"{"id":"x","name":"b"}"#);
+    for (name, file, expected) in [
+        ("debezium-json", r#"{"before":BAD,"after":GOOD,"op":"c"} {"after":BAD,"op":"m"}"#, &["1|a"][..]),
+        ("debezium-json", r#"{"after":{"id":2},"before":GOOD,"op":"d"}"#, &["-D|1|a"]),
+        ("debezium-json", r#"{"after":GOOD,"op":"t"}"#, &["-D|NULL|NULL"]),
+        ("canal-json", r#"{"data":[BAD],"type":"QUERY"} {"data":[GOOD,{"id":2}],"type":"INSERT"}"#, &["1|a", "2|NULL"]),
+        ("maxwell-json", r#"{"data":BAD,"data":GOOD,"type":"insert"} {"data":GOOD,"type":"heartbeat"}"#, &["1|a"]),
+    ] {
+        let file = file.replace("GOOD", good).replace("BAD", bad);
+        assert_eq!(read_keyed(name, &file).unwrap(), expected, "{file}");
+    }
+    let file = format!(r#"{{"data":{bad},"type":"heartbeat"}} {{"data":{bad},"type":"insert"}}"#);
+    assert!(read("maxwell-json", &[], &file).unwrap_err().contains("column `id`"));
+    let lenient = format("maxwell-json", &[("ignore-parse-errors", "true")], &columns()).unwrap();
+    let (rows, ignored) = read_file(&*lenient, &columns(), file.as_bytes()).unwrap();
+    assert_eq!((rows, ignored.fields), (vec!["NULL|b".to_owned()], 1));
+}

@@ -29,11 +29,14 @@ impl<'a> Wrapper<'a> {
     /// The object that starts the text, if it has a schema, a payload and nothing else.
     #[inline]
     pub fn parse(text: &'a [u8]) -> Parsed<Option<Self>> {
+        if Self::may_start(text) { Self::parse_members(text) } else { Ok(None) }
+    }
+
+    /// Whether an object's first key is one of a wrapper's.
+    #[inline]
+    pub fn may_start(text: &[u8]) -> bool {
         let first_key = skip_space(&text[1..]);
-        if first_key.starts_with(b"\"schema\"") || first_key.starts_with(b"\"payload\"") {
-            return Self::parse_members(text);
-        }
-        Ok(None)
+        first_key.starts_with(b"\"schema\"") || first_key.starts_with(b"\"payload\"")
     }
 
     #[inline(never)]

@@ -3,10 +3,13 @@
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::header::{Opening, Titles};
-use super::record::{Broken, Record, line_length};
+use super::lines::{Fields, Lines};
+use super::record::{Broken, Record, Syntax, line_length};
 use super::{Csv, DELIMITERS, is_word_for_null};
 use crate::data::Batch;
+use crate::data::text::simd::{Simd, with_simd};
 use crate::error::{Error, Result, bail, error};
+use crate::format::bulk::{MOST_BYTES, Stage, Throttle};
 use crate::format::column::Column;
 use crate::format::declared::{Required, null_key};
 use crate::format::{Decoder, FileState, Ignored, excerpt};
@@ -28,6 +31,8 @@ pub struct CsvDecoder {
     width: usize,
     follows_header: bool,
     record: Record,
+    lines: Lines,
+    throttle: Throttle,
     rows: usize,
     ignored: Ignored,
     failed_length: Option<usize>,
@@ -53,6 +58,8 @@ impl CsvDecoder {
             width: csv.columns.fields().len(),
             follows_header: false,
             record: Record::default(),
+            lines: Lines::default(),
+            throttle: Throttle::default(),
             rows: 0,
             ignored: Ignored::default(),
             failed_length: None,
@@ -135,6 +142,45 @@ impl CsvDecoder {
         let ignored_fields = converter.ignored_fields;
         self.end_row()?;
         self.ignored.fields += ignored_fields;
+        Ok(())
+    }
+
+    /// Whether each record with the right number of fields is just a row of them, as they stand.
+    fn is_plain(&self, file: &FileState) -> bool {
+        let is_past_header = file.opening == Opening::Over && (file.header.is_none() || self.follows_header);
+        let Syntax { trim, quote, .. } = self.csv.syntax;
+        let has_all_fields = self.width > 0 && self.places.iter().all(|place| place.field < self.width);
+        is_past_header && !trim && quote != Some(b' ') && has_all_fields && self.required.names().next().is_none()
+    }
+
+    /// Sets a column for the first of the lines that have been found. Returns how many of them had a good value.
+    fn read_column(&mut self, simd: impl Simd, text: &[u8], index: usize, records: usize) -> usize {
+        let kind = self.columns[index].kind();
+        let (mut stage, mut line) = (Stage::new(self.rows), 0);
+        loop {
+            let fields = Fields { csv: &self.csv, lines: &self.lines, text, field: self.places[index].field };
+            let column = &mut self.columns[index];
+            line = fields.stage(simd, column, kind, line..records, &mut stage);
+            column.append(&mut stage, line, text);
+            if line == records || self.read_odd_field(text, index, line).is_err() {
+                return line;
+            }
+            line += 1;
+        }
+    }
+
+    /// Sets a value that is not plain. With `ignore-parse-errors` it never fails, so no line is counted and then given up.
+    fn read_odd_field(&mut self, text: &[u8], index: usize, line: usize) -> Result<()> {
+        let Self { csv, record, .. } = self;
+        let place = &self.places[index];
+        let field = &text[self.lines.field(text, line, place.field)];
+        record.split(field, true, &csv.syntax).map_err(|_| error!(Internal, "a field that was found is broken"))?;
+        if csv.null_literal.as_ref().is_some_and(|literal| record.is_bare(field, 0, literal.as_bytes(), &csv.syntax)) {
+            return Ok(());
+        }
+        let mut converter = Converter { csv, ignored_fields: 0 };
+        converter.set_field(&mut self.columns[index], self.rows + line, record.field(field, 0), place)?;
+        self.ignored.fields += converter.ignored_fields;
         Ok(())
     }
 
@@ -291,6 +337,19 @@ impl Decoder for CsvDecoder {
             self.follow(header)?;
         }
         self.next(text, reaches_end, Some(file))
+    }
+
+    fn decode_lines(&mut self, text: &[u8], most_rows: usize, file: &FileState) -> &[u32] {
+        let Some(most) = self.throttle.lines(most_rows).filter(|_| self.is_plain(file)) else { return &[] };
+        let text = &text[..text.len().min(MOST_BYTES)];
+        let found = self.lines.find(text, &self.csv.syntax, self.width, most);
+        let mut taken = found;
+        for index in 0..self.columns.len() {
+            taken = with_simd!(simd => self.read_column(simd, text, index, taken));
+        }
+        self.truncate(self.rows + taken);
+        self.throttle.record(found, taken);
+        self.lines.breaks(taken)
     }
 
     fn failed_length(&mut self) -> Option<usize> {

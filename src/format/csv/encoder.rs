@@ -1,6 +1,6 @@
 //! Writes CSV as Flink does, and with more quotes only where a row would not read back without them.
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, AsArray, StringArray};
 use arrow::datatypes::DataType;
 
 use super::Csv;
@@ -14,23 +14,53 @@ use crate::format::{BYTE_ORDER_MARK, Encoded, Encoder, excerpt};
 /// Flink quotes all text that is longer.
 const LONGEST_BARE_TEXT: usize = 24;
 
+/// How a column's values get into their fields.
+enum Field<'a> {
+    /// Numbers that never need quotes, and so are written in place.
+    Bare,
+    Number,
+    Text(&'a StringArray),
+    Other,
+}
+
 impl Encoder for Csv {
     fn encode(&mut self, batch: &Batch, out: &mut Encoded) -> Result<()> {
         let is_number = |own: &DataType| own.is_numeric() || (self.is_message_key && *own == DataType::Boolean);
-        let writers = batch.columns().iter().map(|column| Ok((self.writer(column)?, is_number(column.data_type()))));
+        let writers = batch.columns().iter().map(|column| {
+            let field = match column.as_string_opt() {
+                Some(strings) => Field::Text(strings),
+                None if !is_number(column.data_type()) => Field::Other,
+                None if self.null_literal.is_none() && self.syntax.quote.is_some() && !self.splits_numbers() => {
+                    Field::Bare
+                }
+                None => Field::Number,
+            };
+            Ok((self.writer(column)?, field))
+        });
         let writers = writers.collect::<Result<Vec<_>>>()?;
         let mut value = Vec::new();
         out.fill(batch.num_rows(), |row, out| {
             let start = out.len();
-            for (index, (writer, is_number)) in writers.iter().enumerate() {
-                out.extend((index > 0).then_some(self.syntax.delimiter));
+            for (index, (writer, field)) in writers.iter().enumerate() {
+                if index > 0 {
+                    out.push(self.syntax.delimiter);
+                }
                 if writer.is_null(row) {
                     out.extend_from_slice(self.null_text());
                     continue;
                 }
-                value.clear();
-                writer.write(row, &mut value);
-                let written = self.write_field(&value, *is_number, out);
+                let written = match field {
+                    Field::Bare => {
+                        writer.write(row, out);
+                        continue;
+                    }
+                    Field::Text(strings) => self.write_field(strings.value(row).as_bytes(), false, out),
+                    Field::Number | Field::Other => {
+                        value.clear();
+                        writer.write(row, &mut value);
+                        self.write_field(&value, matches!(field, Field::Number), out)
+                    }
+                };
                 written.map_err(|error| error.at(format_args!("column `{}`", self.columns.field(index).name())))?;
             }
             // A blank line would be passed over.
@@ -68,6 +98,11 @@ impl Encoder for Csv {
 impl Csv {
     fn null_text(&self) -> &[u8] {
         self.null_literal.as_deref().unwrap_or_default().as_bytes()
+    }
+
+    /// Whether the delimiter may occur in a number.
+    fn splits_numbers(&self) -> bool {
+        self.syntax.delimiter.is_ascii_alphanumeric() || b"+-.".contains(&self.syntax.delimiter)
     }
 
     fn is_null_literal(&self, value: &[u8]) -> bool {
@@ -123,7 +158,7 @@ impl Csv {
         let (delimiter, escape) = (self.syntax.delimiter, self.syntax.escape);
         let Some(quote) = self.syntax.quote else { return self.write_without_quotes(value, out) };
         let needs_quotes = if is_number {
-            delimiter.is_ascii_alphanumeric() || b"+-.".contains(&delimiter)
+            self.splits_numbers()
         } else {
             let highest_mark = delimiter.max(quote).max(b'#');
             let (length, escape) = match self.is_message_key {

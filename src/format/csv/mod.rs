@@ -3,6 +3,7 @@
 mod decoder;
 mod encoder;
 mod header;
+mod lines;
 mod record;
 mod sample;
 #[cfg(test)]

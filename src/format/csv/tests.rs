@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::data::types;
 use crate::format::Ignored;
-use crate::format::testing::{format, from_json, read_file, show, write_file};
+use crate::format::testing::{check_lines, damage, format, from_json, read_file, show, write_file};
 
 type Options<'a> = &'a [(&'a str, &'a str)];
 
@@ -139,4 +139,43 @@ fn any_text_reads_back_in_any_dialect() {
         }
         assert_eq!(read, Ok(show(&expected)), "{options:?} {:?}", String::from_utf8_lossy(&file));
     }
+}
+
+#[test]
+fn many_lines_at_once_read_like_single_records() {
+    let long = format!("\"{}\"", "x,".repeat(70));
+    let strings = ["", "a", " b ", "é", "\"\"", "\"c,\r\nd\"", "\"\"\"e\"\"\"", "NA", "\"NA\"", &long];
+    let fields: [(_, _, &[&str]); 7] = [
+        ("s", DataType::Utf8, &strings),
+        ("id", DataType::Int32, &["1", "-2147483648", "\"3\"", " 4", ""]),
+        ("amount", DataType::Decimal128(6, 2), &["9999.99", "-0.5", "12", "1.", ".5", "1e1", ""]),
+        ("score", DataType::Float64, &["0.1", "-0", "12345678.9012345", "0.30000000000000004", "NaN"]),
+        ("ts", types::timestamp(3), &["2026-03-01 10:00:05.250", "\"2026-03-01 23:59:59\"", "2026-03-02", ""]),
+        ("l", types::array(DataType::Int8), &["1;2", ""]),
+        ("t", DataType::Utf8, &strings),
+    ];
+    let choices = [
+        ("ignore-parse-errors", "true"),
+        ("null-literal", "NA"),
+        ("empty-string-as-null", "true"),
+        ("allow-comments", "true"),
+        ("escape-character", "\\"),
+        ("fail-on-missing-columns", "false"),
+        ("strict", "true"),
+    ];
+    let (mut random, mut lines) = (SmallRng::seed_from_u64(1), 0);
+    for round in 0..300 {
+        let fields = &fields[..if round % 10 == 0 { 1 } else { fields.len() }];
+        let all = types::schema(fields.iter().map(|(name, data_type, _)| (*name, data_type.clone())));
+        let line = |_| {
+            let values = Vec::from_iter(fields.iter().map(|(.., values)| *values.choose(&mut random).unwrap()));
+            values.join(",") + if round % 3 == 0 { "\r\n" } else { "\n" }
+        };
+        let mut file = String::from_iter((0..100).map(line)).into_bytes();
+        damage(&mut file, b",,\"\"\\ \n\n\r#09-.\xff", &mut random);
+        let read = Vec::from_iter((0..fields.len()).filter(|_| random.random_bool(0.7)));
+        let options = Vec::from_iter(choices.into_iter().filter(|_| random.random_bool(0.4)));
+        lines += check_lines(&*format("csv", &options, &all).unwrap(), &all.project(&read).unwrap().into(), &file);
+    }
+    assert!(lines > 15_000, "{lines}");
 }

@@ -4,11 +4,14 @@ use arrow::datatypes::SchemaRef;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
 use serde::de::IgnoredAny;
 
+use super::lines;
 use super::object::ObjectReader;
 use super::value::{Context, Fault, Parsed, for_each_element, skip_space, split_value};
 use crate::data::Batch;
 use crate::data::json::mend_surrogates;
+use crate::data::text::simd::{Places, with_simd};
 use crate::error::{Error, Result, bail, error};
+use crate::format::bulk::{MOST_BYTES, Throttle};
 use crate::format::column::Column;
 use crate::format::word::ValueRules;
 use crate::format::{BYTE_ORDER_MARK, Decoder, FileState, Ignored, excerpt, line_length};
@@ -19,6 +22,11 @@ pub trait Records {
     fn read<'a>(&mut self, text: &'a [u8], cx: &mut Context) -> Parsed<&'a [u8]>;
 
     fn table(&self) -> &Table;
+
+    /// The table, if an object that fits its layout is just a row of it.
+    fn plain_table(&mut self) -> Option<&mut Table> {
+        None
+    }
 
     fn truncate(&mut self, rows: usize);
 
@@ -62,11 +70,20 @@ pub struct JsonDecoder<R> {
     cx: Context,
     ignored_records: u64,
     failed_length: Option<usize>,
+    throttle: Throttle,
+    breaks: Places,
 }
 
 impl<R: Records> JsonDecoder<R> {
     pub fn new(records: R, cx: Context) -> Self {
-        Self { records, cx, ignored_records: 0, failed_length: None }
+        Self {
+            records,
+            cx,
+            ignored_records: 0,
+            failed_length: None,
+            throttle: Throttle::default(),
+            breaks: Places::default(),
+        }
     }
 
     pub fn into_records(self) -> R {
@@ -176,6 +193,25 @@ impl<R: Records> Decoder for JsonDecoder<R> {
             Ok(rest) => Ok(text.len() - rest.len() + usize::from(rest.starts_with(b"\n"))),
             Err(fault) => self.recover(*fault, text, reaches_end),
         }
+    }
+
+    fn decode_lines(&mut self, text: &[u8], most_rows: usize, file: &FileState) -> &[u32] {
+        if !text.starts_with(b"{") || file.in_array || self.cx.fail_on_missing {
+            return &[];
+        }
+        let Some(most) = self.throttle.lines(most_rows) else { return &[] };
+        let Some(table) = self.records.plain_table() else { return &[] };
+        let text = &text[..text.len().min(MOST_BYTES)];
+        self.breaks.find(b'\n', text, most);
+        let breaks = &*self.breaks;
+        // A value that does not convert gives its line up, so that it is counted only once.
+        let mut cx = Context { strict: self.cx.strict, tape: std::mem::take(&mut self.cx.tape), ..Context::default() };
+        let Table { reader, columns, rows, .. } = table;
+        let taken = with_simd!(simd => lines::read(simd, text, breaks, reader, columns, *rows, &mut cx));
+        self.cx.tape = cx.tape;
+        table.truncate(table.rows + taken);
+        self.throttle.record(breaks.len(), taken);
+        &breaks[..taken]
     }
 
     fn end_file(&mut self, file: &FileState) -> Result<()> {

@@ -1,6 +1,8 @@
 //! The `json` format, and what the changelog formats share with it.
 
 pub mod decoder;
+mod lead;
+mod lines;
 mod object;
 mod plain;
 mod rows;

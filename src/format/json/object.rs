@@ -4,12 +4,14 @@
 //! one value and the next are remembered once jiter has parsed them, and from then on only compared. If they are not
 //! the expected ones, they are looked up among the others.
 
-use arrow::datatypes::Fields;
-use hashbrown::{HashMap, HashTable};
+use std::mem;
+
+use arrow::datatypes::{DataType, Fields};
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 use jiter::Jiter;
 use smallvec::SmallVec;
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::lead::{Lead, key_hash};
 use super::value::{Context, Fault, Parsed, Shape, skip_space, skip_value};
 use crate::format::column::Column;
 use crate::format::exact::WAY_OUT;
@@ -17,11 +19,16 @@ use crate::format::excerpt;
 
 /// Beyond this many bytes of leads, the keys are taken to be data, and are forgotten.
 const MOST_KNOWN_BYTES: usize = 256 << 10;
-const LONGEST_INDEXED_LEAD: usize = 256;
+/// A layout takes no more members of one object.
+const LONGEST_LAYOUT: usize = 1_024;
+/// Each member of a layout costs every line some time, so only this many are kept beyond twice the latest object's.
+const MOST_RARE_MEMBERS: usize = 64;
 
 pub struct ObjectReader {
     fields: Fields,
     shapes: Vec<Shape>,
+    /// For the ROWs that the query does not need. Reading them into no fields is faster than parsing them.
+    unread_rows: Vec<ObjectReader>,
     exact: HashMap<String, Target>,
     lower_case: HashMap<String, usize>,
     known: Vec<Member>,
@@ -29,52 +36,42 @@ pub struct ObjectReader {
     /// Both hold places in `known`: by [`key_hash`], and by position in the latest object.
     by_key: HashTable<usize>,
     latest: Vec<usize>,
+    hasher: DefaultHashBuilder,
+    /// How many members the latest object had. The rest of `latest` is from earlier ones.
+    latest_members: usize,
+    /// The members that objects have had, in an order that suits the latest. No field has two.
+    layout: Vec<Member>,
+    /// Whether an object has had an unexpected member since the layout was made.
+    is_layout_stale: bool,
     scratch: String,
 }
 
 /// What a key stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Target {
+pub enum Target {
     Field(usize),
     /// The key differs from this field's name only by case, and counts if the name itself is not there.
     OtherCase(usize),
+    /// One of `unread_rows`.
+    UnreadRow(usize),
     Unread,
 }
 
-struct Member {
-    /// All that comes before the value, such as `,"price":`.
-    lead: Box<[u8]>,
-    /// The first 16 bytes of `lead` as two words, each with a mask that covers its part.
-    head: [(u64, u64); 2],
-    target: Target,
+#[derive(Clone)]
+pub struct Member {
+    pub lead: Lead,
+    pub target: Target,
 }
 
 impl Member {
-    /// The text after this member's lead, if it starts with that.
-    #[inline(always)]
-    fn strip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
-        let is_part = |bytes: &[u8; 8], (word, mask): (u64, u64)| u64::from_le_bytes(*bytes) & mask == word;
-        match text.as_chunks().0 {
-            [first, second, ..] if self.lead.len() <= 16 => {
-                (is_part(first, self.head[0]) && is_part(second, self.head[1])).then(|| &text[self.lead.len()..])
-            }
-            _ => text.strip_prefix(&*self.lead),
+    /// Whether both are for one field, or are the same in all.
+    fn is_same(&self, other: &Self) -> bool {
+        use Target::{Field, OtherCase};
+        match (self.target, other.target) {
+            (Field(a) | OtherCase(a), Field(b) | OtherCase(b)) => a == b,
+            _ => self.lead.bytes() == other.lead.bytes(),
         }
     }
-
-    fn new(lead: &[u8], target: Target) -> Self {
-        let (mut head, length) = ([0; 16], lead.len().min(16));
-        head[..length].copy_from_slice(&lead[..length]);
-        let (head, mask) = (u128::from_le_bytes(head), u128::MAX >> (128 - 8 * length));
-        Self { lead: lead.into(), head: [0, 64].map(|shift| ((head >> shift) as u64, (mask >> shift) as u64)), target }
-    }
-}
-
-/// A hash of the text up to its first colon, and that colon's place.
-#[inline]
-fn key_hash(text: &[u8]) -> (u64, usize) {
-    let colon = memchr::memchr(b':', &text[..text.len().min(LONGEST_INDEXED_LEAD)]).unwrap_or(0);
-    (xxh3_64(&text[..colon]), colon)
 }
 
 impl ObjectReader {
@@ -85,16 +82,31 @@ impl ObjectReader {
             Shape::new(field.data_type(), whole.data_type())
         });
         let names = || read.iter().map(|field| field.name()).zip(0..);
-        let unread = declared.iter().map(|field| (field.name().clone(), Target::Unread));
+        let mut exact: HashMap<_, _> = names().map(|(name, index)| (name.clone(), Target::Field(index))).collect();
+        let mut unread_rows = Vec::new();
+        for field in declared {
+            exact.entry(field.name().clone()).or_insert_with(|| match field.data_type() {
+                DataType::Struct(inner) => {
+                    unread_rows.push(Self::new(&Fields::empty(), inner));
+                    Target::UnreadRow(unread_rows.len() - 1)
+                }
+                _ => Target::Unread,
+            });
+        }
         Self {
             fields: read.clone(),
             shapes: shapes.collect(),
-            exact: unread.chain(names().map(|(name, index)| (name.clone(), Target::Field(index)))).collect(),
+            unread_rows,
+            exact,
             lower_case: names().map(|(name, index)| (name.to_lowercase(), index)).collect(),
             known: Vec::new(),
             known_bytes: 0,
             by_key: HashTable::new(),
             latest: Vec::new(),
+            hasher: DefaultHashBuilder::default(),
+            latest_members: 0,
+            layout: Vec::new(),
+            is_layout_stale: false,
             scratch: String::new(),
         }
     }
@@ -109,12 +121,13 @@ impl ObjectReader {
     ) -> Parsed<&'a [u8]> {
         if self.known_bytes > MOST_KNOWN_BYTES {
             (self.known, self.known_bytes, self.by_key, self.latest) = Default::default();
+            self.latest_members = 0;
         }
         let mut other_case = SmallVec::<[(usize, &[u8]); 8]>::new();
         let mut position = 0;
         let rest = loop {
             let expected = self.latest.get(position).map(|&place| &self.known[place]);
-            let expected = expected.and_then(|member| Some((member.strip(text)?, member.target)));
+            let expected = expected.and_then(|member| Some((member.lead.strip(text)?, member.target)));
             let (value, target) = match (expected, text) {
                 (Some(found), _) => found,
                 (None, [b'}', rest @ ..]) if position > 0 => break rest,
@@ -132,33 +145,83 @@ impl ObjectReader {
                     other_case.push((field, value));
                     skip_value(value)?
                 }
-                Target::Unread => skip_value(value)?,
+                Target::UnreadRow(index) if value.starts_with(b"{") => self.unread_rows[index].skip(value, cx)?,
+                Target::UnreadRow(_) | Target::Unread => skip_value(value)?,
             };
         };
+        self.latest_members = position;
         if !other_case.is_empty() || cx.fail_on_missing {
             self.settle_missing(position, &other_case, columns, row, cx)?;
         }
         Ok(rest)
     }
 
-    /// Passes the lead of a member that was not expected. There is no target at the object's end.
+    /// Passes over an object, of which only its syntax matters.
     #[inline(never)]
+    fn skip<'a>(&mut self, text: &'a [u8], cx: &mut Context) -> Parsed<&'a [u8]> {
+        let strict = mem::replace(&mut cx.strict, false);
+        let rest = self.read(text, &mut [], 0, cx);
+        cx.strict = strict;
+        rest.or_else(|_| skip_value(text))
+    }
+
+    /// The members to look for in [many lines](super::lines), and what their targets refer to.
+    pub fn layout(&mut self) -> (&[Member], &mut [Shape], &mut [Self]) {
+        if mem::take(&mut self.is_layout_stale) {
+            self.update_layout();
+        }
+        (&self.layout, &mut self.shapes, &mut self.unread_rows)
+    }
+
+    /// Puts the latest object's members into the layout, in their order. The others stay where they are.
+    fn update_layout(&mut self) {
+        let latest = self.latest[..self.latest_members.min(LONGEST_LAYOUT)].iter().map(|&place| &self.known[place]);
+        let starts_alike =
+            latest.clone().zip(&self.layout).take(1).all(|(new, old)| new.lead.bytes() == old.lead.bytes());
+        if !starts_alike || self.layout.len() > 2 * latest.len() + MOST_RARE_MEMBERS {
+            self.layout.clear();
+        }
+        let mut next = 0;
+        for member in latest {
+            match self.layout.iter().position(|other| other.is_same(member)) {
+                Some(place) if place >= next => {
+                    self.layout[place] = member.clone();
+                    next = place + 1;
+                }
+                Some(place) => {
+                    self.layout.remove(place);
+                    self.layout.insert(next - 1, member.clone());
+                }
+                None => {
+                    self.layout.insert(next, member.clone());
+                    next += 1;
+                }
+            }
+        }
+    }
+
+    /// Passes the lead of a member that was not expected. There is no target at the object's end.
+    #[inline(always)]
     fn identify<'a>(&mut self, text: &'a [u8], position: usize, strict: bool) -> Parsed<(&'a [u8], Option<Target>)> {
         let is_in_place = (position == 0) == skip_space(text).starts_with(b"{");
-        let found = self.by_key.find(key_hash(text).0, |&place| is_in_place && self.known[place].strip(text).is_some());
-        let place = match found.copied() {
-            Some(place) => place,
+        let is_found = |&place: &usize| is_in_place && self.known[place].lead.strip(text).is_some();
+        let (hash, colon) = key_hash(&self.hasher, text);
+        self.is_layout_stale = true;
+        let (place, value) = match self.by_key.find(hash, is_found).copied() {
+            // Going by the colon, and not by the member's length, lets the processor read on during the lookup.
+            Some(place) => (place, skip_space(&text[colon + 1..])),
             None if let Some(rest) = self.learn(text, position, strict)? => return Ok((rest, None)),
-            None => self.known.len() - 1,
+            None => (self.known.len() - 1, &text[self.known[self.known.len() - 1].lead.bytes().len()..]),
         };
         match self.latest.get_mut(position) {
             Some(latest) => *latest = place,
             None => self.latest.push(place),
         }
-        Ok((&text[self.known[place].lead.len()..], Some(self.known[place].target)))
+        Ok((value, Some(self.known[place].target)))
     }
 
     /// Parses and remembers the lead of the next member. If the object ends instead, it returns the text after that.
+    #[inline(never)]
     fn learn<'a>(&mut self, text: &'a [u8], position: usize, strict: bool) -> Parsed<Option<&'a [u8]>> {
         let mut json = Jiter::new(text);
         let Some(key) = (if position == 0 { json.next_object() } else { json.next_key() })? else {
@@ -174,12 +237,14 @@ impl ObjectReader {
         });
         let lead = &text[..text.len() - skip_space(&text[json.current_index()..]).len()];
         // Keys that hold a colon could all have one hash.
-        if let (hash, colon) = key_hash(lead)
+        if let (hash, colon) = key_hash(&self.hasher, lead)
             && colon + 1 == json.current_index()
         {
-            self.by_key.insert_unique(hash, self.known.len(), |&place| key_hash(&self.known[place].lead).0);
+            self.by_key.insert_unique(hash, self.known.len(), |&place| {
+                key_hash(&self.hasher, self.known[place].lead.bytes()).0
+            });
         }
-        self.known.push(Member::new(lead, target));
+        self.known.push(Member { lead: Lead::new(lead), target });
         self.known_bytes += lead.len();
         Ok(None)
     }
@@ -201,7 +266,7 @@ impl ObjectReader {
             }
         }
         for &(field, value) in other_case.iter().rev() {
-            if !std::mem::replace(&mut found[field], true) {
+            if !mem::replace(&mut found[field], true) {
                 let read = self.shapes[field].read(value, &mut columns[field], row, cx);
                 read.map_err(|fault| fault.within(self.fields[field].name()))?;
             }

@@ -2,67 +2,55 @@
 //!
 //! Each function takes text that starts at a value, and returns the value and the text after it.
 
+use crate::data::text::simd::{Baseline, Simd};
+use crate::format::bulk::PlainNumber;
+
 /// A string of ASCII that needs no escapes.
 #[inline(always)]
 pub fn string(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    string_in_blocks::<16, 16>(Baseline, text)
+}
+
+/// The same with fewer branches, where much text follows.
+#[inline(always)]
+pub fn wide_string(simd: impl Simd, text: &[u8]) -> Option<(&[u8], &[u8])> {
+    string_in_blocks::<32, 64>(simd, text)
+}
+
+#[inline(always)]
+fn string_in_blocks<const FIRST: usize, const LATER: usize>(simd: impl Simd, text: &[u8]) -> Option<(&[u8], &[u8])> {
     let text = text.strip_prefix(b"\"")?;
-    let mut blocks = text.as_chunks().0.iter().enumerate();
-    let length = blocks.find_map(|(index, block)| Some(index * block.len() + first_special(block)?))?;
-    let (string, rest) = text.split_at(length);
+    let (mut start, mut end) = (0, FIRST);
+    let mut marks = specials(simd, text.first_chunk::<FIRST>()?);
+    while marks == 0 {
+        marks = specials(simd, text[end..].first_chunk::<LATER>()?);
+        start = end;
+        end += LATER;
+    }
+    let (string, rest) = text.split_at(start + marks.trailing_zeros() as usize);
     Some((string, rest.strip_prefix(b"\"")?))
 }
 
-/// Where the first byte is that cannot stand in such a string.
-#[cfg(target_arch = "x86_64")]
+/// The mask of the bytes that cannot stand in such a string.
 #[inline(always)]
-fn first_special(block: &[u8; 16]) -> Option<usize> {
-    use std::arch::x86_64::*;
-    // SAFETY: every x86-64 processor has SSE2, and the load is of the 16 bytes of `block`.
-    let marks = unsafe {
-        let (block, in_each) = (_mm_loadu_si128(block.as_ptr().cast()), |byte: u8| _mm_set1_epi8(byte.cast_signed()));
-        let quoting = _mm_or_si128(_mm_cmpeq_epi8(block, in_each(b'"')), _mm_cmpeq_epi8(block, in_each(b'\\')));
-        // As signed numbers, the bytes beyond ASCII are below a space too.
-        _mm_movemask_epi8(_mm_or_si128(quoting, _mm_cmplt_epi8(block, in_each(b' '))))
-    };
-    (marks != 0).then(|| marks.trailing_zeros() as usize)
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-#[inline(always)]
-fn first_special(block: &[u8; 16]) -> Option<usize> {
-    let is_special = |byte: u8| (byte.cast_signed() < 0x20) | (byte == b'"') | (byte == b'\\');
-    let marks = u128::from_le_bytes(block.map(|byte| u8::from(is_special(byte)).wrapping_neg()));
-    (marks != 0).then(|| marks.trailing_zeros() as usize / 8)
+fn specials<const N: usize>(simd: impl Simd, block: &[u8; N]) -> u64 {
+    simd.equal(block, b'"') | simd.equal(block, b'\\') | simd.unprintable(block)
 }
 
 /// An integer of up to 15 digits.
 #[inline(always)]
-pub fn integer(text: &[u8]) -> Option<(i64, &[u8])> {
-    let (sign, text) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
-    const POWERS: [u64; 8] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000];
-    let [first, second, ..] = text.as_chunks().0 else { return None };
-    let (value, length) = match leading_digits(first) {
-        (high, 8) => {
-            let (low, length) = leading_digits(second);
-            (high * POWERS.get(length)? + low, 8 + length)
-        }
-        short => short,
-    };
-    let is_whole = length > 0 && (first[0] != b'0' || length == 1) && !matches!(text[length], b'.' | b'e' | b'E');
-    is_whole.then(|| (sign * value as i64, &text[length..]))
+pub fn integer(simd: impl Simd, text: &[u8]) -> Option<(PlainNumber, &[u8])> {
+    let number = PlainNumber::whole(simd, text)?;
+    let rest = &text[number.length..];
+    (!matches!(rest, [b'.' | b'e' | b'E', ..])).then_some((number, rest))
 }
 
-/// The number that the digits at the start make, and how many they are.
+/// A number of up to 15 digits without an exponent.
 #[inline(always)]
-fn leading_digits(bytes: &[u8; 8]) -> (u64, usize) {
-    let in_each = |byte| u64::from_le_bytes([byte; 8]);
-    let digits = u64::from_le_bytes(*bytes) ^ in_each(b'0');
-    let count = ((digits.wrapping_add(in_each(0x80 - 10)) | digits) & in_each(0x80)).trailing_zeros() / 8;
-    // Neighbours are joined into numbers of two digits, then four, then eight.
-    let digits = digits.unbounded_shl(64 - 8 * count);
-    let twos = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-    let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
-    ((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff, count as usize)
+pub fn number(simd: impl Simd, text: &[u8]) -> Option<(PlainNumber, &[u8])> {
+    let number = PlainNumber::with_fraction(simd, text)?;
+    let rest = &text[number.length..];
+    (!matches!(rest, [b'e' | b'E', ..])).then_some((number, rest))
 }
 
 #[cfg(test)]
@@ -86,8 +74,11 @@ mod tests {
             let rest = if let Some((string, rest)) = string(&text) {
                 assert_eq!(json.next_str().unwrap().as_bytes(), string);
                 rest
-            } else if let Some((integer, rest)) = integer(&text) {
-                assert_eq!(json.next_int().unwrap(), NumberInt::Int(integer));
+            } else if let Some((integer, rest)) = integer(Baseline, &text) {
+                assert_eq!(json.next_int().unwrap(), NumberInt::Int(integer.unscaled()));
+                rest
+            } else if let Some((number, rest)) = number(Baseline, &text) {
+                assert_eq!(json.next_float().unwrap().to_bits(), number.double().to_bits());
                 rest
             } else {
                 continue;

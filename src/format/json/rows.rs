@@ -84,6 +84,13 @@ impl Records for Rows {
         &self.table
     }
 
+    fn plain_table(&mut self) -> Option<&mut Table> {
+        let (layout, ..) = self.table.reader.layout();
+        let may_be_wrapper = layout.first().is_some_and(|first| Wrapper::may_start(first.lead.bytes()));
+        let is_plain = self.required.names().next().is_none() && !(may_be_wrapper && self.rewriter.is_some());
+        is_plain.then_some(&mut self.table)
+    }
+
     fn truncate(&mut self, rows: usize) {
         self.table.truncate(rows);
     }

@@ -3,7 +3,7 @@ use rand::prelude::*;
 
 use crate::data::types;
 use crate::format::Ignored;
-use crate::format::testing::{format, from_json, read_file, show, write_file};
+use crate::format::testing::{check_lines, damage, format, from_json, read_file, show, write_file};
 
 const IGNORE: &[(&str, &str)] = &[("ignore-parse-errors", "true")];
 
@@ -184,4 +184,78 @@ fn only_a_schema_and_a_payload_by_themselves_are_a_wrapper() {
     let day = r#"{"schema":{"type":"int32","name":"io.debezium.time.Date"},"payload":20513}"#;
     assert_eq!(read(&types::schema([("day", DataType::Date32)]), &[], day).unwrap().0, ["2026-03-01"]);
     assert!(read(&orders(), &[], day).unwrap_err().contains("the payload 20513 is not a JSON object"));
+}
+
+/// An object with most of some members, mostly in their order, each with one of its values.
+fn random_object(members: &[(&str, Vec<String>)], space: &str, random: &mut SmallRng) -> String {
+    let mut chosen = Vec::new();
+    for (position, (key, values)) in members.iter().enumerate() {
+        let value = if random.random_bool(0.1) { "null" } else { values.choose(random).unwrap() };
+        if random.random_bool(if position == 0 { 0.998 } else { 0.9 }) {
+            chosen.push(format!("\"{key}\":{space}{value}"));
+        }
+    }
+    match random.random_range(0..400) {
+        0 => chosen.shuffle(random),
+        1 => chosen.push(format!("\"{}\":{space}null", members.choose(random).unwrap().0)),
+        2 => chosen.push(format!("\"{}\":{space}null", members.choose(random).unwrap().0.to_uppercase())),
+        _ => {}
+    }
+    format!("{{{}}}", chosen.join(&format!(",{space}")))
+}
+
+#[test]
+fn many_lines_at_once_read_like_single_records() {
+    let inner = types::row([("a", DataType::Int64), ("s", DataType::Utf8)]);
+    let all = types::schema([
+        ("id", DataType::Int32),
+        ("a_rather_long_name", DataType::Utf8),
+        ("r", inner),
+        ("amount", DataType::Decimal128(6, 2)),
+        ("score", DataType::Float64),
+        ("ts", types::timestamp(3)),
+        ("l", types::array(DataType::Boolean)),
+    ]);
+    let texts = |texts: &[&str]| Vec::from_iter(texts.iter().map(|text| (*text).to_owned()));
+    let mut strings = texts(&[r#""é""#, r#""a\"b""#, "12"]);
+    strings.extend([0, 1, 31, 32, 33, 95, 96, 97, 200].map(|length| format!("\"{}\"", "x".repeat(length))));
+    let longs = texts(&["0", "-7", "123456789012345", "-9223372036854775808", "1e2", "\"8\""]);
+    let times = texts(&["\"2026-03-01 10:00:05.250\"", "\"2026-03-01 23:59:59\"", "\"2026-03-02T00:00:00.5\""]);
+    let (mut random, mut lines) = (SmallRng::seed_from_u64(1), 0);
+    for round in 0..150 {
+        let (space, line_break) = ([" ", ""][round % 2], if round % 5 == 0 { "\r\n" } else { "\n" });
+        let line = |_| {
+            let row = random_object(&[("a", longs.clone()), ("s", strings.clone())], space, &mut random);
+            let members = [
+                ("id", texts(&["1", "-2147483648", "3.0"])),
+                ("a_rather_long_name", strings.clone()),
+                ("r", vec![row]),
+                ("amount", texts(&["9999.99", "-0.5", "12", "1e1"])),
+                (["score", "SCORE"][round % 7 / 6], texts(&["0.1", "-0", "12345678.9012345", "0.30000000000000004"])),
+                ("ts", times.clone()),
+                ("l", texts(&["[]", "[true, null]"])),
+                (["l", "other"][round % 4 / 3], texts(&["[false]"])),
+            ];
+            random_object(&members[..7 + round % 4 / 3], space, &mut random) + line_break
+        };
+        let mut file = String::from_iter((0..150).map(line)).into_bytes();
+        damage(&mut file, b"{}[]:,\"\\ \n\n0n-.e\xff", &mut random);
+        let read = Vec::from_iter((0..all.fields().len()).filter(|_| random.random_bool(0.7)));
+        let options = [IGNORE, &[], IGNORE, &[("strict", "true")]].choose(&mut random).unwrap();
+        lines += check_lines(&*format("json", options, &all).unwrap(), &all.project(&read).unwrap().into(), &file);
+    }
+    assert!(lines > 8_000, "{lines}");
+}
+
+#[test]
+fn a_line_among_many_must_be_one_whole_object() {
+    let good = "{\"id\":1,\"note\":\"a\"}\n".repeat(40);
+    let odd =
+        [",\"note\":\"b\"}", "}", "{\"id\":1{\"id\":2}", "{\"id\":1}}", "{\"id\":\n2}", "{\"id\":1} {\"id\":2}", ""];
+    for line in odd.into_iter().chain(["{\"id\":01}", "{\"id\":1,\"amount\":10000}", "{\"id\":1,\"amount\":0.005}"]) {
+        for options in [IGNORE, &[]] {
+            let file = format!("{good}{line}\n{good}");
+            assert!(check_lines(&*format("json", options, &orders()).unwrap(), &orders(), file.as_bytes()) > 30);
+        }
+    }
 }

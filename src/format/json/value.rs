@@ -13,11 +13,15 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::object::ObjectReader;
 use super::plain;
+use crate::data::text::simd::Baseline;
 use crate::data::types;
 use crate::error::Error;
 use crate::format::changelog::schemaless::Schemaless;
 use crate::format::column::Column;
 use crate::format::excerpt;
+
+/// A value that nests deeper is left to jiter.
+const DEEPEST_PLAIN_VALUE: usize = 32;
 
 /// Why a record cannot be read. It is boxed so that results fit in registers.
 #[derive(Debug)]
@@ -114,8 +118,8 @@ impl Shape {
                 return Ok(rest);
             }
             [b'0'..=b'9' | b'-', ..] if column.is_integer() => {
-                if let Some((value, rest)) = plain::integer(text)
-                    && column.set_integer(row, value)
+                if let Some((value, rest)) = plain::integer(Baseline, text)
+                    && column.set_integer(row, value.unscaled())
                 {
                     return Ok(rest);
                 }
@@ -252,21 +256,68 @@ pub fn skip_space(mut text: &[u8]) -> &[u8] {
 pub fn skip_value(text: &[u8]) -> Parsed<&[u8]> {
     match text {
         [b'"', ..] if let Some((_, rest)) = plain::string(text) => Ok(rest),
-        [b'0'..=b'9' | b'-', ..] if let Some((_, rest)) = plain::integer(text) => Ok(rest),
+        [b'0'..=b'9' | b'-', ..] if let Some((_, rest)) = plain::number(Baseline, text) => Ok(rest),
         [b'n', b'u', b'l', b'l', rest @ ..] => Ok(rest),
         _ => skip_other(text),
     }
 }
 
-/// jiter limits how deeply a value may nest.
 #[inline(never)]
 fn skip_other(text: &[u8]) -> Parsed<&[u8]> {
+    match skip_nested(text, DEEPEST_PLAIN_VALUE) {
+        Some(rest) => Ok(rest),
+        None => skip_with_jiter(text),
+    }
+}
+
+/// Passes over a value, unless it is invalid or nests deeper than this.
+#[inline(always)]
+fn skip_nested(text: &[u8], depth: usize) -> Option<&[u8]> {
+    match text {
+        [b'"', ..] if let Some((_, rest)) = plain::string(text) => Some(rest),
+        [b'0'..=b'9' | b'-', ..] if let Some((_, rest)) = plain::number(Baseline, text) => Some(rest),
+        [b'n', b'u', b'l', b'l', rest @ ..] | [b't', b'r', b'u', b'e', rest @ ..] => Some(rest),
+        [b'f', b'a', b'l', b's', b'e', rest @ ..] => Some(rest),
+        [b'{', rest @ ..] => skip_items(rest, b'}', depth.checked_sub(1)?),
+        [b'[', rest @ ..] => skip_items(rest, b']', depth.checked_sub(1)?),
+        _ => skip_with_jiter(text).ok(),
+    }
+}
+
+/// Passes over the members of an object or the elements of an array, and the bracket that closes it.
+fn skip_items(text: &[u8], closing: u8, depth: usize) -> Option<&[u8]> {
+    let mut text = skip_space(text);
+    if let Some(rest) = text.strip_prefix(&[closing]) {
+        return Some(rest);
+    }
+    loop {
+        if closing == b'}' {
+            text = plain_key(text)?.1;
+        }
+        match skip_space(skip_nested(text, depth)?) {
+            [b',', rest @ ..] => text = skip_space(rest),
+            rest => return rest.strip_prefix(&[closing]),
+        }
+    }
+}
+
+/// A key that is a [plain string](plain::string), and the text from its value on.
+#[inline(always)]
+fn plain_key(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (key, rest) = plain::string(text)?;
+    Some((key, skip_space(skip_space(rest).strip_prefix(b":")?)))
+}
+
+/// jiter says what is wrong with a value, and limits how deeply it may nest.
+#[inline(never)]
+fn skip_with_jiter(text: &[u8]) -> Parsed<&[u8]> {
     let mut json = Jiter::new(text);
     json.next_skip()?;
     Ok(&text[json.current_index()..])
 }
 
 /// A value's text, and the text after it.
+#[inline]
 pub fn split_value(text: &[u8]) -> Parsed<(&[u8], &[u8])> {
     Ok(text.split_at(text.len() - skip_value(text)?.len()))
 }
@@ -291,17 +342,25 @@ pub fn for_each_member<'a>(
     mut text: &'a [u8],
     mut read: impl FnMut(&str, &'a [u8]) -> Parsed<&'a [u8]>,
 ) -> Parsed<&'a [u8]> {
-    let mut key = SmallVec::<[u8; 64]>::new();
-    let mut json = Jiter::new(text);
-    let mut next = json.next_object()?;
-    while let Some(borrowed) = next {
-        key.clear();
-        key.extend_from_slice(borrowed.as_bytes());
-        text = read(&String::from_utf8_lossy(&key), skip_space(&text[json.current_index()..]))?;
-        json = Jiter::new(text);
-        next = json.next_key()?;
+    let mut opening = b'{';
+    loop {
+        if let Some((key, value)) = text.strip_prefix(&[opening]).and_then(|text| plain_key(skip_space(text)))
+            && let Ok(key) = str::from_utf8(key)
+        {
+            text = read(key, value)?;
+        } else {
+            let mut json = Jiter::new(text);
+            let key = if opening == b'{' { json.next_object() } else { json.next_key() }?
+                .map(|key| SmallVec::<[u8; 64]>::from_slice(key.as_bytes()));
+            text = &text[json.current_index()..];
+            let Some(key) = key else { return Ok(text) };
+            text = read(&String::from_utf8_lossy(&key), skip_space(text))?;
+        }
+        if let [b'}', rest @ ..] = text {
+            return Ok(rest);
+        }
+        opening = b',';
     }
-    Ok(&text[json.current_index()..])
 }
 
 /// The value of an object's key.

@@ -87,6 +87,14 @@ impl Cursor {
             let visible = self.buffered.end.min(limit);
             let text =
                 &self.buffer[(at.offset - self.buffered.start) as usize..(visible - self.buffered.start) as usize];
+            let room = batch_rows - offsets.len() - rejected.len();
+            let in_batch = &text[..text.len().min((batch_end - at.offset) as usize)];
+            if let [others @ .., last_break] = self.decoder.decode_lines(in_batch, room, &at.state) {
+                offsets.push(at.offset);
+                offsets.extend(others.iter().map(|&line_break| at.offset + u64::from(line_break) + 1));
+                at.offset += u64::from(*last_break) + 1;
+                continue;
+            }
             let length = match text {
                 [] => Ok(0),
                 _ => self.decoder.decode_next(text, visible == at.end && !at.is_growing, &mut at.state),

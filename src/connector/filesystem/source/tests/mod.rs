@@ -99,6 +99,23 @@ fn a_record_may_be_longer_than_any_buffer() {
 }
 
 #[test]
+fn each_row_of_a_batch_knows_its_line() {
+    let line = |format, id: usize| match format {
+        "csv" => format!("{id},{}\n", "x".repeat(id % 70)),
+        _ => format!("{{\"id\":{id},\"text\":\"{}\"}}\n", "x".repeat(id % 70)),
+    };
+    for format in ["csv", "json"] {
+        let folder = folder(&[("a", &repeated(600, |id| line(format, id)))]);
+        let mut reading = Reading::start(&*files(folder.path(), format, &[]), None, 1, 300).unwrap();
+        assert_eq!(reading.read(300).unwrap().len(), 300);
+        for row in [0, 1, 17, 150, 299] {
+            let place = reading.readers[0].locate(row);
+            assert!(place.ends_with(&format!("line {}", row + 1)), "{place}");
+        }
+    }
+}
+
+#[test]
 fn a_bad_record_deep_in_a_file_is_named_or_counted() {
     let text =
         repeated(5_000, |id| if id % 2_000 == 1_999 { "x,a\r\n1,2,3\r\n".into() } else { format!("{id},a\r\n") });
