@@ -245,7 +245,7 @@ impl SourceDriver {
         let Some(event_time) = &self.event_time else { return Ok(batch) };
         let times = self.evaluate(&event_time.time, &batch)?;
         let needs_time = |row| !(event_time.has_tombstones && batch.kind(row).is_retraction());
-        let first_missing = |nulls: NullBuffer| (0..nulls.len()).find(|&row| nulls.is_null(row) && needs_time(row));
+        let first_missing = |nulls: NullBuffer| (!nulls.inner()).set_indices().find(|&row| needs_time(row));
         if let Some(row) = times.logical_nulls().and_then(first_missing) {
             bail!(Data, "{}: the event time in column '{}' is NULL", self.reader.locate(row), event_time.name);
         }
@@ -256,19 +256,25 @@ impl SourceDriver {
 
         let mut watermark = self.watermarks.of(split);
         let (millis, proposed) = (time::millis(&times), time::millis(&self.evaluate(&event_time.watermark, &batch)?));
-        let proposed = self.without_future_rows(proposed, &millis, times.data_type())?;
-        let before_each: Vec<_> = proposed
-            .iter()
-            .map(|proposed| {
-                let raised = watermark.max(proposed.unwrap_or(time::START).min(time::END - 1));
-                std::mem::replace(&mut watermark, raised)
-            })
-            .collect();
+        let (earliest, latest) = (millis.values().iter())
+            .fold((time::END, time::START), |(earliest, latest), &time| (earliest.min(time), latest.max(time)));
+        let limit = self.latest_credible(times.data_type());
+        let proposed = if latest > limit { self.without_future_rows(proposed, &millis, limit)? } else { proposed };
+        let mut raise = |proposed: Millis| {
+            let raised = watermark.max(proposed.min(time::END - 1));
+            std::mem::replace(&mut watermark, raised)
+        };
+        let before_each: Vec<_> = match proposed.null_count() {
+            0 => proposed.values().iter().map(|&proposed| raise(proposed)).collect(),
+            _ => proposed.iter().map(|proposed| raise(proposed.unwrap_or(time::START))).collect(),
+        };
         // One millisecond ahead can still touch a session that has closed.
-        let is_behind = |(&time, &watermark): (&Millis, &Millis)| time.saturating_sub(1) <= watermark;
-        let carries = event_time.per_row || millis.values().iter().zip(&before_each).any(is_behind);
+        let is_behind = |time: Millis, watermark: Millis| time.saturating_sub(1) <= watermark;
+        let any_behind = is_behind(earliest, watermark)
+            && millis.values().iter().zip(&before_each).any(|(&time, &before)| is_behind(time, before));
+        let carries = event_time.per_row || any_behind;
 
-        let progress = Progress { times: millis.values(), before_each: &before_each, after: watermark };
+        let progress = Progress { times: millis.values(), before_each: &before_each, after: watermark, any_behind };
         if let Some(suspect) = self.suspects.observe(split, &progress, |row| self.reader.bookmark(row)) {
             self.place.metrics().suspect(Role::Overtaker, suspect);
         }
@@ -280,11 +286,15 @@ impl SourceDriver {
         Ok(if carries { batch.with_watermarks(before_each) } else { batch })
     }
 
-    /// Takes away the watermarks of rows from the future, one of which would make all later rows late.
-    fn without_future_rows(&self, proposed: Int64Array, times: &Int64Array, of_type: &DataType) -> Result<Int64Array> {
+    /// The time beyond which a row is from the future.
+    fn latest_credible(&self, of_type: &DataType) -> Millis {
         let (local, instant) = self.place.attempt.settings.max_time_ahead;
         let lead = if matches!(of_type, DataType::Timestamp(_, None)) { local } else { instant };
-        let limit = time::now().saturating_add_unsigned(u64::try_from(lead.as_millis()).unwrap_or(u64::MAX));
+        time::now().saturating_add_unsigned(u64::try_from(lead.as_millis()).unwrap_or(u64::MAX))
+    }
+
+    /// Takes away the watermarks of rows from the future, one of which would make all later rows late.
+    fn without_future_rows(&self, proposed: Int64Array, times: &Int64Array, limit: Millis) -> Result<Int64Array> {
         let is_future = BooleanArray::from_unary(times, |time| time > limit);
         if is_future.true_count() == 0 {
             return Ok(proposed);

@@ -23,6 +23,8 @@ pub struct Progress<'a> {
     pub times: &'a [Millis],
     pub before_each: &'a [Millis],
     pub after: Millis,
+    /// Unless this is set, every row is ahead of the watermark before it.
+    pub any_behind: bool,
 }
 
 impl Suspects {
@@ -33,8 +35,13 @@ impl Suspects {
         batch: &Progress<'_>,
         bookmark: impl Fn(usize) -> Bookmark,
     ) -> Option<Suspect> {
-        let Progress { times, before_each, after } = *batch;
+        let Progress { times, before_each, after, any_behind } = *batch;
         let suspect = |row: usize, overtaken| Suspect { place: bookmark(row), time: times[row], overtaken };
+        if !any_behind {
+            let raiser = before_each.partition_point(|&before| before < after).checked_sub(1);
+            self.0.extend(raiser.map(|row| (split, suspect(row, 0))));
+            return None;
+        }
         // The rows with one watermark come after the row that made it, and the last of them makes the next.
         let (mut worst, mut inherited, mut start, mut latest) = ((0, 0), 0, 0, None);
         for run in before_each.chunk_by(|a, b| a == b) {
