@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, FieldRef, Int32Type, Schema, SchemaRef};
 
 use super::{Context, Operator};
+use crate::data::text::entries;
 use crate::data::{BATCH_BYTES, Batch, types, value_bytes};
 use crate::error::Result;
 
@@ -62,12 +64,80 @@ struct Work {
     /// The size of each row of `batch`, which is copied for each of its elements.
     row_bytes: Vec<usize>,
     elements: ArrayRef,
-    /// The output rows to come.
-    places: std::iter::Peekable<Box<dyn Iterator<Item = Place>>>,
+    offsets: OffsetBuffer<i32>,
+    nulls: Option<NullBuffer>,
+    /// How often a multiset has each element.
+    counts: Option<ScalarBuffer<i32>>,
+    next: Next,
 }
 
-/// An input row, and an element's position among the batch's and its number in the row.
-type Place = (u32, Option<(u32, i32)>);
+/// Where the next output row comes from.
+#[derive(Default)]
+struct Next {
+    row: usize,
+    /// How many of that row's elements are done, and how many copies of the one after them.
+    elements: usize,
+    copies: usize,
+    /// How many rows it has given.
+    given: i32,
+}
+
+/// The parts of an output batch.
+#[derive(Default)]
+struct Picks {
+    rows: Vec<u32>,
+    /// Each row's element among those of the batch, and its number from 1. A row without one has the number 0.
+    elements: Vec<u32>,
+    numbers: Vec<i32>,
+    bytes: usize,
+}
+
+impl Picks {
+    #[inline]
+    fn push(&mut self, row: usize, element: usize, number: i32, bytes: usize) {
+        self.rows.push(row as u32);
+        self.elements.push(element as u32);
+        self.numbers.push(number);
+        self.bytes += bytes;
+    }
+}
+
+impl Work {
+    /// Goes on until a batch is full or the input is done.
+    fn pick(&mut self, outer: bool, batch_rows: usize) -> Picks {
+        let (mut picks, next) = (Picks::default(), &mut self.next);
+        let is_full = |picks: &Picks| picks.rows.len() >= batch_rows || picks.bytes >= BATCH_BYTES;
+        while next.row < self.batch.num_rows() && !is_full(&picks) {
+            let is_null = self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(next.row));
+            let range = if is_null { 0..0 } else { entries(&self.offsets, next.row) };
+            let row_bytes = self.row_bytes[next.row];
+            if outer && range.is_empty() {
+                picks.push(next.row, 0, 0, row_bytes);
+            }
+            for element in range.skip(next.elements) {
+                // Only a multiset repeats its elements. Others add up to no more than the input.
+                let (copies, bytes) = match &self.counts {
+                    Some(counts) => {
+                        (counts[element].max(0) as usize, value_bytes(&self.elements, element..element + 1))
+                    }
+                    None => (1, 0),
+                };
+                while next.copies < copies {
+                    if is_full(&picks) {
+                        return picks;
+                    }
+                    next.copies += 1;
+                    next.given += 1;
+                    picks.push(next.row, element, next.given, row_bytes + bytes);
+                }
+                next.elements += 1;
+                next.copies = 0;
+            }
+            *next = Next { row: next.row + 1, ..Next::default() };
+        }
+        picks
+    }
+}
 
 impl Operator for Unnester {
     fn on_batch(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
@@ -80,20 +150,11 @@ impl Operator for Unnester {
             Some(map) => (map.offsets().clone(), Arc::new(map.entries().clone()), None),
             None => (column.as_list::<i32>().offsets().clone(), Arc::clone(column.as_list::<i32>().values()), None),
         };
-        let (nulls, outer) = (column.logical_nulls(), self.spec.outer);
-        let places = (0..batch.num_rows()).flat_map(move |row| {
-            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-            let range = if is_null { 0..0 } else { offsets[row] as u32..offsets[row + 1] as u32 };
-            let padding = (outer && range.is_empty()).then_some(None);
-            let counts = counts.clone();
-            let copies = move |element: u32| counts.as_ref().map_or(1, |counts| counts[element as usize].max(0));
-            let elements = range.flat_map(move |element| std::iter::repeat_n(element, copies(element) as usize));
-            elements.zip(1..).map(Some).chain(padding).map(move |element| (row as u32, element))
-        });
-        let places: Box<dyn Iterator<Item = Place>> = Box::new(places);
+        let nulls = column.logical_nulls();
         let batch =
             batch.with_columns(&Arc::new(Schema::new(&self.output.fields()[..others.len()])), others.to_vec())?;
-        self.work = Some(Work { row_bytes: batch.row_bytes(), batch, elements, places: places.peekable() });
+        self.work =
+            Some(Work { row_bytes: batch.row_bytes(), batch, elements, offsets, nulls, counts, next: Next::default() });
         self.resume(context)
     }
 
@@ -102,34 +163,37 @@ impl Operator for Unnester {
     }
 
     fn resume(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let Some(Work { batch, row_bytes, elements, places }) = &mut self.work else { return Ok(()) };
-        let (mut rows, mut picks) = (Vec::new(), Vec::new());
-        let mut bytes = 0;
-        for (row, pick) in places.take(context.batch_rows) {
-            rows.push(row);
-            picks.push(pick);
-            bytes += row_bytes[row as usize];
-            // Only a multiset repeats its elements. Others add up to no more than the input.
-            if let Some((at, _)) = pick.filter(|_| self.spec.multiset) {
-                bytes += value_bytes(elements, at as usize..at as usize + 1);
+        let Some(mut work) = self.work.take() else { return Ok(()) };
+        let Picks { rows, elements, numbers, .. } = work.pick(self.spec.outer, context.batch_rows);
+        if !rows.is_empty() {
+            let repeated = work.batch.take(&rows.into())?;
+            let has_element = BooleanBuffer::collect_bool(numbers.len(), |row| numbers[row] > 0);
+            let mut columns = repeated.columns().to_vec();
+            columns.extend(element_columns(&work.elements, elements, &has_element)?);
+            if self.spec.with_ordinality {
+                columns.push(Arc::new(Int32Array::new(numbers.into(), Some(has_element.into()))));
             }
-            if bytes >= BATCH_BYTES {
-                break;
-            }
+            context.emit(repeated.with_columns(&self.output, columns)?);
         }
-        let repeated = batch.take(&rows.into())?;
-        // The fields of a NULL row may hold anything, so it is taken as no element at all.
-        let present = picks.iter().map(|pick| pick.map(|(at, _)| at).filter(|&at| elements.is_valid(at as usize)));
-        let parts = elements.as_struct_opt().map_or(std::slice::from_ref(&*elements), |row| row.columns());
-        let mut columns = repeated.columns().to_vec();
-        columns.extend(take_arrays(parts, &present.collect::<UInt32Array>(), None)?);
-        if self.spec.with_ordinality {
-            columns.push(Arc::new(picks.iter().map(|pick| pick.map(|(_, number)| number)).collect::<Int32Array>()));
-        }
-        context.emit(repeated.with_columns(&self.output, columns)?);
-        self.work.take_if(|work| work.places.peek().is_none());
+        self.work = (work.next.row < work.batch.num_rows()).then_some(work);
         Ok(())
     }
+}
+
+/// Some of the elements, with a column for each field if they are rows. There is at least one place.
+fn element_columns(elements: &ArrayRef, places: Vec<u32>, has_element: &BooleanBuffer) -> Result<Vec<ArrayRef>> {
+    let parts = elements.as_struct_opt().map_or(std::slice::from_ref(elements), |row| row.columns());
+    // The fields of a NULL row may hold anything, so it is taken as no element at all.
+    let present = match elements.as_struct_opt().and_then(|rows| rows.nulls()) {
+        Some(nulls) => BooleanBuffer::collect_bool(places.len(), |row| {
+            has_element.value(row) && nulls.is_valid(places[row] as usize)
+        }),
+        None => has_element.clone(),
+    };
+    if present.count_set_bits() == places.len() && places.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
+        return Ok(parts.iter().map(|part| part.slice(places[0] as usize, places.len())).collect());
+    }
+    Ok(take_arrays(parts, &UInt32Array::new(places.into(), Some(present.into())), None)?)
 }
 
 #[cfg(test)]
