@@ -6,10 +6,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::{concat_batches, filter_record_batch, take_arrays};
+use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::{DataType, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use super::filter::filter_columns;
 use super::time::{self, Millis};
 use crate::error::Result;
 
@@ -242,11 +243,13 @@ impl Batch {
 
     /// The rows where the mask is true.
     pub(crate) fn filter(&self, mask: &BooleanArray) -> Result<Self> {
-        if mask.true_count() == self.num_rows() {
+        let rows = mask.true_count();
+        if rows == self.num_rows() {
             return Ok(self.clone());
         }
         let kept = || mask.iter().enumerate().filter_map(|(row, keep)| (keep == Some(true)).then_some(row));
-        Ok(self.rearranged(filter_record_batch(&self.records, mask)?, kept))
+        let filtered = Self::new(self.records.schema_ref(), filter_columns(self.columns(), mask)?, rows)?;
+        Ok(self.rearranged(filtered.records, kept))
     }
 
     /// The rows at these positions, which may repeat.

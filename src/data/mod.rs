@@ -2,6 +2,7 @@
 
 mod batch;
 mod canonical;
+mod filter;
 pub mod json;
 mod key;
 mod row;

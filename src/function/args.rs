@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayBuilder, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, BooleanArray, Datum, NullBufferBuilder,
-    PrimitiveArray, StringArray, StringBuilder, UInt32Array,
+    PrimitiveArray, StringBuilder, UInt32Array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{interleave, take};
@@ -95,12 +95,18 @@ impl<'a> Args<'a> {
 
     /// The bytes of a STRING or BYTES argument.
     pub fn bytes(&self, index: usize) -> impl Fn(usize) -> &'a [u8] + Copy + use<'a> {
+        let (bytes, range) = self.buffer(index);
+        move |row| &bytes[range(row)]
+    }
+
+    /// The bytes of all rows of a STRING or BYTES argument, and where a row's are among them.
+    pub fn buffer(&self, index: usize) -> (&'a [u8], impl Fn(usize) -> Range<usize> + Copy + use<'a>) {
         let (array, at) = (&self.arrays[index], self.position(index));
         let (offsets, bytes) = match array.as_string_opt::<i32>() {
             Some(strings) => (strings.value_offsets(), strings.value_data()),
             None => (array.as_binary::<i32>().value_offsets(), array.as_binary::<i32>().value_data()),
         };
-        move |row| &bytes[offsets[at(row)] as usize..offsets[at(row) + 1] as usize]
+        (bytes, move |row| offsets[at(row)] as usize..offsets[at(row) + 1] as usize)
     }
 
     /// An argument for one of Arrow's kernels.
@@ -149,9 +155,17 @@ impl<'a> Args<'a> {
         Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(self.data_type.clone())))
     }
 
-    /// A STRING result that is part of an argument.
-    pub fn slice<'s>(&self, mut part: impl FnMut(usize) -> Option<&'s str>) -> Result<ArrayRef> {
-        self.write(|row, out| part(row).map(|part| out.extend_from_slice(part.as_bytes())).is_some())
+    /// A STRING result that is part of one argument.
+    pub fn slice(&self, index: usize, mut part: impl FnMut(usize) -> Option<&'a str>) -> Result<ArrayRef> {
+        let (bytes, _) = self.buffer(index);
+        self.write(|row, out| {
+            let Some(part) = part(row) else { return false };
+            if !part.is_empty() {
+                let start = part.as_ptr().addr() - bytes.as_ptr().addr();
+                text::append_part(bytes, start..start + part.len(), out);
+            }
+            true
+        })
     }
 
     /// A STRING or BYTES result. The closure appends a row's value, and says whether it has one.
@@ -174,7 +188,7 @@ impl<'a> Args<'a> {
         }
         Ok(match self.data_type {
             DataType::Binary => Arc::new(BinaryArray::try_new(offsets, bytes.into(), nulls)?),
-            _ => Arc::new(StringArray::try_new(offsets, bytes.into(), nulls)?),
+            _ => Arc::new(text::string_array(offsets, bytes.into(), nulls)?),
         })
     }
 

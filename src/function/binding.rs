@@ -234,6 +234,7 @@ impl Binding<'_> {
     }
 
     /// Ends the binding with a kernel that evaluates the arguments itself, as far as it needs them.
+    /// The function must be one of [the conditional ones](super::scalar::is_conditional).
     pub fn returns_lazily(
         self,
         data_type: DataType,

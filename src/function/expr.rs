@@ -157,8 +157,7 @@ impl Expr {
 
     /// Where a condition is TRUE. The result has no NULLs.
     pub fn holds(&self, batch: &Batch) -> Result<BooleanArray> {
-        let all = BooleanBuffer::new_set(batch.num_rows());
-        Ok(Scope::of(batch).truth(self, &all)?.is_true.into())
+        Scope::of(batch).holds(self)
     }
 
     /// The expression in SQL, more or less. Saved state is found by this text, so it never changes.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, UInt32Array, new_empty_array};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array};
+use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::compute::take;
 
 use super::args::Args;
@@ -17,6 +17,8 @@ pub struct Scope<'a> {
     pub batch: &'a Batch,
     /// `None` is all of them.
     selected: Option<UInt32Array>,
+    /// The values of a [projection](super::Projection)'s repeated calls: one for each row of the batch, or one for all.
+    shared: &'a [ArrayRef],
 }
 
 /// The outcome of a condition for each row. It is UNKNOWN where neither bit is set.
@@ -27,7 +29,17 @@ pub struct Truth {
 
 impl<'a> Scope<'a> {
     pub fn of(batch: &'a Batch) -> Self {
-        Self { batch, selected: None }
+        Self::sharing(batch, &[])
+    }
+
+    pub fn sharing(batch: &'a Batch, shared: &'a [ArrayRef]) -> Self {
+        Self { batch, selected: None, shared }
+    }
+
+    /// The scope's values of a repeated call.
+    pub fn shared(&self, index: usize) -> Result<ArrayRef> {
+        let values = &self.shared[index];
+        if values.len() == 1 { Ok(Arc::clone(values)) } else { self.select(values) }
     }
 
     pub fn rows(&self) -> usize {
@@ -76,7 +88,7 @@ impl<'a> Scope<'a> {
         }
         let in_batch = |row: usize| self.selected.as_ref().map_or(row as u32, |selected| selected.value(row));
         let selected = UInt32Array::from(Vec::from_iter(wanted.set_indices().map(in_batch)));
-        Self { batch: self.batch, selected: Some(selected) }.value(expr)
+        Self { selected: Some(selected), ..*self }.value(expr)
     }
 
     /// Spreads bits that describe a result of [`Self::value_where`] over all rows. Unwanted rows get zero.
@@ -86,12 +98,23 @@ impl<'a> Scope<'a> {
             1 if bits.value(0) => wanted.clone(),
             0 | 1 => BooleanBuffer::new_unset(wanted.len()),
             _ => {
-                let mut spread = BooleanBufferBuilder::new(wanted.len());
-                spread.append_n(wanted.len(), false);
-                wanted.set_indices().zip(bits).for_each(|(row, bit)| spread.set_bit(row, bit));
-                spread.finish()
+                let mut bits = bits.iter();
+                let words = wanted.bit_chunks().iter_padded().map(|mut left: u64| {
+                    let mut word = 0;
+                    while left != 0 {
+                        word |= u64::from(bits.next() == Some(true)) << left.trailing_zeros();
+                        left &= left - 1;
+                    }
+                    word.to_le()
+                });
+                BooleanBuffer::new(Buffer::from_vec(words.collect()), 0, wanted.len())
             }
         }
+    }
+
+    /// Where a condition is TRUE.
+    pub fn holds(&self, condition: &Expr) -> Result<BooleanArray> {
+        Ok(self.truth(condition, &BooleanBuffer::new_set(self.rows()))?.is_true.into())
     }
 
     /// Evaluates a condition where it is wanted. It is UNKNOWN elsewhere.

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use super::{Context, Operator};
 use crate::data::{BATCH_BYTES, Batch, types};
 use crate::error::{Result, bail};
-use crate::function::Expr;
+use crate::function::{Expr, Projection};
 
 /// Functions such as REPEAT can make any row wide. So this many rows are computed first, to see how wide they come out.
 const FIRST_STEP_ROWS: usize = 64;
@@ -35,10 +35,10 @@ impl Calc {
             unfinished: None,
             reads_watermark: self.condition.iter().chain(&self.columns).any(reads_watermark),
             path_schema: None,
-            condition: self.condition.clone(),
+            condition: self.condition.clone().map(|condition| Projection::new(vec![condition])),
             output: self.output.clone(),
             paths,
-            columns,
+            columns: Projection::new(columns),
         })
     }
 }
@@ -68,22 +68,18 @@ fn is_fixed_width(data_type: &DataType) -> bool {
 }
 
 struct Calculator {
-    condition: Option<Expr>,
+    condition: Option<Projection>,
     /// What the columns read. Only that is copied for the rows that pass.
     paths: Vec<Expr>,
     /// It is made of the first batch's names, which errors show.
     path_schema: Option<SchemaRef>,
-    columns: Vec<Expr>,
+    columns: Projection,
     output: SchemaRef,
     reads_watermark: bool,
     /// How many rows are computed at once. `None` if no column can be wider than its input.
     step_rows: Option<usize>,
     /// The rows that have passed, and how many of them are done.
     unfinished: Option<(Batch, usize)>,
-}
-
-fn project(batch: &Batch, exprs: &[Expr], schema: &SchemaRef) -> Result<Batch> {
-    batch.with_columns(schema, exprs.iter().map(|expr| expr.evaluate(batch)).collect::<Result<_>>()?)
 }
 
 impl Operator for Calculator {
@@ -97,7 +93,8 @@ impl Operator for Calculator {
                 batch.records().schema_ref().fields().iter().map(|field| field.name().clone()).collect();
             types::schema(self.paths.iter().map(|path| (path.display(&names), path.data_type())))
         });
-        let mut kept = project(&batch, &self.paths, path_schema)?;
+        let paths = self.paths.iter().map(|path| path.evaluate(&batch)).collect::<Result<_>>()?;
+        let mut kept = batch.with_columns(path_schema, paths)?;
         if let Some(condition) = &self.condition {
             kept = kept.filter(&condition.holds(&batch)?)?;
         }
@@ -115,7 +112,7 @@ impl Operator for Calculator {
         // Rust values cannot be sliced.
         let rows = self.step_rows.filter(|_| kept.payload().is_none()).map_or(left, |most| most.min(left));
         let step = if rows == kept.num_rows() { &kept } else { &kept.slice(done, rows) };
-        let computed = project(step, &self.columns, &self.output)?;
+        let computed = step.with_columns(&self.output, self.columns.evaluate(step)?)?;
         if let Some(step_rows) = &mut self.step_rows {
             // A full batch that only grows a little is not worth cutting.
             let fitting = 2 * BATCH_BYTES / computed.bytes().div_ceil(rows).max(1);

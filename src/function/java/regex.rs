@@ -2,6 +2,7 @@
 
 use std::iter;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use regex::CaptureLocations;
 
@@ -15,6 +16,45 @@ pub struct Pattern {
     linear: Option<regex::Regex>,
     backtracking: fancy_regex::Regex,
     has_dollar: bool,
+    class: Option<Class>,
+}
+
+/// A pattern such as `,`, `\s+` or `[^0-9]`, which matches one character or a run of them. Its matches are short and
+/// many, so starting an engine for each would take most of the time.
+struct Class {
+    /// Whether each ASCII character belongs to it.
+    members: [bool; 128],
+    is_run: bool,
+}
+
+impl Class {
+    fn of(java: &str, linear: &regex::Regex) -> Option<Self> {
+        static FORM: LazyLock<regex::Regex> = LazyLock::new(|| {
+            let escape = r"\\[dDsSwWtnr[:punct:]]";
+            let form = format!(r"\A(?:[[:word:] ,;:=&/@#%-]|{escape}|\[\^?(?:[^\[\]\\^]|{escape})+\])(\+?)\z");
+            regex::Regex::new(&form).expect("the pattern is valid")
+        });
+        let is_run = !FORM.captures(java)?[1].is_empty();
+        let is_member = |code: usize| linear.is_match(char::from(code as u8).encode_utf8(&mut [0; 4]));
+        Some(Self { members: std::array::from_fn(is_member), is_run })
+    }
+
+    /// The next match, if there is one. It gives no answer if it meets a character beyond ASCII.
+    #[inline]
+    fn find(&self, text: &[u8], start: usize) -> Option<Option<Range<usize>>> {
+        // Where the first byte from some place on is that is a member, or that is none.
+        let first = |mut at: usize, is_member: bool| {
+            while at < text.len() && *self.members.get(usize::from(text[at]))? != is_member {
+                at += 1;
+            }
+            Some(at)
+        };
+        let start = first(start, true)?;
+        if start == text.len() {
+            return Some(None);
+        }
+        Some(Some(start..if self.is_run { first(start + 1, false)? } else { start + 1 }))
+    }
 }
 
 /// Room for the places of groups, which is kept from row to row.
@@ -33,7 +73,8 @@ impl Pattern {
         let backtracking = fancy_regex::Regex::new(&exact.text)
             .map_err(|cause| error!(Data, "'{java}' is not a valid regular expression: {cause}"))?;
         let linear = regex::Regex::new(&plain.text).ok().filter(|_| !plain.is_possessive);
-        Ok(Self { linear, backtracking, has_dollar: plain.text != exact.text })
+        let class = linear.as_ref().and_then(|linear| Class::of(java, linear));
+        Ok(Self { linear, backtracking, class, has_dollar: plain.text != exact.text })
     }
 
     /// Whether there is a group with this number. The whole match is group 0.
@@ -53,7 +94,15 @@ impl Pattern {
         Ok(self.find(text, 0, 0, &mut Scratch::default())?.map(|found| found.whole))
     }
 
+    #[inline]
     pub fn find(&self, text: &str, start: usize, group: usize, scratch: &mut Scratch) -> Result<Option<Found>> {
+        match self.class.as_ref().and_then(|class| class.find(text.as_bytes(), start)) {
+            Some(found) => Ok(found.map(|whole| Found { group: Some(whole.clone()), whole })),
+            None => self.search(text, start, group, scratch),
+        }
+    }
+
+    fn search(&self, text: &str, start: usize, group: usize, scratch: &mut Scratch) -> Result<Option<Found>> {
         let Some(linear) = self.linear_for(text) else {
             let groups = self.backtracking.captures_from_pos(text, start).map_err(|cause| error!(Data, "{cause}"))?;
             let range = |number| Some(groups.as_ref()?.get(number)?.range());
@@ -194,4 +243,26 @@ pub fn take_char(text: &mut &str) -> Option<char> {
     let first = text.chars().next()?;
     *text = &text[first.len_utf8()..];
     Some(first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_class_finds_what_the_engine_finds() {
+        let classes =
+            [",", "a+", r"\s+", r"\D", r"\+", r"\++", r"\.", "[aeiou]+", "[^0-9]", r"[^\w\]]+", "[aé]+", "[+]"];
+        let others = [".", "a++", "a+?", "ab", "[a][b]", "[a]*", "(a)", r"\b", "[a]|[b]", "^", "[^]a]"];
+        for java in classes.into_iter().chain(others) {
+            let (quick, plain) = (Pattern::new(java).unwrap(), Pattern { class: None, ..Pattern::new(java).unwrap() });
+            assert_eq!(quick.class.is_some(), classes.contains(&java), "{java}");
+            for text in ["", "a", "queue, 12++3.  [ab] aa", "aéa é, 1☕a\n"] {
+                let all = |pattern: &Pattern| -> Vec<_> {
+                    pattern.matches(text, 0, &mut Scratch::default()).map(|found| found.unwrap().group).collect()
+                };
+                assert_eq!(all(&quick), all(&plain), "{java} in {text}");
+            }
+        }
+    }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::{interleave, not};
+use arrow::compute::not;
 use arrow::datatypes::DataType::Boolean;
 
 use crate::error::Result;
 use crate::function::binding::Param::{Any, Bool, More};
 use crate::function::binding::{Binding, Function, function, operator};
+use crate::function::choice::Choice;
 use crate::function::expr::{Call, Expr};
 use crate::function::registry;
 use crate::function::scope::{Scope, Truth};
@@ -114,42 +115,4 @@ fn coalesce(mut call: Binding<'_>) -> Result<Expr> {
         }
         choice.finish()
     })
-}
-
-/// For each row, which value of which array it gets.
-struct Choice {
-    /// The rows that have no value yet.
-    open: BooleanBuffer,
-    arrays: Vec<ArrayRef>,
-    picks: Vec<(usize, usize)>,
-}
-
-impl Choice {
-    fn new(rows: usize) -> Self {
-        Self { open: BooleanBuffer::new_set(rows), arrays: Vec::new(), picks: Vec::new() }
-    }
-
-    /// Gives the taken rows their values, of those computed for the wanted rows. Says whether all are settled.
-    fn settle(&mut self, values: ArrayRef, wanted: &BooleanBuffer, taken: &BooleanBuffer) -> bool {
-        let (rows, array) = (self.open.len(), self.arrays.len());
-        if taken.count_set_bits() < rows {
-            self.picks.resize(rows, (0, 0));
-            match values.len() {
-                1 => taken.set_indices().for_each(|row| self.picks[row] = (array, 0)),
-                length if length == rows => taken.set_indices().for_each(|row| self.picks[row] = (array, row)),
-                // A wanted row that is not taken is picked again later.
-                _ => wanted.set_indices().enumerate().for_each(|(at, row)| self.picks[row] = (array, at)),
-            }
-        }
-        self.arrays.push(values);
-        self.open = &self.open ^ taken;
-        self.open.count_set_bits() == 0
-    }
-
-    fn finish(self) -> Result<ArrayRef> {
-        match &self.arrays[..] {
-            [only] => Ok(Arc::clone(only)),
-            arrays => Ok(interleave(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &self.picks)?),
-        }
-    }
 }

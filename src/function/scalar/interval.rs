@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
+use arrow::compute::kernels::numeric;
 use arrow::datatypes::DataType::{self, Date32, Float64, Int32, Int64, Interval, Time32, Time64};
 use arrow::datatypes::{Float64Type, Int64Type, TimeUnit};
 use chrono_tz::Tz;
 
-use super::arithmetic::{Operation, overflow};
+use super::arithmetic::{Operation, explained, overflow};
 use crate::data::time::{self, ticks_per_second};
 use crate::data::types;
 use crate::error::{Result, bail};
@@ -80,9 +81,17 @@ pub fn shift(args: &Args<'_>, times: &ArrayRef, counts: &ArrayRef, step: Step) -
         }),
         Step::Nanos(nanos) if nanos % tick == 0 && *args.data_type != Date32 => {
             let step = nanos / tick;
-            pair.try_map::<Int64Type>(|row| {
-                checked(count(row).checked_mul(step).and_then(|by| by.checked_add(ticks(row))))
-            })
+            if counts.len() == 1
+                && counts.is_valid(0)
+                && let Some(by) = count(0).checked_mul(step)
+            {
+                let moved = numeric::add(&arrays[0], &Int64Array::new_scalar(by));
+                moved.map_err(|error| explained(error, args))
+            } else {
+                pair.try_map::<Int64Type>(|row| {
+                    checked(count(row).checked_mul(step).and_then(|by| by.checked_add(ticks(row))))
+                })
+            }
         }
         Step::Nanos(nanos) => pair.try_map::<Int64Type>(|row| {
             let nanos = i128::from(count(row)) * i128::from(nanos);

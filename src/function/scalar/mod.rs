@@ -36,3 +36,8 @@ pub const FAMILIES: &[(&str, &[&[Function]])] = &[
     ("Collections", &[map::FUNCTIONS, array::FUNCTIONS]),
     ("Conversion", &[conversion::FUNCTIONS]),
 ];
+
+/// Whether a function may evaluate its later arguments on only some of the rows. All that do so are in one module.
+pub fn is_conditional(name: &str) -> bool {
+    conditional::FUNCTIONS.iter().any(|function| function.name == name)
+}

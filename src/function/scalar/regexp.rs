@@ -8,6 +8,7 @@ use arrow::datatypes::DataType::{self, Boolean, Int32, Utf8};
 use arrow::datatypes::Int32Type;
 
 use super::substring::place;
+use crate::data::text::append_part;
 use crate::data::types;
 use crate::error::Result;
 use crate::function::args::{Args, check_copies};
@@ -115,17 +116,24 @@ fn extract_all(args: &Args<'_>, search: Search<'_, '_>) -> Result<ArrayRef> {
 }
 
 fn replace(args: &Args<'_>, search: Search<'_, '_>) -> Result<ArrayRef> {
-    let new = args.bytes(2);
+    let (new, (bytes, range)) = (args.bytes(2), args.buffer(0));
     args.try_write(|row, out| {
         let done = search.run(row, |pattern, text| {
             check_copies(out, new(row).len(), text.len(), || {
                 pattern.matches(text, 0, &mut Scratch::default()).count()
             })?;
-            let last = split(pattern, text, |part| {
-                out.extend_from_slice(part.as_bytes());
-                out.extend_from_slice(new(row));
-            })?;
-            out.extend_from_slice(last.as_bytes());
+            let (whole, new) = (range(row), new(row));
+            let mut start = whole.start;
+            for found in pattern.matches(text, 0, &mut Scratch::default()) {
+                let found = found?.whole;
+                append_part(bytes, start..whole.start + found.start, out);
+                match new {
+                    &[byte] => out.push(byte),
+                    longer => out.extend_from_slice(longer),
+                }
+                start = whole.start + found.end;
+            }
+            append_part(bytes, start..whole.end, out);
             Ok(Some(()))
         })?;
         Ok(done.is_some())

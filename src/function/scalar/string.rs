@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType::{self, Binary, Boolean, Int32, Utf8};
 use arrow::datatypes::Int32Type;
 use memchr::memmem::{Finder, find_iter};
 
-use super::substring::{count, split_after};
+use super::substring::{count, split_after, used_bytes};
+use crate::data::text::simd::places_in;
+use crate::data::text::{append_part, string_array};
 use crate::error::Result;
 use crate::function::args::{Args, check_copies, check_room, push_char};
 use crate::function::binding::Param::{Any, Bytes, Int, More, Text};
@@ -132,11 +134,10 @@ pub fn join<'a>(parts: impl Iterator<Item = &'a [u8]>, separator: &[u8], out: &m
 fn change_case(call: Binding<'_>, ascii: fn(&[u8]) -> Vec<u8>, unicode: fn(&str) -> String) -> Result<Expr> {
     call.returns(Utf8, move |args| {
         let strings = args.arrays[0].as_string::<i32>();
-        let offsets = strings.offsets();
-        let used = &strings.value_data()[offsets[0] as usize..offsets[strings.len()] as usize];
+        let used = used_bytes(strings);
         // A batch of ASCII keeps its lengths, and is converted in one pass.
         if used.is_ascii() {
-            let changed = StringArray::try_new(rebased(offsets), ascii(used).into(), strings.nulls().cloned())?;
+            let changed = string_array(rebased(strings.offsets()), ascii(used).into(), strings.nulls().cloned())?;
             return Ok(Arc::new(changed));
         }
         args.write_all(|row, out| out.extend_from_slice(unicode(strings.value(row)).as_bytes()))
@@ -170,6 +171,7 @@ fn pad(args: &Args<'_>, at_start: bool) -> Result<ArrayRef> {
 
 fn replace(args: &Args<'_>) -> Result<ArrayRef> {
     let (text, old, new) = (args.text(0), args.bytes(1), args.text(2));
+    let (bytes, range) = args.buffer(0);
     let mut finder = Finder::new(b"");
     args.try_write(|row, out| {
         let (text, old, new) = (text(row), old(row), new(row));
@@ -178,16 +180,22 @@ fn replace(args: &Args<'_>) -> Result<ArrayRef> {
             out.extend_from_slice(text.replace("", new).as_bytes());
             return Ok(true);
         }
-        if args.arrays[1].len() > 1 || finder.needle().is_empty() {
-            finder = Finder::new(old);
-        }
-        let mut rest = text.as_bytes();
-        while let Some(at) = finder.find(rest) {
-            out.extend_from_slice(&rest[..at]);
+        let whole = range(row);
+        let mut start = whole.start;
+        let mut replace_at = |at: usize| {
+            append_part(bytes, start..at, out);
             out.extend_from_slice(new.as_bytes());
-            rest = &rest[at + old.len()..];
+            start = at + old.len();
+        };
+        if let &[byte] = old {
+            places_in(bytes, whole.clone(), byte).for_each(replace_at);
+        } else {
+            if args.arrays[1].len() > 1 || finder.needle().is_empty() {
+                finder = Finder::new(old);
+            }
+            finder.find_iter(text.as_bytes()).for_each(|at| replace_at(whole.start + at));
         }
-        out.extend_from_slice(rest);
+        append_part(bytes, start..whole.end, out);
         Ok(true)
     })
 }

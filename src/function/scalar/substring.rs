@@ -1,19 +1,23 @@
 //! Parts of strings, and places in them. Places count characters, from 1.
 
 use std::iter;
+use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, StringArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType::{Boolean, Int32, Utf8};
 use arrow::datatypes::Int32Type;
 use memchr::memmem;
 
+use crate::data::text::simd::places_in;
+use crate::data::text::{append_part, string_array};
 use crate::data::types;
 use crate::error::{Result, bail};
-use crate::function::args::Args;
+use crate::function::args::{Args, check_room};
 use crate::function::binding::Param::{Any, Bytes, Int, Optional, Text};
 use crate::function::binding::{Binding, Function, function};
 use crate::function::expr::Expr;
-use crate::function::registry;
+use crate::function::{nested, registry};
 
 pub const FUNCTIONS: &[Function] = &[
     function("CHAR_LENGTH(string): The number of characters.", &[Text], char_length),
@@ -27,13 +31,13 @@ pub const FUNCTIONS: &[Function] = &[
     function("LEFT(string, length): The first characters.", &[Text, Int], |call| {
         call.returns(Utf8, |args| {
             let (text, length) = (args.text(0), args.int(1));
-            args.slice(|row| Some(split_after(text(row), length(row)).0))
+            args.slice(0, |row| Some(split_after(text(row), length(row)).0))
         })
     }),
     function("RIGHT(string, length): The last characters.", &[Text, Int], |call| {
         call.returns(Utf8, |args| {
             let (text, length) = (args.text(0), args.int(1));
-            args.slice(|row| Some(split_after(text(row), count(text(row)).saturating_sub(length(row))).1))
+            args.slice(0, |row| Some(split_after(text(row), count(text(row)).saturating_sub(length(row))).1))
         })
     }),
     function(
@@ -89,10 +93,7 @@ pub const FUNCTIONS: &[Function] = &[
                 call.args[1] = registry::call("CHR", vec![call.args[1].clone()], call.env)?;
             }
             call.expect(1, Text)?;
-            call.returns(Utf8, |args| {
-                let (text, separator, index) = (args.text(0), args.text(1), args.int(2));
-                args.slice(|row| nth_part(text(row), separator(row), index(row).try_into().ok()?))
-            })
+            call.returns(Utf8, split_index)
         },
     ),
 ];
@@ -100,6 +101,12 @@ pub const FUNCTIONS: &[Function] = &[
 /// The number of characters.
 pub fn count(text: &str) -> i64 {
     text.chars().count() as i64
+}
+
+/// The bytes of all strings, without those that a slice has left out.
+pub fn used_bytes(strings: &StringArray) -> &[u8] {
+    let offsets = strings.value_offsets();
+    &strings.value_data()[offsets[0] as usize..offsets[strings.len()] as usize]
 }
 
 /// The first characters, as far as there are any, and the rest.
@@ -118,15 +125,19 @@ pub fn place(text: &str, offset: Option<usize>) -> i32 {
 
 fn char_length(call: Binding<'_>) -> Result<Expr> {
     call.returns(Int32, |args| {
-        let text = args.text(0);
-        args.map::<Int32Type>(|row| Some(count(text(row)) as i32))
+        let strings = args.arrays[0].as_string::<i32>();
+        if used_bytes(strings).is_ascii() {
+            let lengths = strings.offsets().lengths().map(|length| length as i32);
+            return Ok(Arc::new(Int32Array::new(lengths.collect(), strings.nulls().cloned())));
+        }
+        args.map::<Int32Type>(|row| Some(count(strings.value(row)) as i32))
     })
 }
 
 fn substring(call: Binding<'_>) -> Result<Expr> {
     call.returns(Utf8, |args| {
         let (text, start, length) = (args.text(0), args.int(1), args.int_or(2, i64::MAX));
-        args.slice(|row| {
+        args.slice(0, |row| {
             let (text, start, length) = (text(row), start(row), length(row));
             let skipped = if start < 0 { count(text) + start } else { (start - 1).max(0) };
             let rest = if skipped < 0 { "" } else { split_after(text, skipped).1 };
@@ -150,7 +161,7 @@ fn overlay(args: &Args<'_>) -> Result<ArrayRef> {
 fn trim(call: Binding<'_>, index: usize, (start, end): (bool, bool)) -> Result<Expr> {
     call.returns(Utf8, move |args| {
         let (text, characters) = (args.text(index), args.text_or(1, " "));
-        args.slice(|row| {
+        args.slice(index, |row| {
             let (text, characters) = (text(row), characters(row));
             let is_trimmed = |found| characters.chars().any(|listed| listed == found);
             let text = if start { text.trim_start_matches(is_trimmed) } else { text };
@@ -205,27 +216,55 @@ fn has_affix(call: Binding<'_>, has: fn(&[u8], &[u8]) -> bool) -> Result<Expr> {
 }
 
 fn split(args: &Args<'_>) -> Result<ArrayRef> {
-    let (text, separator) = (args.text(0), args.text(1));
-    args.write_list(|row, parts| {
-        match (text(row), separator(row)) {
-            ("", _) => {}
-            (text, "") => parts.extend(text.matches(|_| true).map(Some)),
-            (text, separator) => parts.extend(text.split(separator).map(Some)),
+    let (text, separator, (bytes, range)) = (args.text(0), args.text(1), args.buffer(0));
+    let (mut parts, mut ends) = (Vec::new(), vec![0]);
+    let (offsets, nulls) = args.delimit(|row| {
+        let (whole, text) = (range(row), text(row));
+        let mut start = whole.start;
+        // Each part is followed by this many bytes of separator.
+        let mut add = |end: usize, gap: usize| {
+            append_part(bytes, start..end, &mut parts);
+            ends.push(parts.len());
+            start = end + gap;
+        };
+        match separator(row).as_bytes() {
+            [] => text.char_indices().skip(1).for_each(|(at, _)| add(whole.start + at, 0)),
+            &[byte] => places_in(bytes, whole.clone(), byte).for_each(|at| add(at, 1)),
+            longer => text.match_indices(separator(row)).for_each(|(at, _)| add(whole.start + at, longer.len())),
         }
-        Ok(true)
-    })
+        if !text.is_empty() {
+            add(whole.end, 0);
+        }
+        Ok(Some(ends.len() - 1))
+    })?;
+    check_room(&parts, 0)?;
+    let parts = string_array(OffsetBuffer::new(ends.iter().map(|&end| end as i32).collect()), parts.into(), None)?;
+    nested::assemble(args.data_type, offsets, Arc::new(parts), nulls)
 }
 
-fn nth_part<'a>(text: &'a str, separator: &str, index: usize) -> Option<&'a str> {
-    match *separator.as_bytes() {
-        _ if text.is_empty() => None,
-        [] => text.split(char::is_whitespace).nth(index),
-        // Parts are short, so a plain scan beats setting up a search for each.
-        [wanted] => {
-            let mut ends = text.bytes().enumerate().filter(|(_, byte)| *byte == wanted).map(|(at, _)| at);
-            let start = if index == 0 { 0 } else { ends.nth(index - 1)? + 1 };
-            Some(&text[start..ends.next().unwrap_or(text.len())])
-        }
-        _ => text.split(separator).nth(index),
+fn split_index(args: &Args<'_>) -> Result<ArrayRef> {
+    let (text, separator, index) = (args.text(0), args.text(1), args.int(2));
+    let (bytes, range) = args.buffer(0);
+    if args.arrays[1].len() == 1
+        && let &[byte] = separator(0).as_bytes()
+    {
+        return args.write(
+            #[inline(always)]
+            |row, out| {
+                let whole = range(row);
+                let (mut start, mut ends) = (whole.start, places_in(bytes, whole.clone(), byte));
+                for _ in 0..index(row) {
+                    let Some(end) = ends.next() else { return false };
+                    start = end + 1;
+                }
+                append_part(bytes, start..ends.next().unwrap_or(whole.end), out);
+                index(row) >= 0 && !whole.is_empty()
+            },
+        );
     }
+    args.slice(0, |row| match (text(row), separator(row), usize::try_from(index(row)).ok()?) {
+        ("", ..) => None,
+        (text, "", index) => text.split(char::is_whitespace).nth(index),
+        (text, separator, index) => text.split(separator).nth(index),
+    })
 }

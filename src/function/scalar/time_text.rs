@@ -130,21 +130,26 @@ fn format(
 ) -> Result<ArrayRef> {
     let source = args.text(1);
     let resolution = if let Compiled::Constant(pattern) = pattern { pattern.resolution } else { 0 };
-    // Neighbours in a stream mostly have the same text: these are the last one's seconds, offset and bytes.
-    let mut last = (0..0, None, 0..0);
+    // Neighbours in a stream mostly have the same text: this is the last one, with its seconds and its offset.
+    let (mut last, mut seconds, mut offset, mut length) = (Vec::new(), 0..0, None, 0);
     args.try_write(|row, out| {
         let Some(clock) = clock(row) else { return Ok(false) };
-        if last.0.contains(&clock.seconds) && last.1 == clock.offset {
-            out.extend_from_within(last.2.clone());
-            return Ok(true);
+        if !seconds.contains(&clock.seconds) || offset != clock.offset {
+            last.clear();
+            seconds = 0..0;
+            if pattern.with(source(row), |pattern| pattern.write(clock, zone, &mut last))?.is_none() {
+                return Ok(false);
+            }
+            if resolution > 0 {
+                let first = clock.seconds - clock.seconds.rem_euclid(resolution);
+                seconds = first..first + resolution;
+            }
+            offset = clock.offset;
+            length = last.len();
+            last.extend_from_slice(&[0; text::QUICK_PART]);
         }
-        let start = out.len();
-        let written = pattern.with(source(row), |pattern| pattern.write(clock, zone, out))?.is_some();
-        if written && resolution > 0 {
-            let first = clock.seconds - clock.seconds.rem_euclid(resolution);
-            last = (first..first + resolution, clock.offset, start..out.len());
-        }
-        Ok(written)
+        text::append_part(&last, 0..length, out);
+        Ok(true)
     })
 }
 
