@@ -2,12 +2,14 @@
 """The queries of batch.sql beside DuckDB and ClickHouse, from one file of 8 million rows, on two threads.
 
 weir is timed as a whole process, with its defaults. The others are warm in this process, and compute their results
-without handing them over. A ratio is the seconds of the better of them over weir's.
+without handing them over. A ratio is the seconds of the better of them over weir's. weir has as many cores
+as workers.
 """
 from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import re
 import statistics
 import subprocess
@@ -157,7 +159,13 @@ def time_peer(execute: Callable[[str], object], sql: str) -> float:
 def time_weir(weir: str, work: Path, form: str, workers: int, query: str) -> tuple[float, ...]:
     """Wall seconds, CPU seconds and peak MiB."""
     script = [*weir_setup(form, workers), discard(query)]
-    return best(lambda: on_weir(weir, work, script))
+    # A worker has helper threads, which would use the core that is meant to be free.
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:workers])
+    try:
+        return best(lambda: on_weir(weir, work, script))
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def agrees(weir: str, work: Path, form: str, query: str) -> bool:

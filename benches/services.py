@@ -135,7 +135,7 @@ def jdbc(weir: str, work: Path) -> None:
     jars = [f"org.apache.flink:flink-connector-jdbc-{part}:4.0.0-2.0" for part in ("core", "postgres", "mysql")]
     jars += ["org.postgresql:postgresql:42.7.7", "com.mysql:mysql-connector-j:8.4.0",
              "io.openlineage:openlineage-sql-java:1.32.0", "io.openlineage:openlineage-java:1.32.0"]
-    print("| server | job | Flink, rows/s | weir | ratio |")
+    print("| server | job | Flink, rows/s | weir | ratio | the server's bulk load | weir's share of that |")
     for kind, scheme in [("postgres", "postgresql"), ("mariadb", "mysql")]:
         port = free_port()
         client = (["psql", "-XqAt", "-h", "127.0.0.1", "-p", port, "-U", "weir", "-c"] if kind == "postgres" else
@@ -158,5 +158,15 @@ def jdbc(weir: str, work: Path) -> None:
                               "INSERT INTO t SELECT * FROM numbered" + conflicts]
                     walls.append(on_flink(flink, script)[0] if engine == "flink" else on_weir(weir, work, script)[0])
                     assert int(subprocess.check_output([*client, f"SELECT COUNT(*) FROM {name}"])) == rows
+                bulk = f"bulk_{mode}"
+                subprocess.run([*client, f"CREATE TABLE {bulk} (id BIGINT {key}, {others})"], check=True)
+                load_all = (f"COPY {bulk} FROM STDIN (FORMAT csv)" if kind == "postgres" else
+                            f"LOAD DATA LOCAL INFILE '/dev/stdin' INTO TABLE {bulk} "
+                            "FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"'")
+                text = b"".join(part.read_bytes() for part in numbered.glob("part-*"))
+                began = time.perf_counter()
+                subprocess.run([*client, load_all], input=text, check=True)
+                bulk_wall = time.perf_counter() - began
+                assert int(subprocess.check_output([*client, f"SELECT COUNT(*) FROM {bulk}"])) == rows
                 print(f"| {kind} | {mode} |", *(f"{rows / wall:,.0f} |" for wall in walls),
-                      f"{walls[0] / walls[1]:.1f} |", flush=True)
+                      f"{walls[0] / walls[1]:.1f} | {rows / bulk_wall:,.0f} | {bulk_wall / walls[1]:.0%} |", flush=True)
