@@ -223,6 +223,11 @@ impl Chain {
         self.stopwatch.publish(&self.attempt.metrics, self.subtask);
     }
 
+    /// The sources may have caught up or ended while much of what they have read still waits here.
+    fn has_backlog(&self) -> bool {
+        matches!(&self.head, Head::Exchange(inbox) if inbox.queue_load.rows > self.attempt.settings.backlog_rows)
+    }
+
     fn waiting(&self) -> Option<Time> {
         match &self.head {
             Head::Exchange(inbox) => inbox.earliest(),
@@ -235,7 +240,7 @@ impl Chain {
         let deadline = Instant::now() + TIME_SLICE;
         let (mut read, mut polled) = (Read::Nothing, false);
         loop {
-            let is_behind = shared.pace.is_behind(&self.sources);
+            let is_behind = shared.pace.is_behind(&self.sources) || self.has_backlog();
             let turn = self.work(Moment { now: shared.now, is_behind, at_barrier })?;
             let drained = turn == Turn::Drained || !at_barrier;
             match turn {

@@ -122,7 +122,9 @@ impl Probe {
         while let Some(&Prober { row, partner, .. }) = self.probers.get(self.cursor.0) {
             let (prober, offset, mut first_copy) = self.cursor;
             self.prefetch_after(prober, bags);
-            for entry in partner.into_iter().flat_map(|slot| bags.get(slot).entries(offset)) {
+            self.cursor = (prober + 1, 0, 0);
+            let Some(slot) = partner else { continue };
+            for entry in bags.get(slot).entries(offset) {
                 let copies = entry.copies.min(most_copies);
                 for copy in std::mem::take(&mut first_copy)..copies {
                     if !room.is_left() {
@@ -136,7 +138,6 @@ impl Probe {
                     room.take(self.row_bytes[row as usize] + entry.row.len());
                 }
             }
-            self.cursor = (prober + 1, 0, 0);
         }
         (candidates, pairs)
     }

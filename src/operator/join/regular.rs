@@ -14,7 +14,7 @@ use super::{Join, LEFT, RIGHT};
 use crate::data::time::{self, Millis};
 use crate::data::{Batch, Keys};
 use crate::error::Result;
-use crate::operator::{Context, Operator};
+use crate::operator::{Context, InFlight, Operator};
 use crate::state::{Lease, Slot, Store, Walk};
 
 /// A join without time bounds. Its stores hold the left side, the right side, the verdicts of an unrepeatable condition,
@@ -43,6 +43,7 @@ impl RegularJoin {
             reached: [time::START; 2],
             forgotten: Forgotten::default(),
             unindexed: Default::default(),
+            is_behind: false,
             growth: Growth::default(),
             dropping: None,
             sides: [(); 2].map(|()| Bags::with_dated_parts().with_appends()),
@@ -61,6 +62,7 @@ struct Joiner {
     reached: [Millis; 2],
     forgotten: Forgotten,
     unindexed: [Unindexed; 2],
+    is_behind: bool,
     growth: Growth,
     /// A side whose rows are all being dropped.
     dropping: Option<(usize, Walk)>,
@@ -289,8 +291,13 @@ impl Operator for Joiner {
         Ok(())
     }
 
+    fn poll(&mut self, context: &mut Context<'_>) -> Result<InFlight> {
+        self.is_behind = context.is_behind;
+        Ok(InFlight::Nothing)
+    }
+
     fn deferred_until(&self) -> Option<Millis> {
-        self.unindexed.iter().filter_map(Unindexed::since).min()
+        self.unindexed.iter().filter_map(|rows| rows.due(self.is_behind)).min()
     }
 
     fn emit_deferred(&mut self, _context: &mut Context<'_>) -> Result<()> {

@@ -15,7 +15,9 @@ use crate::data::{Batch, Key, Keys};
 use crate::error::Result;
 
 /// Further batches are stored at once.
-const MOST_BYTES: usize = 32 << 20;
+const MOST_BYTES: usize = 64 << 20;
+/// Only the join's watermark waits for these rows, and no result does. So they may wait long while the backlog lasts.
+const LONGEST_WAIT: Millis = 10_000;
 const MOST_SEARCHES: u32 = if cfg!(test) { 3 } else { 64 };
 
 /// Some bits of a key's hash.
@@ -67,13 +69,15 @@ impl Unindexed {
         self.bytes < MOST_BYTES
     }
 
-    /// Since when it has held rows, if it does.
-    pub fn since(&self) -> Option<Millis> {
-        (!self.batches.is_empty()).then_some(self.since)
+    /// When its rows are to be stored, if it has any.
+    pub fn due(&self, is_behind: bool) -> Option<Millis> {
+        (!self.batches.is_empty()).then_some(self.since + if is_behind { LONGEST_WAIT } else { 0 })
     }
 
     pub fn add(&mut self, batch: Batch, keys: &Keys, expiry: Millis, now: Millis) {
-        self.since = self.since().unwrap_or(now);
+        if self.batches.is_empty() {
+            self.since = now;
+        }
         self.bytes += batch.bytes();
         self.batches.push_back(Held { batch, tags: keys.iter().map(tag_of).collect(), expiry, searches: 0 });
     }
