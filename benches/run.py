@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Measures what docs/performance.md reports. With no names it runs every part but the last three.
+"""Measures what docs/performance.md and docs/capacity.md report. With no names it runs all but the last three parts.
 
-  nexmark       21 queries beside Flink
+  nexmark       21 queries beside Flink; it draws docs/images/nexmark.svg
+  long_nexmark  the same queries on 100 million events, with weir alone
   batch         plain queries on Parquet, JSON and CSV beside DuckDB and ClickHouse
   workloads     other operators, functions and formats beside Flink, on a small and a large input
   changelogs    Debezium's changes through a copy, an aggregate and joins, beside Flink
@@ -37,6 +38,7 @@ from changelogs import changelogs
 from checkpoints import checkpoints
 from cluster import cluster
 from footprint import footprint, memory
+from headline import long_nexmark, nexmark
 from queries import formats, interfaces, operators, workloads
 from services import confluent, jdbc, kafka
 from soak import short_queries, soak
@@ -44,17 +46,13 @@ from spilling import disk_soak, spilling
 from support import HERE, rust_program
 
 
-def nexmark(weir: str, _work: Path) -> None:
-    subprocess.run([HERE / "nexmark" / "bench.py", "time", "--fresh", "--seed", "3", "--weir", weir], check=True)
-
-
 def datastream(_weir: str, _work: Path) -> None:
     subprocess.run([sys.executable, HERE / "datastream" / "compare.py", rust_program("datastream")], check=True)
 
 
 def main() -> None:
-    parts: list[Callable[[str, Path], None]] = [nexmark, batch, workloads, changelogs, operators, formats, kafka,
-                                                confluent, jdbc, interfaces, datastream, checkpoints, spilling,
+    parts: list[Callable[[str, Path], None]] = [nexmark, long_nexmark, batch, workloads, changelogs, operators, formats,
+                                                kafka, confluent, jdbc, interfaces, datastream, checkpoints, spilling,
                                                 footprint, memory, cluster]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")

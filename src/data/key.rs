@@ -76,7 +76,7 @@ impl Keys {
     }
 
     #[inline]
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Key<'_>> + Clone {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Key<'_>> {
         self.rows.iter().zip(&self.hashes).map(|(bytes, &hash)| Key { bytes, hash })
     }
 }

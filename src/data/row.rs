@@ -6,6 +6,8 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::cpu;
+
 /// One encoded row or key that owns its bytes. Short ones need no allocation.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Row(smallvec::SmallVec<[u8; 24]>);
@@ -24,6 +26,15 @@ impl Row {
             9..=16 => ends::<8>(self) == ends(bytes),
             17..=32 => ends::<16>(self) == ends(bytes),
             _ => **self == *bytes,
+        }
+    }
+
+    /// Starts to draw both ends of its bytes into the cache.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        if let [first, .., last] = &**self {
+            cpu::prefetch(first);
+            cpu::prefetch(last);
         }
     }
 

@@ -3,6 +3,7 @@
 //! A job has one thread per worker and a supervisor. Each worker runs its subtask of every chain of
 //! operators; the supervisor takes checkpoints, commits output and restarts the workers after a fault.
 
+mod backlog;
 mod budget;
 mod buffers;
 mod chain;

@@ -10,6 +10,7 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Schema};
 
+use super::backlog::Backlog;
 use super::control::Part;
 use super::graph::{EventTime, NodeId};
 use super::lead::Leads;
@@ -21,9 +22,9 @@ use super::source_watermark::{Standing, WatermarkGate};
 use super::stage::Place;
 use super::suspects::{Progress, Suspect, Suspects};
 use super::watermark::Watermarks;
-use crate::connector::{DeadLetter, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
+use crate::connector::{DeadLetter, Lag, ReaderContext, Source, SourceEvent, SourceReader, SplitId};
 use crate::data::time::{self, Millis};
-use crate::data::{BATCH_BYTES, Batch, types};
+use crate::data::{Batch, types};
 use crate::error::{Result, bail};
 use crate::function::Expr;
 use crate::operator::Event;
@@ -51,8 +52,7 @@ pub struct SourceDriver {
     idle_timeout: Option<Duration>,
     /// When this subtask last had rows, or else began.
     heard_at: Instant,
-    /// The rows since the reader last had little or nothing to give.
-    rows_without_pause: usize,
+    backlog: Backlog,
     suspects: Suspects,
     idle: bool,
     ended: bool,
@@ -72,6 +72,11 @@ pub enum Read {
     Nothing,
 }
 
+/// What a reader has yet to read of each of its splits.
+fn lag<'a>(reader: &'a dyn SourceReader, splits: &'a HashMap<SplitId, Split>) -> impl Iterator<Item = Lag> + 'a {
+    splits.keys().map(|&split| reader.lag(split))
+}
+
 impl SourceDriver {
     pub fn new(place: Place, source: &dyn Source, event_time: Option<EventTime>, waker: Waker) -> Result<Self> {
         let (attempt, node) = (&place.attempt, place.node);
@@ -89,6 +94,7 @@ impl SourceDriver {
         let aligned_with = event_time.iter().flat_map(|_| attempt.graph.aligned_with(node)).collect();
         let leads = Leads::new(attempt.lead_bytes(), attempt.settings.batch_rows);
         let precedence = Precedence::new(&attempt.graph, node, source.is_bounded(), reader.progress());
+        let backlog = Backlog::new(&attempt.settings);
         Ok(Self {
             place,
             precedence,
@@ -102,7 +108,7 @@ impl SourceDriver {
             gate: WatermarkGate::default(),
             idle_timeout: idle_timeout.filter(|timeout| !timeout.is_zero()),
             heard_at: Instant::now(),
-            rows_without_pause: 0,
+            backlog,
             suspects: Suspects::default(),
             idle: false,
             ended: false,
@@ -135,7 +141,7 @@ impl SourceDriver {
         (figures.skipped_records, figures.nulled_fields) = (ignored.records, ignored.fields);
         drop(figures);
         pace.own.backlog[self.place.node] = if self.ended { time::END } else { self.leads.slowest() };
-        pace.own.behind[self.place.node] = self.rows_without_pause > self.place.attempt.settings.backlog_rows;
+        pace.own.behind[self.place.node] = !self.ended && self.backlog.is_behind();
         read
     }
 
@@ -156,7 +162,7 @@ impl SourceDriver {
                 SourceEvent::Rows(split, batch) => {
                     self.place.metrics().lock().rows_out += batch.num_rows() as u64;
                     self.heard_at = Instant::now();
-                    self.note_batch_size(&batch);
+                    self.backlog.note_batch(&batch, lag(&*self.reader, &self.splits));
                     if let Some(known) = self.splits.get_mut(&split) {
                         known.rows += batch.num_rows() as u64;
                         known.heard_at = self.heard_at;
@@ -179,24 +185,17 @@ impl SourceDriver {
                     self.watermarks.remove(split);
                 }
                 SourceEvent::Pending => {
-                    self.rows_without_pause = 0;
+                    self.backlog.note_pause(self.heard_at, lag(&*self.reader, &self.splits));
                     self.announce(None, pace, events);
                     return Ok(Read::Nothing);
                 }
                 SourceEvent::End => {
-                    self.rows_without_pause = 0;
                     pace.own.standings[self.place.node] = Standing { awaited: None, idle: true, ..self.standing() };
                     self.end(events);
                     return Ok(Read::Nothing);
                 }
             }
         }
-    }
-
-    /// A reader that keeps up with busy input may have rows at every poll, but only a few.
-    fn note_batch_size(&mut self, batch: &Batch) {
-        let is_small = batch.num_rows() < self.place.attempt.settings.batch_rows / 8 && batch.bytes() < BATCH_BYTES / 8;
-        self.rows_without_pause = if is_small { 0 } else { self.rows_without_pause + batch.num_rows() };
     }
 
     /// The unreadable records that the last read has passed.

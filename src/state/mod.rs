@@ -12,6 +12,7 @@ mod log;
 mod memo;
 pub mod ordered;
 mod page;
+pub mod probing;
 mod queue;
 mod run;
 mod runs;

@@ -123,7 +123,7 @@ impl Rows {
     }
 
     #[inline]
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         self.bounds.windows(2).map(|bounds| &self.bytes[bounds[0]..bounds[1]])
     }
 

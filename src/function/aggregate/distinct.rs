@@ -3,7 +3,9 @@
 use arrow::datatypes::DataType;
 
 use super::fold::Step;
-use super::set::{Member, Set};
+use super::members::Member;
+use super::set::Set;
+use crate::cpu;
 use crate::data::{Key, Keys, Row, canonical_rows, has_floats};
 use crate::error::Result;
 use crate::state::{Slot, Slots};
@@ -11,7 +13,8 @@ use crate::state::{Slot, Slots};
 /// A bit for each of the calls that share a set.
 pub type Marks = u32;
 
-const PREFETCHED_STEPS: usize = 256;
+/// How many steps ahead the places of values are drawn into the cache.
+const LOOK_AHEAD: usize = 16;
 
 /// A set of values for each slot.
 pub struct Sets {
@@ -87,30 +90,26 @@ impl Sets {
     /// Takes steps over rows with these values, which the marked calls want.
     pub fn admit(&mut self, values: &Keys, wanted: &[Marks], steps: &[Step]) -> Admitted {
         let mut admitted = Admitted::default();
-        for steps in steps.chunks(PREFETCHED_STEPS) {
-            self.prefetch(values, steps);
-            for &step in steps {
-                let set = &mut self.sets[step.slot as usize];
-                let row = step.row as usize;
-                let marks = match step.weight {
-                    0 => Marks::MAX,
-                    _ if wanted[row] == 0 => 0,
-                    1 if self.retracting => !add(set, values.get(row), 1, true),
-                    1 => wanted[row] & !add(set, values.get(row), wanted[row].into(), false),
-                    _ => remove(set, values.get(row)),
-                };
-                admitted.push(step, marks);
+        for (index, &step) in steps.iter().enumerate() {
+            if let Some(later) = steps.get(index + LOOK_AHEAD).filter(|later| later.weight != 0) {
+                self.sets[later.slot as usize].prefetch(values.get(later.row as usize));
             }
+            if let Some(later) = steps.get(index + 2 * LOOK_AHEAD) {
+                cpu::prefetch(&self.sets[later.slot as usize]);
+            }
+            let set = &mut self.sets[step.slot as usize];
+            let row = step.row as usize;
+            let marks = match step.weight {
+                0 => Marks::MAX,
+                _ if wanted[row] == 0 => 0,
+                1 if self.retracting => !add(set, values.get(row), 1, true),
+                1 => wanted[row] & !add(set, values.get(row), wanted[row].into(), false),
+                _ => remove(set, values.get(row)),
+            };
+            admitted.push(step, marks);
         }
         self.admitted += admitted.0.len();
         admitted
-    }
-
-    /// Draws short values into the cache. In a loop that only reads, the misses overlap.
-    fn prefetch(&self, values: &Keys, steps: &[Step]) {
-        let changes = steps.iter().filter(|step| step.weight != 0);
-        let found = changes.filter(|step| self.sets[step.slot as usize].touch(values.get(step.row as usize)));
-        std::hint::black_box(found.count());
     }
 
     /// Adds a set to one here. `visit` gets each of its values, with the calls to which it is new and those that both

@@ -11,6 +11,7 @@ mod dyadic;
 mod float;
 mod fold;
 mod list;
+mod members;
 mod multiset;
 mod numeric;
 mod pick;

@@ -7,11 +7,10 @@
 //! large one has [`PAGED`] in place of the length, which no set can have, and then its pages. The page of a value
 //! follows from the number of pages and from XXH3, which is frozen, so it is the same in every process.
 
-use hashbrown::HashTable;
-use serde::ser::SerializeSeq;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use crate::data::{Key, Row};
+use super::members::{Member, Table};
+use crate::data::Key;
 use crate::error::{Result, bail};
 use crate::state::{self, PAGE_BYTES, Page};
 
@@ -35,14 +34,6 @@ impl Default for Form {
     }
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[repr(C, packed(4))]
-pub struct Member {
-    /// The number of copies in a retracting set, and else the marks of the calls that have seen the value. Never 0.
-    pub seen: u64,
-    pub arrival: u32,
-}
-
 /// About how many bytes a member takes when it is saved.
 fn saved_size(value: &[u8]) -> usize {
     value.len() + 7
@@ -61,7 +52,8 @@ impl Set {
     pub fn change(&mut self, value: Key<'_>, change: impl Fn(u64) -> u64) -> u64 {
         let (before, needs_arranging) = match &mut self.form {
             Form::Small(table) => {
-                let before = table.change(value, change, &mut self.arrivals);
+                let before = table.seen(value);
+                table.update(value, before, change(before), &mut self.arrivals);
                 // The new value stands for the others, so that a small set need not count its bytes.
                 (before, before == 0 && table.len() * saved_size(value.bytes) > 2 * PAGE_BYTES)
             }
@@ -89,15 +81,16 @@ impl Set {
         self.form = if pages.tables.is_empty() { Form::default() } else { Form::Large(pages) };
     }
 
-    /// Whether a short value is there, as far as memory tells. It is called to draw the member into the cache.
+    /// Starts to draw a value's place into the cache.
     #[inline(always)]
-    pub fn touch(&self, value: Key<'_>) -> bool {
+    pub fn prefetch(&self, value: Key<'_>) {
         let table = match &self.form {
             Form::Small(table) => Some(table),
             Form::Large(pages) => pages.tables[pages.place_of(value.hash)].loaded(),
         };
-        let (Some(table), Some(short)) = (table, Short::new(value.bytes)) else { return false };
-        table.short.find(value.hash, |(other, _)| *other == short).is_some()
+        if let Some(table) = table {
+            table.prefetch(value);
+        }
     }
 
     /// Visits the members in no particular order. This loads every page.
@@ -188,7 +181,7 @@ impl Pages {
         if after == before {
             return (before, false);
         }
-        page.get_mut().change(value, |_| after, arrivals);
+        page.get_mut().update(value, before, after, arrivals);
         if before == 0 {
             self.members += 1;
             self.bytes += saved_size(value.bytes);
@@ -218,17 +211,7 @@ impl Pages {
     fn split(&mut self) {
         let bit = 1 << self.tables.len().ilog2();
         let place = self.tables.len() - bit;
-        let whole = std::mem::take(self.tables[place].get_mut());
-        let mut halves = [(); 2].map(|()| Table {
-            short: HashTable::with_capacity(whole.short.len() / 2),
-            long: HashTable::with_capacity(whole.long.len() / 2),
-        });
-        whole.for_each(|value, member| {
-            let value = Key::new(value);
-            halves[usize::from(page_bits(value.hash) & bit != 0)].insert(value, member);
-        });
-        let [kept, moved] = halves;
-        *self.tables[place].get_mut() = kept;
+        let moved = self.tables[place].get_mut().split_off(|hash| page_bits(hash) & bit != 0);
         self.tables.push(Page::new(moved));
     }
 
@@ -243,129 +226,6 @@ impl Pages {
     }
 }
 
-#[derive(Default)]
-struct Table {
-    /// Numbers and times, in half the memory.
-    short: HashTable<(Short, Member)>,
-    long: HashTable<(Row, Member)>,
-}
-
-/// Twelve bytes: a value, zeros, and the value's length.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(C, packed(4))]
-struct Short(u64, u32);
-
-impl Short {
-    #[inline]
-    fn new(value: &[u8]) -> Option<Self> {
-        let word = match *value {
-            [mark, a, b, c, d, e, f, g, h] => {
-                u128::from(mark) | u128::from(u64::from_le_bytes([a, b, c, d, e, f, g, h])) << 8
-            }
-            _ if value.len() < size_of::<Self>() => value.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte)),
-            _ => return None,
-        };
-        Some(Self(word as u64, (word >> 64) as u32 | (value.len() as u32) << 24))
-    }
-
-    #[inline]
-    fn with_value<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
-        let bytes = (u128::from(self.1) << 64 | u128::from(self.0)).to_le_bytes();
-        read(&bytes[..(self.1 >> 24) as usize])
-    }
-}
-
-impl Table {
-    #[inline]
-    fn len(&self) -> usize {
-        self.short.len() + self.long.len()
-    }
-
-    fn size(&self) -> usize {
-        let usual_length = self.long.iter().next().map_or(0, |(row, _)| row.len());
-        self.short.allocation_size() + self.long.allocation_size() + usual_length * self.long.len()
-    }
-
-    #[inline(always)]
-    fn seen(&self, value: Key<'_>) -> u64 {
-        match Short::new(value.bytes) {
-            Some(short) => self.short.find(value.hash, |(other, _)| *other == short).map_or(0, |found| found.1.seen),
-            None => self.long.find(value.hash, |(other, _)| other.is(value.bytes)).map_or(0, |found| found.1.seen),
-        }
-    }
-
-    /// [`Set::change`].
-    #[inline(always)]
-    fn change(&mut self, value: Key<'_>, change: impl Fn(u64) -> u64, arrivals: &mut u32) -> u64 {
-        let before = match Short::new(value.bytes) {
-            Some(short) => change_member(&mut self.short, value.hash, |other| *other == short, &change),
-            None => change_member(&mut self.long, value.hash, |other| other.is(value.bytes), &change),
-        };
-        if before == 0 && change(0) != 0 {
-            self.insert(value, Member { seen: change(0), arrival: *arrivals });
-            *arrivals = arrivals.wrapping_add(1);
-        }
-        before
-    }
-
-    /// Adds a value that is not there.
-    #[inline]
-    fn insert(&mut self, value: Key<'_>, member: Member) {
-        let hash = |value: &[u8]| Key::new(value).hash;
-        if let Some(short) = Short::new(value.bytes) {
-            self.short.insert_unique(value.hash, (short, member), |(short, _)| short.with_value(hash));
-        } else {
-            self.long.insert_unique(value.hash, (value.bytes.into(), member), |(row, _)| hash(row));
-        }
-    }
-
-    fn for_each(&self, mut visit: impl FnMut(&[u8], Member)) {
-        self.short.iter().for_each(|&(short, member)| short.with_value(|value| visit(value, member)));
-        self.long.iter().for_each(|(value, member)| visit(value, *member));
-    }
-}
-
-/// Changes or removes a member, and returns how it had been seen, or 0 if there is none.
-#[inline(always)]
-fn change_member<V>(
-    table: &mut HashTable<(V, Member)>,
-    hash: u64,
-    is_value: impl Fn(&V) -> bool,
-    change: impl Fn(u64) -> u64,
-) -> u64 {
-    let Ok(mut entry) = table.find_entry(hash, |(value, _)| is_value(value)) else { return 0 };
-    let before = entry.get().1.seen;
-    match change(before) {
-        0 => drop(entry.remove()),
-        after => entry.get_mut().1.seen = after,
-    }
-    before
-}
-
-impl Serialize for Table {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut members = serializer.serialize_seq(Some(self.len()))?;
-        for (short, member) in &self.short {
-            members.serialize_element(&(short.with_value(|value| Row::from(value)), member))?;
-        }
-        for member in &self.long {
-            members.serialize_element(member)?;
-        }
-        members.end()
-    }
-}
-
-impl<'de> Deserialize<'de> for Table {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let members = Vec::<(&[u8], Member)>::deserialize(deserializer)?;
-        let short = members.iter().filter(|(value, _)| value.len() < size_of::<Short>()).count();
-        let mut table =
-            Self { short: HashTable::with_capacity(short), long: HashTable::with_capacity(members.len() - short) };
-        members.into_iter().for_each(|(value, member)| table.insert(Key::new(value), member));
-        Ok(table)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -373,6 +233,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+    use crate::data::Row;
 
     fn members(set: &Set) -> BTreeMap<Vec<u8>, u64> {
         let mut members = BTreeMap::new();

@@ -112,7 +112,7 @@ impl Joiner {
         let (keys, rows) = (Keys::of(&batch, &join.keys[side]), self.pairing.encode(side, &batch));
         let times = spec.times.map(|times| event_times(&batch, times[side])).transpose()?;
         let can_match = join.can_match(side, &batch);
-        let found = self.store.find_each(keys.iter());
+        let found = self.store.find_each(keys.len(), |row| keys.get(row));
         let mut probers = Vec::with_capacity(batch.num_rows());
         for (row, found) in found.into_iter().enumerate() {
             let (time, watermark) = match &times {

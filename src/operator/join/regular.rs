@@ -155,7 +155,7 @@ impl Joiner {
         let (join, other) = (&self.pairing.join, &mut self.sides[1 - side]);
         let (can_match, shows_unmatched) = (join.can_match(side, &batch), join.kind.shows_alone(side, false));
         let mut probers = Vec::with_capacity(batch.num_rows());
-        for (row, partner) in other.find_each(keys.iter()).into_iter().enumerate() {
+        for (row, partner) in other.find_each(keys.len(), |row| keys.get(row)).into_iter().enumerate() {
             let partner = partner.filter(|_| can_match(row));
             if partner.is_some() || shows_unmatched {
                 probers.push(Prober { row: row as u32, partner, had_match: false, matches: 0 });
@@ -176,7 +176,7 @@ impl Joiner {
         if !only_appends {
             own.prefetch(keys);
         }
-        let partners = other.find_each(keys.iter());
+        let partners = other.find_each(keys.len(), |row| keys.get(row));
         let date = own.date();
         let mut probers = Vec::with_capacity(batch.num_rows());
         let (mut counted, mut untidy) = (Vec::new(), Vec::new());

@@ -28,15 +28,10 @@ impl Contest {
     }
 
     /// Those of the rows that have a chance, with their slots, grouped by key.
-    pub fn contenders(
-        &self,
-        spec: &TopN,
-        store: &mut Rankings,
-        rows: impl ExactSizeIterator<Item = u32> + Clone,
-    ) -> Vec<(Slot, u32)> {
-        let found = store.find_each(rows.clone().map(|row| self.keys.get(row as usize)));
+    pub fn contenders(&self, spec: &TopN, store: &mut Rankings, rows: &[u32]) -> Vec<(Slot, u32)> {
+        let found = store.find_each(rows.len(), |index| self.keys.get(rows[index] as usize));
         let mut contenders = Vec::with_capacity(rows.len());
-        for (row, found) in rows.zip(found).filter(|_| spec.to > 0) {
+        for (&row, found) in rows.iter().zip(found).filter(|_| spec.to > 0) {
             let slot = found.unwrap_or_else(|| store.entry(self.keys.get(row as usize)));
             if !store.get(slot).rejects(spec, self.sort_keys.get(row as usize)) {
                 contenders.push((slot, row));
@@ -157,7 +152,7 @@ impl Operator for Ranker {
         let rows = batch.num_rows();
         let encoded = self.spec.updating.then(|| Rows::encode(batch.columns(), rows));
         let contest = Contest::new(&self.spec, batch);
-        let contenders = contest.contenders(&self.spec, &mut self.store, 0..rows as u32);
+        let contenders = contest.contenders(&self.spec, &mut self.store, &Vec::from_iter(0..rows as u32));
         self.work = Some(Work { contest, encoded, contenders, done: 0, _lease: self.store.lease() });
         self.resume(context)
     }

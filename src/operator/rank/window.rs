@@ -50,7 +50,7 @@ impl Timed for WindowRanker {
         let contest = Contest::new(top, batch);
         for (end, rows) in windows {
             let store = self.windows.window(end);
-            let contenders = contest.contenders(top, store, rows.iter().copied());
+            let contenders = contest.contenders(top, store, &rows);
             by_key(&contenders).for_each(|(slot, run)| contest.offer(top, store.get_mut(slot), run, &mut Vec::new()));
             contest.keep_winners(top, store, &contenders)?;
         }

@@ -198,7 +198,7 @@ impl SliceAggregate {
                 self.drop_blocks_with(slice);
             }
             let groups = self.slices.window(slice);
-            let slots = groups.entries(rows.iter().map(|&row| partials.keys.get(row)));
+            let slots = groups.entries(rows.len(), |index| partials.keys.get(rows[index]));
             let pairs: Vec<_> = rows.iter().map(|&row| row as Slot).zip(slots).collect();
             groups.values_mut().merge(&partials.accumulators, &pairs)?;
             lower(&mut self.next, Some(window));
@@ -255,7 +255,7 @@ impl SliceAggregate {
 fn merge(groups: &mut Groups, later: &mut Groups, part: HashRange) -> Result<()> {
     let slots = later.load_part(part);
     let keys: Vec<_> = later.keys_of(&slots).map(Key::new).collect();
-    let pairs: Vec<_> = slots.iter().copied().zip(groups.entries(keys.iter().copied())).collect();
+    let pairs: Vec<_> = slots.iter().copied().zip(groups.entries(keys.len(), |index| keys[index])).collect();
     groups.values_mut().merge(later.values(), &pairs)
 }
 
@@ -295,7 +295,7 @@ impl Timed for SliceAggregate {
         for (slice, Arrivals { windows, on_time, .. }) in by_slice {
             if !windows.is_empty() && !on_time.is_empty() {
                 let groups = self.slices.window(slice);
-                let slots = groups.entries(on_time.iter().map(|&row| keys.get(row as usize)));
+                let slots = groups.entries(on_time.len(), |index| keys.get(on_time[index] as usize));
                 let step =
                     |(&row, slot): (&u32, Slot)| Step::change(row as usize, slot, batch.kind(row as usize).weight());
                 let steps: Vec<_> = on_time.iter().zip(slots).map(step).collect();

@@ -30,8 +30,8 @@ mod expiry;
 mod flush;
 mod key_set;
 mod load;
+mod lookup;
 mod slots;
-mod table;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -51,18 +51,18 @@ use self::expiry::PartExpiry;
 pub use self::expiry::{Dated, Lifetime};
 use self::flush::{Flush, Unflushed};
 use self::key_set::KeySet;
+use self::lookup::Indexed;
 pub use self::slots::{Slot, Slots};
-use self::table::Table;
 pub use self::timers::Clock;
 use self::timers::Timers;
 use super::page::Home;
+use super::probing::ProbingTable;
 use super::run::Stamps;
 use super::runs::{Layer, Rules, Runs};
 use super::share::order_of;
 use super::{Disk, Progress, Share, Snapshot, Store, Usage, log};
-use crate::cpu;
 use crate::data::time::{self, Millis};
-use crate::data::{Key, Keys, Row};
+use crate::data::{Key, Row};
 use crate::error::Result;
 
 /// The slot holds a key.
@@ -81,8 +81,6 @@ const PAGED: u8 = 32;
 const FRAGMENT: u8 = 64;
 
 const SAMPLED_ENTRIES: usize = 32;
-/// How many rows ahead a loop over a batch asks for memory. About as many cache misses can overlap.
-const LOOK_AHEAD: usize = 16;
 
 type Preparation<S> = Box<dyn Fn(&mut S, Slot)>;
 
@@ -93,7 +91,7 @@ type Preparation<S> = Box<dyn Fn(&mut S, Slot)>;
 /// and run beside the operator. A slot may be kept from one call to the next only with a [`lease`](Self::lease).
 #[derive(Default)]
 pub struct KeyedStore<S> {
-    table: Table,
+    table: ProbingTable<Indexed>,
     keys: Vec<Row>,
     flags: Vec<u8>,
     values: S,
@@ -133,7 +131,7 @@ pub struct KeyedStore<S> {
 impl<S: Slots> KeyedStore<S> {
     pub fn new(values: S) -> Self {
         Self {
-            table: Table::default(),
+            table: ProbingTable::default(),
             keys: Vec::new(),
             flags: Vec::new(),
             values,
@@ -166,97 +164,6 @@ impl<S: Slots> KeyedStore<S> {
         Self { prepare: Some(Box::new(prepare)), ..self }
     }
 
-    /// A key's slot, for reading.
-    #[inline]
-    pub fn find(&mut self, key: Key<'_>) -> Option<Slot> {
-        match self.find_in_memory(key) {
-            found if !self.is_spilled => found,
-            Some(slot) if self.flags[slot as usize] & FRAGMENT == 0 => Some(slot),
-            _ => self.find_on_disk(key),
-        }
-    }
-
-    #[inline(always)]
-    fn find_in_memory(&self, key: Key<'_>) -> Option<Slot> {
-        self.table.find(key.hash, |slot| self.keys[slot as usize].is(key.bytes))
-    }
-
-    /// A key's slot, for writing. A new key gets an empty one.
-    #[inline(always)]
-    pub fn entry(&mut self, key: Key<'_>) -> Slot {
-        let slot = self.find(key).unwrap_or_else(|| {
-            self.unflushed.added_keys += 1;
-            self.insert(key)
-        });
-        self.touch(slot);
-        slot
-    }
-
-    /// [`entry`](Self::entry) for each row of a batch.
-    pub fn entries_for(&mut self, keys: &Keys) -> Vec<Slot> {
-        match keys.only_key() {
-            Some(key) => vec![self.entries([key].into_iter())[0]; keys.len()],
-            None => self.entries(keys.iter()),
-        }
-    }
-
-    /// [`entry`](Self::entry) for each of some keys.
-    pub fn entries<'a>(&mut self, keys: impl ExactSizeIterator<Item = Key<'a>> + Clone) -> Vec<Slot> {
-        self.look_up_each(keys, Self::entry)
-    }
-
-    /// [`find`](Self::find) for each of some keys.
-    pub fn find_each<'a>(&mut self, keys: impl ExactSizeIterator<Item = Key<'a>> + Clone) -> Vec<Option<Slot>> {
-        self.look_up_each(keys, Self::find)
-    }
-
-    /// In a large store each lookup would miss the cache three times, one after the other: in the table, at the key and
-    /// at the flags. So the loop asks for a later row's place in the table, and for what an earlier such place leads to.
-    #[inline]
-    fn look_up_each<'a, T>(
-        &mut self,
-        keys: impl ExactSizeIterator<Item = Key<'a>> + Clone,
-        look_up: impl Fn(&mut Self, Key<'a>) -> T,
-    ) -> Vec<T> {
-        self.load(keys.clone());
-        let mut slots = Vec::with_capacity(keys.len());
-        if self.table.is_cached() {
-            slots.extend(keys.map(|key| look_up(self, key)));
-            return slots;
-        }
-        let hashes: Vec<_> = keys.clone().map(|key| key.hash).collect();
-        for (row, key) in keys.enumerate() {
-            if let Some(&hash) = hashes.get(row + 2 * LOOK_AHEAD) {
-                self.table.prefetch(hash);
-            }
-            if let Some(&hash) = hashes.get(row + LOOK_AHEAD) {
-                self.prefetch_entry(hash);
-            }
-            slots.push(look_up(self, key));
-        }
-        slots
-    }
-
-    #[inline(always)]
-    fn prefetch_entry(&self, hash: u64) {
-        if let Some(slot) = self.table.find(hash, |_| true) {
-            cpu::prefetch(&self.keys[slot as usize]);
-            cpu::prefetch(&self.flags[slot as usize]);
-        }
-    }
-
-    /// Gets ready for lookups of these keys. It reads them from disk, or else draws their places into the core's cache.
-    pub fn prefetch(&mut self, keys: &Keys) {
-        self.prefetch_table(keys);
-        self.load(keys.iter());
-    }
-
-    fn prefetch_table(&self, keys: &Keys) {
-        if !self.table.is_cached() {
-            keys.iter().for_each(|key| self.table.prefetch(key.hash));
-        }
-    }
-
     fn insert(&mut self, key: Key<'_>) -> Slot {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.keys.push(Row::default());
@@ -269,7 +176,7 @@ impl<S: Slots> KeyedStore<S> {
         });
         self.keys[slot as usize] = key.bytes.into();
         self.flags[slot as usize] = LIVE;
-        self.table.insert(key.hash, slot);
+        self.table.insert(Indexed { hash: key.hash as u32, slot });
         slot
     }
 
@@ -297,7 +204,7 @@ impl<S: Slots> KeyedStore<S> {
     /// Takes an entry out of memory.
     fn vacate(&mut self, slot: Slot) {
         let key = std::mem::take(&mut self.keys[slot as usize]);
-        self.table.remove(Key::new(&key).hash, slot);
+        self.table.remove(Key::new(&key).hash as u32, |entry| entry.slot == slot);
         if std::mem::take(&mut self.flags[slot as usize]) & PAGED != 0 {
             self.homes.remove(&slot);
         }

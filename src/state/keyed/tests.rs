@@ -4,6 +4,7 @@ use std::os::unix::fs::FileExt;
 use rand::prelude::*;
 
 use super::*;
+use crate::data::Keys;
 use crate::error::ErrorKind;
 use crate::state::ordered::Ordered;
 use crate::state::testing::{disk, live_size, restore, share, snapshot, spill};
