@@ -1,6 +1,8 @@
 //! The `weir` command.
 
 mod allocator;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod malloc;
 
 use std::ptr::null_mut;
 

@@ -1,7 +1,7 @@
 //! A column's values as JSON, for the format and the functions alike.
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Decimal128Type, Fields};
+use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Fields};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono_tz::Tz;
@@ -40,12 +40,19 @@ impl<'a> JsonWriter<'a> {
     }
 }
 
+fn is_special(byte: &u8) -> bool {
+    (*byte < 0x20) | (*byte == b'"') | (*byte == b'\\')
+}
+
+/// A pass without an early exit is vectorized, and most text needs nothing more.
+fn needs_escapes(text: &[u8]) -> bool {
+    text.iter().fold(false, |any, byte| any | is_special(byte))
+}
+
 /// Appends UTF-8 text as a JSON string, with its quotes.
 pub fn write_string(mut text: &[u8], out: &mut Vec<u8>) {
-    let is_special = |byte: &u8| (*byte < 0x20) | (*byte == b'"') | (*byte == b'\\');
     out.push(b'"');
-    // A pass without an early exit is vectorized, and most text needs nothing more.
-    if text.iter().fold(false, |any, byte| any | is_special(byte)) {
+    if needs_escapes(text) {
         while let Some(at) = text.iter().position(is_special) {
             out.extend_from_slice(&text[..at]);
             out.push(b'\\');
@@ -89,20 +96,46 @@ pub fn mend_surrogates(text: &[u8]) -> Option<Vec<u8>> {
 
 /// Writes each row of some columns as an object.
 pub fn object_writer<'a>(fields: &Fields, columns: &'a [ArrayRef], style: JsonStyle) -> Result<WriteValue<'a>> {
-    let members = fields.iter().zip(columns).map(|(field, column)| {
-        let mut key = Vec::new();
-        write_string(field.name().as_bytes(), &mut key);
-        key.push(b':');
-        Ok((key, JsonWriter::new(column, style)?))
-    });
-    let members = members.collect::<Result<Vec<_>>>()?;
+    let member =
+        |(field, column): (&FieldRef, &'a ArrayRef)| Ok((Label::new(field.name()), JsonWriter::new(column, style)?));
+    let members = fields.iter().zip(columns).map(member).collect::<Result<Vec<_>>>()?;
     Ok(Box::new(move |row, out| {
-        let members = members.iter().filter(|(_, value)| !(style.omit_nulls && value.is_null(row)));
-        write_joined(b"{}", b",", members, out, |(key, value), out| {
-            out.extend_from_slice(key);
+        let start = out.len();
+        for (label, value) in members.iter().filter(|(_, value)| !(style.omit_nulls && value.is_null(row))) {
+            label.write(out);
             value.write(row, out);
-        });
+        }
+        // The brace takes the place of the first comma.
+        match out.get_mut(start) {
+            Some(comma) => *comma = b'{',
+            None => out.push(b'{'),
+        }
+        out.push(b'}');
     }))
+}
+
+/// What comes before a member's value: `,"name":`. It is padded to whole blocks, which are copied with no call.
+struct Label {
+    blocks: Vec<[u8; 16]>,
+    length: usize,
+}
+
+impl Label {
+    fn new(name: &str) -> Self {
+        let mut text = vec![b','];
+        write_string(name.as_bytes(), &mut text);
+        text.push(b':');
+        let length = text.len();
+        text.resize(length.next_multiple_of(16), 0);
+        Self { blocks: text.as_chunks().0.to_vec(), length }
+    }
+
+    #[inline]
+    fn write(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.length;
+        self.blocks.iter().for_each(|block| out.extend_from_slice(block));
+        out.truncate(end);
+    }
 }
 
 /// Writes numbers, bytes and times as Flink's text formats spell them, with no quotes.
@@ -139,7 +172,16 @@ fn value_writer(column: &dyn Array, style: JsonStyle) -> Result<WriteValue<'_>> 
     Ok(match column.data_type() {
         DataType::Utf8 => {
             let values = column.as_string::<i32>();
-            Box::new(|row, out| write_string(values.value(row).as_bytes(), out))
+            let offsets = values.value_offsets();
+            // One long pass is much faster than many short ones.
+            if needs_escapes(&values.value_data()[offsets[0] as usize..offsets[values.len()] as usize]) {
+                return Ok(Box::new(|row, out| write_string(values.value(row).as_bytes(), out)));
+            }
+            Box::new(|row, out| {
+                out.push(b'"');
+                out.extend_from_slice(values.value(row).as_bytes());
+                out.push(b'"');
+            })
         }
         DataType::Struct(fields) => object_writer(fields, column.as_struct().columns(), style)?,
         DataType::List(_) => {
@@ -200,4 +242,30 @@ fn write_stripped_decimal(mut value: i128, mut scale: i8, out: &mut Vec<u8>) {
     text::write_decimal(value, later_digits, out);
     out.extend_from_slice(if exponent > 0 { b"E+" } else { b"E" });
     text::write_integer(exponent, out);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{StringArray, StructArray};
+
+    use super::*;
+
+    #[test]
+    fn objects_have_any_names_and_any_slice_of_their_strings_is_escaped() {
+        let texts: ArrayRef = Arc::new(StringArray::from(vec![Some("a"), None, Some("\"")]));
+        let rows = StructArray::try_from(vec![("twelve bytes", texts.clone()), ("a longer \" name", texts)]).unwrap();
+        let expected = [
+            r#"{"twelve bytes":"a","a longer \" name":"a"}"#,
+            "{}",
+            r#"{"twelve bytes":"\"","a longer \" name":"\""}"#,
+        ];
+        for (start, length) in [(0, 1), (0, 3), (1, 1), (1, 2), (2, 1), (3, 0)] {
+            let (slice, mut out) = (rows.slice(start, length), Vec::new());
+            let writer = JsonWriter::new(&slice, JsonStyle { omit_nulls: true, ..JsonStyle::default() }).unwrap();
+            (0..length).for_each(|row| writer.write(row, &mut out));
+            assert_eq!(String::from_utf8(out).unwrap(), expected[start..start + length].concat());
+        }
+    }
 }

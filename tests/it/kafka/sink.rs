@@ -151,6 +151,29 @@ fn a_message_that_the_buffer_can_never_hold_is_an_error() {
 }
 
 #[test]
+fn messages_keep_their_order_through_a_full_queue_and_among_those_with_timestamps() {
+    let numbers = "SET 'parallelism.default' = '1';
+                   CREATE TABLE numbers (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000',
+                   'fields.n.kind' = 'sequence', 'fields.n.start' = '0', 'fields.n.end' = '4999');";
+    let insert = "INSERT INTO t SELECT n, CASE WHEN n % 700 = 0 THEN CURRENT_TIMESTAMP END FROM numbers";
+    let cases = [
+        ("small-queue", "'properties.buffer.memory' = '1024'"),
+        ("small-rounds", "'properties.batch.size' = '2000', 'sink.delivery-guarantee' = 'at-least-once'"),
+        ("no-rounds", "'properties.buffer.memory' = '1024', 'properties.linger.ms' = '0'"),
+    ];
+    for (name, options) in cases {
+        let topic = Topic::new(name, 1);
+        let declaration = "t (n INT, ts TIMESTAMP_LTZ(3) METADATA FROM 'timestamp')";
+        let table = topic.table(declaration, &format!("'format' = 'csv', {options}"));
+        Sandbox::new().run(&format!("{numbers} {table} {insert}")).ok();
+        let mut messages = topic.messages();
+        messages.sort_by_key(Message::offset);
+        let sent = messages.iter().map(|message| text(message.payload()).parse::<i32>().unwrap());
+        assert!(sent.eq(0..5_000), "{name}");
+    }
+}
+
+#[test]
 fn a_progress_topic_that_expires_is_refused() {
     let topic = Topic::new("expiring", 1);
     let table = topic.table("t (n INT)", "'sink.progress-topic' = 'expiring'");

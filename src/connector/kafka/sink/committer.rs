@@ -93,7 +93,7 @@ impl KafkaCommitter {
         let deadline = Instant::now() + timeout.map_or(TRANSACTION_TIMEOUT, Duration::from_millis) / 3;
         self.producer.begin()?;
         for part in parts.iter().skip(sent) {
-            self.producer.send_all(&part.read()?)?;
+            self.producer.send_all(Message::all_in(&part.read()?))?;
             sent += 1;
             if Instant::now() > deadline {
                 break;

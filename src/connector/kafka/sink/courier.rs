@@ -7,6 +7,7 @@ use std::task::{Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
+use super::message::Message;
 use super::producer::Producer;
 use crate::error::{Error, Result};
 
@@ -76,10 +77,15 @@ impl Courier {
 
 fn run(producer: &mut Producer, errands: &mpsc::Receiver<Errand>, shared: &Arc<Shared>, waker: &Waker) -> Result<()> {
     // Once the writer is gone, a restart may be sending newer messages.
-    while Arc::strong_count(shared) > 1 {
-        match errands.recv_timeout(CHECK_INTERVAL) {
+    let has_writer = || Arc::strong_count(shared) > 1;
+    while has_writer() {
+        let waiting = errands.try_recv();
+        if waiting.is_err() {
+            producer.end_round()?;
+        }
+        match waiting.or_else(|_| errands.recv_timeout(CHECK_INTERVAL)) {
             Ok(Errand::Send(run)) => {
-                producer.send_all(&run)?;
+                producer.send_all(Message::all_in(&run).take_while(|_| has_writer()))?;
                 if shared.backlog.fetch_sub(run.len(), Ordering::SeqCst) >= BACKLOG_BYTES {
                     waker.wake_by_ref();
                 }

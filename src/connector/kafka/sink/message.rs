@@ -41,10 +41,20 @@ impl<'a> Message<'a> {
     /// The most bytes that Kafka's batch of this one message has before compression.
     pub fn size(&self) -> usize {
         const BATCH_AND_RECORD: usize = 61 + 36;
+        BATCH_AND_RECORD + self.content_bytes()
+    }
+
+    /// About the bytes that it adds to a batch.
+    pub fn usual_size(&self) -> usize {
+        const RECORD: usize = 16;
+        RECORD + self.content_bytes()
+    }
+
+    fn content_bytes(&self) -> usize {
         const HEADER: usize = 10;
         let length = |blob: Option<Blob<'_>>| blob.map_or(0, |blob| blob.0.len());
         let headers = self.headers.iter().map(|&(name, value)| HEADER + name.len() + length(value));
-        BATCH_AND_RECORD + length(self.key) + length(self.value) + headers.sum::<usize>()
+        length(self.key) + length(self.value) + headers.sum::<usize>()
     }
 }
 

@@ -7,7 +7,9 @@ mod message;
 mod options;
 mod producer;
 mod progress;
+mod round;
 mod rules;
+mod stretch;
 mod upserts;
 mod writer;
 

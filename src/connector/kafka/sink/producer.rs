@@ -1,15 +1,20 @@
 //! Sends messages, on a thread that may block.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::c_int;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+use rdkafka::bindings::rd_kafka_flush;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::metadata::{Metadata, MetadataTopic};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
-use super::message::Message;
+use super::message::{Blob, Message};
+use super::round::{Round, Route};
 use super::rules::Rules;
+use super::stretch::Stretch;
 use crate::connector::kafka::Table;
 use crate::connector::kafka::client::{self, Cluster, Context, PATIENCE};
 use crate::connector::kafka::topics::Topics;
@@ -18,11 +23,18 @@ use crate::error::{Result, bail};
 /// How long a step of a transaction waits. A cluster's first transaction must wait for its log to be made.
 const TRANSACTION_PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
+/// How long a round waits for its answers, so that a partition that is stuck does not stop the others.
+const ROUND_PATIENCE: Duration = Duration::from_millis(50);
+const LISTING_PATIENCE: Duration = Duration::from_millis(200);
+/// The most that is handed to librdkafka at once, so that it stays in the core's cache.
+const STRETCH_BYTES: usize = 256 << 10;
 
 pub struct Producer {
     client: BaseProducer<Context>,
     only_topic: String,
     partition_counts: HashMap<String, u32>,
+    /// There is none if librdkafka decides when to send. It counts the messages of the table's only topic.
+    round: Option<Round>,
 }
 
 impl Producer {
@@ -33,22 +45,28 @@ impl Producer {
         let idempotent = matches!(properties.get("acks"), None | Some("all" | "-1"))
             && properties.get("retries") != Some("0")
             && in_flight.is_none_or(|count: u32| count <= 5);
+        let lingers = ["linger.ms", "queue.buffering.max.ms", "sticky.partitioning.linger.ms"];
+        let has_rounds = idempotent && lingers.iter().all(|setting| properties.get(setting).is_none());
         let mut config = properties.config(&[
             ("enable.idempotence", if idempotent { "true" } else { "false" }),
-            // Messages come a batch at a time, so there is little to wait for.
-            ("linger.ms", "1"),
+            // A round is sent when it ends, and should not be sooner. Otherwise there is little to wait for, as
+            // messages come a batch at a time.
+            ("linger.ms", if has_rounds { "10" } else { "1" }),
+            ("batch.num.messages", "100000"),
             ("queue.buffering.max.kbytes", "32768"),
         ]);
         let (batch_bytes, message_bytes) = rules.sizes();
         let wanted_batch = properties.get("batch.size").and_then(|bytes| bytes.parse().ok()).unwrap_or(usize::MAX);
-        config.set("batch.size", batch_bytes.min(wanted_batch).to_string());
+        let batch_bytes = batch_bytes.min(wanted_batch);
+        config.set("batch.size", batch_bytes.to_string());
         config.set("message.max.bytes", message_bytes.clamp(1_000, 1_000_000_000).to_string());
         config.set("partitioner", "murmur2_random").set("delivery.report.only.error", "true");
         if let Some(id) = transactional_id {
             config.set("transactional.id", id);
         }
         let only_topic = table.topics.only().unwrap_or_default().to_owned();
-        Ok(Self { client: client::create(&config)?, only_topic, partition_counts: HashMap::new() })
+        let round = has_rounds.then(|| Round::new(batch_bytes));
+        Ok(Self { client: client::create(&config)?, only_topic, partition_counts: HashMap::new(), round })
     }
 
     /// The topics' names. A broker that makes topics on demand makes those that are named.
@@ -59,50 +77,125 @@ impl Producer {
         Ok(partitions?.into_iter().map(|partition| partition.topic).collect())
     }
 
-    /// Queues a run of messages, and waits while the queue is full.
-    pub fn send_all(&mut self, run: &[u8]) -> Result<()> {
-        Message::all_in(run).try_for_each(|message| self.send(&message?))?;
+    /// Queues messages, and waits while the queue or the round is full.
+    pub fn send_all<'a>(&mut self, messages: impl Iterator<Item = Result<Message<'a>>>) -> Result<()> {
+        self.round.iter_mut().for_each(|round| round.expire(Instant::now()));
+        let most_bytes = self.round.as_ref().map_or(STRETCH_BYTES, |round| round.share_bytes().min(STRETCH_BYTES));
+        let mut stretch = Stretch::default();
+        for message in messages {
+            let message = message?;
+            if stretch.bytes >= most_bytes || !stretch.push(&message) {
+                self.send_stretch(&mut stretch)?;
+                if !stretch.push(&message) {
+                    self.send(&message)?;
+                }
+            }
+        }
+        self.send_stretch(&mut stretch)?;
         self.check()
     }
 
+    fn send_stretch(&mut self, stretch: &mut Stretch<'_>) -> Result<()> {
+        if stretch.len() == 0 {
+            return Ok(());
+        }
+        let partition =
+            self.place(stretch.topic, stretch.lane, stretch.has_keys, std::mem::take(&mut stretch.bytes))?;
+        let topic = stretch.topic.unwrap_or(&self.only_topic);
+        self.queue(topic, || {
+            let offered = stretch.len();
+            let outcome = stretch.offer(self.client.client(), topic, partition);
+            (outcome.map_err(KafkaError::MessageProduction), stretch.len() < offered)
+        })
+    }
+
     pub fn send(&mut self, message: &Message<'_>) -> Result<()> {
+        let partition = self.place(message.topic, message.lane, message.key.is_some(), message.usual_size())?;
         let topic = message.topic.unwrap_or(&self.only_topic);
-        if message.lane.is_some() && !self.partition_counts.contains_key(topic) {
+        self.queue(topic, || {
+            let headers = (!message.headers.is_empty()).then(|| {
+                let header = |&(key, value): &(_, Option<_>)| Header { key, value: value.map(|Blob(bytes)| bytes) };
+                message.headers.iter().map(header).fold(OwnedHeaders::new(), OwnedHeaders::insert)
+            });
+            let record = BaseRecord {
+                topic,
+                partition,
+                key: message.key.map(|blob| blob.0),
+                payload: message.value.map(|blob| blob.0),
+                timestamp: message.timestamp,
+                headers,
+                delivery_opaque: (),
+            };
+            (self.client.send(record).map_err(|(cause, _)| cause), false)
+        })
+    }
+
+    /// Makes room for some messages in the round, and returns their partition unless librdkafka is to choose it.
+    fn place(&mut self, topic: Option<&str>, lane: Option<u32>, has_keys: bool, bytes: usize) -> Result<Option<i32>> {
+        if self.round.as_ref().is_some_and(Round::is_full) {
+            self.end_round()?;
+        }
+        let partition = lane.map(|lane| self.partition_of(topic, lane)).transpose()?;
+        let Some(round) = self.round.as_mut().filter(|_| topic.is_none()) else { return Ok(partition) };
+        let route = partition.map_or(if has_keys { Route::ByKey } else { Route::Free }, Route::Partition);
+        Ok(round.add(route, bytes))
+    }
+
+    /// The partition that a lane stands for.
+    fn partition_of(&mut self, topic: Option<&str>, lane: u32) -> Result<i32> {
+        let topic = topic.unwrap_or(&self.only_topic);
+        if !self.partition_counts.contains_key(topic) {
             let partitions = self.client.partitions(&Topics::Named([topic.to_owned()].into()))?;
             self.partition_counts.insert(topic.to_owned(), partitions.len().max(1) as u32);
         }
-        let headers = (!message.headers.is_empty()).then(|| {
-            let headers = message.headers.iter().map(|&(key, value)| Header { key, value: value.map(|blob| blob.0) });
-            headers.fold(OwnedHeaders::new(), OwnedHeaders::insert)
-        });
-        let mut record = BaseRecord {
-            topic,
-            partition: message.lane.map(|lane| (lane % self.partition_counts[topic]) as i32),
-            key: message.key.map(|blob| blob.0),
-            payload: message.value.map(|blob| blob.0),
-            timestamp: message.timestamp,
-            headers,
-            delivery_opaque: (),
-        };
-        let mut is_empty = false;
+        Ok((lane % self.partition_counts[topic]) as i32)
+    }
+
+    /// Repeats `offer` while the queue is full. It also says whether the queue has taken some of the messages.
+    fn queue(&self, topic: &str, mut offer: impl FnMut() -> (KafkaResult<()>, bool)) -> Result<()> {
+        let mut was_empty = false;
         loop {
-            match self.client.send(record) {
-                Ok(()) => return Ok(()),
+            match offer() {
                 // librdkafka also calls its queue full for a message that could never fit.
-                Err((KafkaError::MessageProduction(Code::QueueFull), _)) if is_empty => {
+                (Err(KafkaError::MessageProduction(Code::QueueFull)), false) if was_empty => {
                     bail!(External, "a message for topic '{topic}' is larger than 'properties.buffer.memory'")
                 }
-                Err((KafkaError::MessageProduction(Code::QueueFull), refused)) => record = refused,
-                Err((cause, _)) => return self.explain(format_args!("write to topic '{topic}'"), Err(cause)),
+                (Err(KafkaError::MessageProduction(Code::QueueFull)), _) => {}
+                (outcome, _) => return self.explain(format_args!("write to topic '{topic}'"), outcome),
             }
             let queued = self.client.in_flight_count();
-            is_empty = queued == 0;
+            was_empty = queued == 0;
             self.wait_until_below(queued.max(1))?;
         }
     }
 
+    /// Has what is queued sent now, and waits a moment for the answers.
+    pub fn end_round(&mut self) -> Result<()> {
+        if self.round.is_none() {
+            return Ok(());
+        }
+        if self.client.in_flight_count() > 0 {
+            self.hurry();
+        }
+        if let Some(round) = &mut self.round
+            && round.next(Instant::now())
+        {
+            let metadata = self.client.client().fetch_metadata(Some(&self.only_topic), LISTING_PATIENCE);
+            let partitions = metadata.iter().flat_map(Metadata::topics).flat_map(MetadataTopic::partitions);
+            round.list(&Vec::from_iter(partitions.map(|one| (one.id(), one.leader() >= 0))), Instant::now());
+        }
+        self.check()
+    }
+
+    /// Lets no message linger, until all have been delivered or it has waited long enough.
+    fn hurry(&self) {
+        // SAFETY: the client is alive. The crate's own `flush` would only poll.
+        unsafe { rd_kafka_flush(self.client.client().native_ptr(), ROUND_PATIENCE.as_millis() as c_int) };
+    }
+
     /// Waits until the broker has taken every message.
-    pub fn flush(&self) -> Result<()> {
+    pub fn flush(&mut self) -> Result<()> {
+        self.end_round()?;
         self.wait_until_below(1)
     }
 
@@ -110,8 +203,12 @@ impl Producer {
     fn wait_until_below(&self, messages: i32) -> Result<()> {
         let mut reported_at = Instant::now();
         while self.client.in_flight_count() >= messages {
-            self.client.poll(POLL);
-            self.client.context().check_deliveries()?;
+            if self.round.is_some() {
+                self.hurry();
+            } else {
+                self.client.poll(POLL);
+            }
+            self.check()?;
             if reported_at.elapsed() > PATIENCE {
                 let delay =
                     self.client.context().failure("deliver messages", &KafkaError::Flush(Code::OperationTimedOut));

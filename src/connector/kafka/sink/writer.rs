@@ -24,14 +24,16 @@ pub struct KafkaWriter {
 impl KafkaWriter {
     /// Passes the run on. The spool gets a short one only at a checkpoint, as each takes a line in the manifest.
     fn dispatch(&mut self, at_checkpoint: bool) -> Result<()> {
+        let is_due = self.courier.is_some() || at_checkpoint || self.run.len() >= BATCH_BYTES;
+        if self.run.is_empty() || !is_due {
+            return Ok(());
+        }
+        // The next run is likely as long, and growing would copy it.
+        let room = (self.run.len() + self.run.len() / 4).min(2 * BATCH_BYTES);
+        let run = std::mem::replace(&mut self.run, Vec::with_capacity(room));
         match &self.courier {
-            _ if self.run.is_empty() => {}
-            Some(courier) => {
-                let next = Vec::with_capacity(self.run.len());
-                courier.send(std::mem::replace(&mut self.run, next));
-            }
-            None if at_checkpoint || self.run.len() >= BATCH_BYTES => self.spool.push(std::mem::take(&mut self.run))?,
-            None => {}
+            Some(courier) => courier.send(run),
+            None => self.spool.push(run)?,
         }
         Ok(())
     }
