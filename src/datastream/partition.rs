@@ -9,7 +9,7 @@ use super::codec::Codecs;
 use super::guard::guard;
 use super::records::Records;
 use crate::data::{Batch, KeyGroups, Keys};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::runtime::{Codec, Fan, Partitioner, Partitioning};
 
 pub type KeyWriter<T> = Arc<dyn WriteKey<T>>;
@@ -144,30 +144,31 @@ impl<T: Data> Partitioner for Router<T> {
         if count == 1 || matches!(self.route, Route::Blind(Pattern::Broadcast)) {
             return Ok(vec![batch; count]);
         }
-        let owners = self.owners(Records::view(&batch), fan);
-        let owners = owners.map_err(|error| error.at(format_args!("the partitioning for {}", self.target)))?;
-        Ok(Records::<T>::of(batch).deal(&owners, count).map(Records::into_batch).collect())
+        let placed = |error: Error| error.at(format_args!("the partitioning for {}", self.target));
+        let shares = match &self.route {
+            Route::Key(key) => {
+                let keys = guard(|| Ok(key.keys(Records::view(&batch)))).map_err(placed)?;
+                let key_groups = KeyGroups(fan.owners.len());
+                Records::<T>::of(batch).deal(keys.iter().map(|key| fan.owners[key_groups.group_of(key)]), count)
+            }
+            Route::Custom(choose) => {
+                let owners = chosen(choose, Records::view(&batch), count).map_err(placed)?;
+                Records::<T>::of(batch).deal(owners.into_iter(), count)
+            }
+            Route::Blind(Pattern::Shuffle) => {
+                Records::<T>::of(batch).deal(std::iter::repeat_with(|| rand::random_range(0..count)), count)
+            }
+            Route::Blind(_) => Records::<T>::of(batch).deal((0..count).cycle().skip(fan.turn % count), count),
+        };
+        Ok(shares.into_iter().map(Records::into_batch).collect())
     }
 }
 
-impl<T: Data> Router<T> {
-    /// Each record's receiver.
-    fn owners(&self, records: &[T], fan: &Fan) -> Result<Vec<usize>> {
-        let count = fan.receivers.len();
-        let owners: Vec<_> = guard(|| {
-            Ok(match &self.route {
-                Route::Key(key) => {
-                    let key_groups = KeyGroups(fan.owners.len());
-                    key.keys(records).iter().map(|key| fan.owners[key_groups.group_of(key)]).collect()
-                }
-                Route::Custom(choose) => records.iter().map(|record| choose(record, count)).collect(),
-                Route::Blind(Pattern::Shuffle) => records.iter().map(|_| rand::random_range(0..count)).collect(),
-                Route::Blind(_) => (0..count).cycle().skip(fan.turn % count).take(records.len()).collect(),
-            })
-        })?;
-        match owners.iter().find(|&&owner| owner >= count) {
-            Some(owner) => bail!(User, "it chose subtask {owner}, but there are {count}"),
-            None => Ok(owners),
-        }
+/// The subtask that the program picks for each record.
+fn chosen<T>(choose: &Chooser<T>, records: &[T], count: usize) -> Result<Vec<usize>> {
+    let owners: Vec<_> = guard(|| Ok(records.iter().map(|record| choose(record, count)).collect()))?;
+    match owners.iter().find(|&&owner| owner >= count) {
+        Some(owner) => bail!(User, "it chose subtask {owner}, but there are {count}"),
+        None => Ok(owners),
     }
 }

@@ -35,8 +35,13 @@ impl Stamp {
 
     /// Those of a batch whose event time is in this column.
     pub fn of_column(batch: &Batch, column: usize) -> Vec<Self> {
-        let stamp = |(row, &time)| Self { time, watermark: batch.watermark_at(row, time::START) };
-        time::millis(batch.column(column)).values().iter().enumerate().map(stamp).collect()
+        let times = time::millis(batch.column(column));
+        match batch.watermarks() {
+            Some(marks) => {
+                times.values().iter().zip(marks).map(|(&time, &watermark)| Self { time, watermark }).collect()
+            }
+            None => times.values().iter().copied().map(Self::at).collect(),
+        }
     }
 }
 
@@ -118,16 +123,21 @@ impl<T: Data> Records<T> {
     }
 
     /// Gives each record to the share with its number.
-    pub fn deal(self, owners: &[usize], shares: usize) -> impl Iterator<Item = Self> {
-        let mut sizes = vec![0; shares];
-        owners.iter().for_each(|&owner| sizes[owner] += 1);
-        let shares = deal(self.values, owners, &sizes).into_iter().zip(deal(self.stamps, owners, &sizes));
-        shares.map(|(values, stamps)| Self { values, stamps })
+    pub fn deal(self, owners: impl Iterator<Item = usize>, shares: usize) -> Vec<Self> {
+        // Counting first would take another pass, and most shares are about even.
+        let room = |items: usize| items.min(items.div_ceil(shares) * 5 / 4);
+        let new = |_| Self::with_capacity(room(self.values.len()), room(self.stamps.len()));
+        let mut shares: Vec<_> = (0..shares).map(new).collect();
+        let owned = self.values.into_iter().zip(owners);
+        if self.stamps.is_empty() {
+            owned.for_each(|(value, owner)| shares[owner].values.push(value));
+        } else {
+            for ((value, owner), stamp) in owned.zip(self.stamps) {
+                let share = &mut shares[owner];
+                share.values.push(value);
+                share.stamps.push(stamp);
+            }
+        }
+        shares
     }
-}
-
-fn deal<T>(items: Vec<T>, owners: &[usize], sizes: &[usize]) -> Vec<Vec<T>> {
-    let mut shares: Vec<_> = sizes.iter().map(|&size| Vec::with_capacity(size.min(items.len()))).collect();
-    items.into_iter().zip(owners).for_each(|(item, &owner)| shares[owner].push(item));
-    shares
 }

@@ -93,11 +93,11 @@ impl<K: Persist, Out: Data> KeyedContext<K, Out> {
     }
 
     /// Forgets the key in hand if nothing is left of it, and says whether it has. Otherwise the store learns when it is due.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&mut self) -> bool {
         let (columns, timers) = self.store.values_mut();
         let is_empty = columns.is_empty(self.slot) && timers.is_empty(self.slot);
-        let has_news = std::mem::take(&mut columns.has_news) | std::mem::take(&mut timers.has_news);
+        let has_news = std::mem::take(&mut columns.has_news) | timers.take_news();
         if is_empty {
             self.store.remove(self.slot);
         } else if has_news {

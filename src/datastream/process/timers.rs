@@ -45,6 +45,8 @@ pub struct Timers {
     is_used: [bool; 2],
     /// Whether a key has got a new first timer, which its store has yet to hear of. Putting one off needs no word.
     pub has_news: bool,
+    /// By domain, the time of a first timer that the key in hand has lost. Its store will wake the key by then anyway.
+    deleted: [Option<Millis>; 2],
 }
 
 impl TimeDomain {
@@ -57,24 +59,34 @@ impl TimeDomain {
 }
 
 impl Timers {
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, slot: Slot, Timer { time, domain, window }: Timer) {
         let timers = &mut self.queues[domain as usize][slot as usize];
         let position = timers.partition_point(|&other| other < (time, window));
         if timers.get(position) != Some(&(time, window)) {
             timers.insert(position, (time, window));
             self.is_used[domain as usize] = true;
-            self.has_news |= position == 0;
+            self.has_news |= position == 0 && self.deleted[domain as usize].is_none_or(|deleted| time < deleted);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn delete(&mut self, slot: Slot, Timer { time, domain, window }: Timer) {
         let timers = &mut self.queues[domain as usize][slot as usize];
         let position = timers.partition_point(|&other| other < (time, window));
         if timers.get(position) == Some(&(time, window)) {
             timers.remove(position);
+            if position == 0 {
+                self.deleted[domain as usize] = Some(time);
+            }
         }
+    }
+
+    /// Ends the turn of the key in hand, and says whether its store must hear of its timers.
+    #[inline]
+    pub fn take_news(&mut self) -> bool {
+        self.deleted = [None; 2];
+        std::mem::take(&mut self.has_news)
     }
 
     #[inline]
@@ -145,16 +157,21 @@ mod tests {
         store.attach(&testing::disk(0, 1));
         for progress in 0..2_000 {
             for _ in 0..4 {
-                let (time, key) = (progress + rng.random_range(-2..20), rng.random_range(0..5));
+                let key = rng.random_range(0..5);
                 let slot = store.entry(Key::new(&[key]));
-                if rng.random() {
-                    store.values_mut().set(slot, Timer::event_time(time));
-                    model.insert((time, key));
-                } else {
-                    store.values_mut().delete(slot, Timer::event_time(time));
-                    model.remove(&(time, key));
+                for _ in 0..rng.random_range(1..4) {
+                    let time = progress + rng.random_range(-2..20);
+                    if rng.random() {
+                        store.values_mut().set(slot, Timer::event_time(time));
+                        model.insert((time, key));
+                    } else {
+                        let first = model.iter().find(|(_, other)| *other == key).filter(|_| rng.random());
+                        let time = first.map_or(time, |(first, _)| *first);
+                        store.values_mut().delete(slot, Timer::event_time(time));
+                        model.remove(&(time, key));
+                    }
                 }
-                if std::mem::take(&mut store.values_mut().has_news) {
+                if store.values_mut().take_news() {
                     store.schedule(slot);
                 }
             }

@@ -102,7 +102,8 @@ impl Column {
         if self.value_type != Some(TypeId::of::<S>()) {
             self.decode::<S>();
         }
-        (&mut *self.values as &mut dyn Any).downcast_mut::<Vec<S>>().expect("it has been decoded")
+        // SAFETY: only `decode` sets the type or replaces the values, and it makes them a vector of that type.
+        unsafe { &mut *std::ptr::from_mut(&mut *self.values).cast::<Vec<S>>() }
     }
 
     #[cold]
@@ -120,6 +121,9 @@ impl Columns {
     pub fn get<S: StateValue>(&mut self, state: &State<S>, slot: Slot, now: Millis, renews: bool) -> &mut S {
         let position = self.position(state.name);
         let column = &mut self.columns[position];
+        if state.time_to_live.is_none() && column.expiries.is_empty() {
+            return &mut column.decoded()[slot as usize];
+        }
         if column.expiry(slot) <= now {
             column.reset(slot);
         }

@@ -25,6 +25,7 @@ impl Window {
     pub const GLOBAL: Self = Self { start: time::START, end: time::END };
 
     /// Its last millisecond, which is the timestamp of its results.
+    #[inline]
     pub const fn last(self) -> Millis {
         self.end - 1
     }
@@ -111,6 +112,12 @@ impl Windows {
     #[inline]
     pub(super) fn is_global(self) -> bool {
         matches!(self.shape, Shape::Global)
+    }
+
+    /// Whether one of these windows is the only one for each of its times. Those at the ends of time may be cut short.
+    pub(super) fn is_tumbling(self, window: Window) -> bool {
+        let is_whole = window.start > time::START / 2 && window.end < time::END / 2;
+        is_whole && matches!(self.shape, Shape::Grid { size, slide } if size == slide)
     }
 
     /// The windows that hold a time, latest first. A session is that of this one record.

@@ -41,6 +41,8 @@ pub struct Panes<K, T, R, C, F, Out> {
     rules: Rules<T, R>,
     contents: C,
     function: F,
+    /// The window of an earlier record, if no other window overlaps it. Otherwise it is empty.
+    tumbled: Window,
     types: PhantomData<fn(K) -> Out>,
 }
 
@@ -52,7 +54,7 @@ impl<K, T: Clone, R: Clone, C: Clone, F: Clone, Out> Clone for Panes<K, T, R, C,
 
 impl<K, T, R, C, F, Out> Panes<K, T, R, C, F, Out> {
     pub fn new(rules: Rules<T, R>, contents: C, function: F) -> Self {
-        Self { rules, contents, function, types: PhantomData }
+        Self { rules, contents, function, tumbled: Window { start: 0, end: 0 }, types: PhantomData }
     }
 }
 
@@ -62,13 +64,12 @@ fn trigger_timer((time, is_event): (Millis, bool), window: Window) -> Timer {
 
 impl<T, R> Rules<T, R> {
     /// The timers at which a window ends, and at which it is dropped. They may be the same.
+    #[inline]
     fn own_timers(&self, window: Window) -> [Timer; 2] {
-        let lateness = if self.assigner.windows.domain == TimeDomain::Event { self.lateness } else { 0 };
-        [0, lateness].map(|delay| Timer {
-            time: window.last().saturating_add(delay),
-            domain: self.assigner.windows.domain,
-            window,
-        })
+        let domain = self.assigner.windows.domain;
+        let lateness = if domain == TimeDomain::Event { self.lateness } else { 0 };
+        let timer = |delay| Timer { time: window.last().saturating_add(delay), domain, window };
+        [timer(0), timer(lateness)]
     }
 
     #[inline]
@@ -112,18 +113,25 @@ impl<T, R> Rules<T, R> {
             changes: Vec::new(),
         };
         let result = call(&mut pane.trigger, &mut view);
-        for (timer, is_set) in view.changes {
+        if !view.changes.is_empty() {
+            self.change_timers(pane, view.changes, timers, *slot);
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn change_timers<C, S>(&self, pane: &mut Pane<C, S>, changes: Vec<(Timer, bool)>, timers: &mut Timers, slot: Slot) {
+        for (timer, is_set) in changes {
             let (timer, noted) =
                 (Timer { window: pane.window, ..timer }, (timer.time, timer.domain == TimeDomain::Event));
             pane.timers.retain(|other| *other != noted);
             if is_set {
                 pane.timers.push(noted);
-                timers.set(*slot, timer);
+                timers.set(slot, timer);
             } else if !self.own_timers(pane.window).contains(&timer) {
-                timers.delete(*slot, timer);
+                timers.delete(slot, timer);
             }
         }
-        result
     }
 }
 
@@ -206,6 +214,25 @@ where
         Ok(None)
     }
 
+    /// Adds a record to all its windows but the latest, and returns that.
+    #[inline(never)]
+    fn add_to_earlier(
+        &mut self,
+        record: &T,
+        time: Millis,
+        context: &mut KeyedContext<K, Out>,
+    ) -> Fallible<Option<Window>> {
+        let mut windows = self.rules.assigner.windows.at(time);
+        let latest = windows.next();
+        for window in windows {
+            self.add(window, record.clone(), context)?;
+        }
+        if let Some(latest) = latest.filter(|&latest| self.rules.assigner.windows.is_tumbling(latest)) {
+            self.tumbled = latest;
+        }
+        Ok(latest)
+    }
+
     #[inline(never)]
     fn add_to_custom(&mut self, record: T, time: Millis, context: &mut KeyedContext<K, Out>) -> Fallible {
         let windows = self.rules.assigner.custom_windows(&record, time)?;
@@ -277,11 +304,13 @@ where
         if self.rules.assigner.is_custom() {
             return self.add_to_custom(record, time, context);
         }
-        let mut windows = self.rules.assigner.windows.at(time);
-        let Some(latest) = windows.next() else { return Ok(()) };
-        for window in windows {
-            self.add(window, record.clone(), context)?;
-        }
+        // Most records are in the same window as the one before, and finding it takes a division.
+        let latest = if (self.tumbled.start..self.tumbled.end).contains(&time) {
+            self.tumbled
+        } else {
+            let Some(latest) = self.add_to_earlier(&record, time, context)? else { return Ok(()) };
+            latest
+        };
         // If the latest window is over, so are the others.
         if let Some(late) = self.add(latest, record, context)? {
             self.drop_late(late, context);

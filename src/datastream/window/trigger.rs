@@ -20,6 +20,7 @@ pub enum TriggerResult {
 }
 
 impl TriggerResult {
+    #[inline]
     fn fire_if(is_due: bool) -> Self {
         if is_due { Self::Fire } else { Self::Continue }
     }
@@ -76,6 +77,7 @@ impl TriggerContext {
     }
 
     /// Whether the watermark has passed the window, so that the record in hand is late but allowed.
+    #[inline]
     pub fn is_past_end(&self) -> bool {
         self.domain == TimeDomain::Event && self.watermark >= self.window.last()
     }
