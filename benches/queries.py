@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import pty
@@ -108,11 +109,13 @@ def formats(weir: str, work: Path) -> None:
 
 
 def in_terminal(weir: str, work: Path, script: list[str]) -> None:
-    """Has the shell run a script, and takes in all that it shows."""
+    """Has the shell run a script, and takes in all that it shows. It draws its live display, as it does for a user,
+    only if the terminal controls its session."""
     (work / "typed.sql").write_text(";\n".join([*script, ""]))
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (50, 200))
-    with subprocess.Popen([weir], cwd=work, stdin=terminal, stdout=terminal, stderr=terminal,
+    with subprocess.Popen([weir], cwd=work, stdin=terminal, stdout=terminal, stderr=terminal, start_new_session=True,
+                          preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
                           env={**os.environ, "HOME": str(work), "TERM": "xterm"}) as shell:
         os.close(terminal)
         os.read(screen, 1 << 16)

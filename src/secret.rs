@@ -97,7 +97,7 @@ pub fn spelt_out(sql: &str) -> Option<String> {
 fn mask_value(key: &str, value: &str, mask: &dyn Fn(&str) -> String) -> String {
     static IN_URL: LazyLock<[Regex; 2]> =
         LazyLock::new(|| [in_parameter("[^&]"), in_login(".")].map(|text| pattern(&text)));
-    if is_secret_key(key) { mask(value) } else { mask_groups(&*IN_URL, value, mask) }
+    if is_secret_key(key) { mask(value) } else { mask_groups(&IN_URL, value, mask) }
 }
 
 /// A message without the secrets in the URLs and options that it quotes.
@@ -106,11 +106,15 @@ pub fn redact(message: &str) -> String {
         let in_option = format!(r"'[\w.-]*(?:{WORDS})[\w.-]*'\s*=\s*'((?:[^']|'')*)'");
         [in_option, in_parameter(r"[^&'\s]"), in_login(r"[^'\s]")].map(|text| pattern(&text))
     });
-    mask_groups(&*QUOTED, message, &|_| MASK.to_owned())
+    mask_groups(&QUOTED, message, &|_| MASK.to_owned())
 }
 
-/// Masks the group that each pattern captures.
-fn mask_groups(patterns: &[Regex], text: &str, mask: &dyn Fn(&str) -> String) -> String {
+/// Masks the group that each pattern captures, which is in a login or follows a secret's name and `=`.
+fn mask_groups<const N: usize>(patterns: &LazyLock<[Regex; N]>, text: &str, mask: &dyn Fn(&str) -> String) -> String {
+    // Compiling the patterns would be a third of the time of a short job.
+    if !(text.contains('@') || (text.contains('=') && names_secret(text))) {
+        return text.to_owned();
+    }
     patterns.iter().fold(text.to_owned(), |text, pattern| {
         let masked = |found: &Captures<'_>| {
             let whole = found.get_match();

@@ -47,7 +47,10 @@ impl Screen {
         let mut update = BEGIN_UPDATE.to_owned();
         if !lines.is_empty() {
             target.write(format!("{}{ERASE_BELOW}", std::mem::take(&mut update)).as_bytes())?;
-            stream.write(lines.as_bytes())?;
+            match &self.canvas {
+                Some(canvas) => canvas.write_lines(stream, lines)?,
+                None => stream.write(lines.as_bytes())?,
+            }
         }
         target.write((update + &self.drawing() + END_UPDATE).as_bytes())
     }

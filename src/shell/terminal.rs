@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use super::text;
 
 pub const ERASE_BELOW: &str = "\r\x1b[J";
+/// From this much on, output is worth a change of the terminal's modes.
+const MANY_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
@@ -131,9 +133,28 @@ impl Canvas {
     /// For each drawing, since whoever had the terminal during a suspension may have turned the echo on again.
     pub fn prepare(&self) {
         DRAWN_ON.store(self.modes.0.descriptor(), Relaxed);
+        self.without_echo().apply();
+    }
+
+    fn without_echo(&self) -> Modes {
         let mut modes = self.modes;
         modes.1.c_lflag &= !libc::ECHO;
-        modes.apply();
+        modes
+    }
+
+    /// Writes whole lines. The system puts a carriage return before each line break, and then hands the terminal
+    /// one line at a time. For many lines that takes most of the time, so they get theirs here.
+    pub fn write_lines(&self, stream: Stream, lines: &str) -> io::Result<()> {
+        let only_adds_returns = self.modes.1.c_oflag == libc::OPOST | libc::ONLCR;
+        if lines.len() < MANY_BYTES || stream != self.modes.0 || !only_adds_returns {
+            return stream.write(lines.as_bytes());
+        }
+        let mut verbatim = self.without_echo();
+        verbatim.1.c_oflag &= !libc::OPOST;
+        verbatim.apply();
+        let written = stream.write(lines.replace('\n', "\r\n").as_bytes());
+        self.without_echo().apply();
+        written
     }
 }
 

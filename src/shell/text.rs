@@ -32,6 +32,12 @@ pub fn is_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
 
+/// Whether it is all printable ASCII, so that it needs no escapes and each byte takes one column.
+pub fn is_plain(text: &[u8]) -> bool {
+    // A pass without an early exit is vectorized.
+    text.iter().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
+}
+
 /// The text with an escape in place of each character that would steer a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     escape(text, &[])
@@ -47,7 +53,7 @@ fn escape<'a>(text: &'a str, allowed: &[char]) -> Cow<'a, str> {
     let steers = |c: char| {
         (c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')) && !allowed.contains(&c)
     };
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(steers) {
+    if is_plain(text.as_bytes()) || !text.contains(steers) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len());
@@ -82,7 +88,12 @@ pub fn cut(text: &str, room: usize) -> Cow<'_, str> {
     if head(text, room).len() == text.len() {
         return text.into();
     }
-    room.checked_sub(1).map_or_else(Cow::default, |room| format!("{}…", head(text, room)).into())
+    shortened(text, room).concat().into()
+}
+
+/// What is shown of text that does not fit: its start, and `…` if there is room for that.
+pub fn shortened(text: &str, room: usize) -> [&str; 2] {
+    room.checked_sub(1).map_or(["", ""], |room| [head(text, room), "…"])
 }
 
 /// One or more lines that fit. They break after a space where they can.

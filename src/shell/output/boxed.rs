@@ -48,13 +48,13 @@ impl Printer for Scrolling {
 
     fn refresh(&mut self, live: &mut Live) -> Result<()> {
         let (room, new_rows) = (terminal::size().columns, self.waiting.rows().len() as u64);
-        let (mut finished, mut body) = (Vec::new(), Vec::new());
+        let (mut finished, mut body) = (String::new(), Vec::new());
         if new_rows > 0 {
             let old_bottom = (self.printed > 0).then(|| self.grid.rule(BOTTOM, room));
             if self.grid.fit(&self.waiting, room) || self.printed == 0 {
-                finished.extend(old_bottom.into_iter().chain(self.grid.header(room)));
+                finished.extend(old_bottom.into_iter().chain(self.grid.header(room)).map(|line| line + "\n"));
             }
-            finished.extend(self.grid.rows(&self.waiting));
+            self.grid.write_rows(&self.waiting, &mut finished);
             self.printed += new_rows;
             self.waiting.clear();
         } else if self.printed == 0 {
@@ -64,7 +64,7 @@ impl Printer for Scrolling {
             body.pop();
         }
         body.extend(foot(&self.grid, counted(self.printed, self.noun), self.how, room));
-        live.show(&finished.iter().flat_map(|line| [line, "\n"]).collect::<String>(), body)
+        live.show(&finished, body)
     }
 }
 
@@ -91,7 +91,9 @@ impl InPlace {
         self.grid.fit(&self.cells, size.columns);
         self.grid.has_cut = false;
         let mut body = self.grid.header(size.columns);
-        body.extend(self.grid.rows(&self.cells));
+        let mut rows = String::new();
+        self.grid.write_rows(&self.cells, &mut rows);
+        body.extend(rows.lines().map(str::to_owned));
         let (shown, all) = (self.cells.rows().len() as u64, counted(table.len(), "row"));
         let rows = if shown < table.len() { format!("{shown} of {all}") } else { all };
         let rows = rows + if self.is_provisional { " · not final" } else { "" };

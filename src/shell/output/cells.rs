@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use arrow::array::Array;
+
 use super::Shape;
 use crate::data::Batch;
 use crate::data::text::cast_to_text;
 use crate::error::Result;
-use crate::shell::text::{printable, width};
+use crate::shell::text::{is_plain, printable, width};
 
 #[derive(Clone, Copy)]
 pub struct Cell<'a> {
@@ -21,22 +23,30 @@ pub struct Cells {
     text: String,
     /// Row after row: where each cell's text is, how wide it is, and whether it is NULL.
     cells: Vec<(Range<usize>, usize, bool)>,
+    /// Of each column, that of its widest cell.
+    widths: Vec<usize>,
 }
 
 impl Cells {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, text: String::new(), cells: Vec::new() }
+        let widths = vec![0; shape.schema.fields().len()];
+        Self { shape, text: String::new(), cells: Vec::new(), widths }
     }
 
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
         let columns = batch.columns().iter().map(|column| cast_to_text(column, self.shape.zone));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        let mut columns: Vec<_> = columns.iter().map(IntoIterator::into_iter).collect();
-        for _ in 0..batch.num_rows() {
-            for value in columns.iter_mut().filter_map(Iterator::next) {
-                let (start, text) = (self.text.len(), printable(value.unwrap_or("NULL")));
+        let are_plain: Vec<_> = columns.iter().map(|column| is_plain(column.value_data())).collect();
+        for row in 0..batch.num_rows() {
+            for ((column, &is_plain), widest) in columns.iter().zip(&are_plain).zip(&mut self.widths) {
+                let is_null = column.is_null(row);
+                let value = if is_null { "NULL" } else { column.value(row) };
+                let text = if is_plain { value.into() } else { printable(value) };
+                let width = if is_plain { text.len() } else { width(&text) };
+                let start = self.text.len();
                 self.text += &text;
-                self.cells.push((start..self.text.len(), width(&text), value.is_none()));
+                self.cells.push((start..self.text.len(), width, is_null));
+                *widest = width.max(*widest);
             }
         }
         Ok(())
@@ -45,6 +55,7 @@ impl Cells {
     pub fn clear(&mut self) {
         self.text.clear();
         self.cells.clear();
+        self.widths.fill(0);
     }
 
     pub fn rows(&self) -> impl ExactSizeIterator<Item = impl Iterator<Item = Cell<'_>>> {
@@ -57,12 +68,7 @@ impl Cells {
         })
     }
 
-    /// Of each column, that of its widest cell.
-    pub fn widths(&self) -> Vec<usize> {
-        let mut widths = vec![0; self.shape.schema.fields().len()];
-        for row in self.rows() {
-            widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width.max(*width));
-        }
-        widths
+    pub fn widths(&self) -> &[usize] {
+        &self.widths
     }
 }

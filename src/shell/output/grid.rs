@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use super::Shape;
 use super::cells::{Cell, Cells};
 use crate::data::types;
-use crate::shell::text::{Style, cut, printable, width};
+use crate::shell::text::{Style, cut, printable, shortened, width};
 
 /// A column is left out rather than squeezed below this.
 const NARROWEST: usize = 10;
@@ -70,7 +70,7 @@ impl Grid {
 
     /// Lays the columns out for these rows and all earlier ones, and returns whether the layout has changed.
     pub fn fit(&mut self, cells: &Cells, room: usize) -> bool {
-        for (column, needed) in self.columns.iter_mut().zip(cells.widths()) {
+        for (column, &needed) in self.columns.iter_mut().zip(cells.widths()) {
             // A column that has had to grow gets room to spare, so that it seldom has to again.
             let spare = if column.width > 0 && needed > column.natural() { needed / 4 } else { 0 };
             column.width = column.width.max(needed + spare);
@@ -113,7 +113,10 @@ impl Grid {
 
     pub fn header(&self, room: usize) -> Vec<String> {
         let titles = |title: fn(&Column) -> &str, style| {
-            self.line(self.columns.iter().map(|column| (title(column), width(title(column)), Some(style))))
+            let mut line = String::new();
+            let titles = self.columns.iter().map(|column| (title(column), width(title(column)), Some(style)));
+            self.write_line(titles, &mut line);
+            line
         };
         let (names, types) =
             (titles(|column| &column.name, Style::Bold), titles(|column| &column.type_name, Style::Dim));
@@ -122,7 +125,8 @@ impl Grid {
         lines.into_iter().flatten().collect()
     }
 
-    pub fn rows<'a>(&mut self, cells: &'a Cells) -> Vec<String> {
+    /// Appends a line for each row.
+    pub fn write_rows<'a>(&mut self, cells: &'a Cells, out: &mut String) {
         self.has_cut |= cells.widths().iter().zip(&self.widths).any(|(needed, width)| needed > width);
         let style = |at: usize, cell: Cell<'_>| match cell.text {
             _ if cell.is_null => Some(Style::Dim),
@@ -133,25 +137,40 @@ impl Grid {
         let shown = |(at, cell): (usize, Cell<'a>)| {
             if cell.is_null && !self.is_query { ("", 0, None) } else { (cell.text, cell.width, style(at, cell)) }
         };
-        cells.rows().map(|row| self.line(row.enumerate().map(shown))).collect()
+        for row in cells.rows() {
+            self.write_line(row.enumerate().map(shown), out);
+            out.push('\n');
+        }
     }
 
-    fn line<'a>(&self, cells: impl Iterator<Item = (&'a str, usize, Option<Style>)>) -> String {
+    fn write_line<'a>(&self, cells: impl Iterator<Item = (&'a str, usize, Option<Style>)>, out: &mut String) {
         static BAR: LazyLock<Cow<'static, str>> = LazyLock::new(|| Style::Dim.paint("│"));
-        let mut line = String::with_capacity(self.widths.iter().map(|width| width + FRAME + 2 * BAR.len()).sum());
-        line += &BAR;
+        let bar: &str = &BAR;
+        *out += bar;
         for (((text, needed, style), &room), column) in cells.zip(&self.widths).zip(&self.columns) {
-            let text = if needed > room { cut(text, room) } else { text.into() };
-            let padding = room.saturating_sub(if needed > room { width(&text) } else { needed });
+            let [text, mark] = if needed > room { shortened(text, room) } else { [text, ""] };
+            let padding = room.saturating_sub(if needed > room { width(text) + width(mark) } else { needed });
             let (before, after) = if column.is_number { (padding, 0) } else { (0, padding) };
-            line.extend(std::iter::repeat_n(' ', before + 1));
-            line += &style.map_or((&*text).into(), |style| style.paint(&text));
-            line.extend(std::iter::repeat_n(' ', after + 1));
-            line += &BAR;
+            write_spaces(before + 1, out);
+            match style {
+                Some(style) => *out += &style.paint(&[text, mark].concat()),
+                None => out.extend([text, mark]),
+            }
+            write_spaces(after + 1, out);
+            *out += bar;
         }
         if self.hides_columns() {
-            line += &Style::Dim.paint(" … │");
+            *out += &Style::Dim.paint(" … │");
         }
-        line
     }
+}
+
+fn write_spaces(count: usize, out: &mut String) {
+    const SPACES: &str = "                ";
+    let end = out.len() + count;
+    // Copies of a fixed length need no call.
+    while out.len() < end {
+        *out += SPACES;
+    }
+    out.truncate(end);
 }

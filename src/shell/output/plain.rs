@@ -27,7 +27,7 @@ impl Plain {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.widths.iter_mut().zip(self.cells.widths()).for_each(|(width, new)| *width = new.max(*width));
+        self.widths.iter_mut().zip(self.cells.widths()).for_each(|(width, &new)| *width = new.max(*width));
         let mut out = Vec::new();
         if let Some(header) = self.header.take() {
             for line in [header, self.widths.iter().map(|&width| "-".repeat(width)).collect()] {

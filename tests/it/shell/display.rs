@@ -163,3 +163,16 @@ fn the_demo_shows_a_live_table() {
     terminal.press("\x03");
     assert_eq!(terminal.wait(), Some(0));
 }
+
+#[test]
+fn many_rows_each_begin_a_line_and_so_does_what_follows_them() {
+    let sql = "SET 'parallelism.default' = '1';
+               CREATE TABLE t (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000',
+                 'fields.n.kind' = 'sequence', 'fields.n.start' = '10000', 'fields.n.end' = '14999');
+               SELECT n FROM t; SELECT 'end' AS s";
+    let terminal = run(&Sandbox::new(), &["-e", sql]);
+    let (raw, screen) = (terminal.raw(), terminal.screen());
+    assert!((10_000..15_000).all(|n| raw.contains(&format!(" {n} "))));
+    assert!(raw.matches('\n').count() == raw.matches("\r\n").count() && !raw.contains("\r\r\n"));
+    assert!(screen.contains("\n│ 14998 │\n│ 14999 │\n└───────┘\n5,000 rows\n┌"), "{screen}");
+}
