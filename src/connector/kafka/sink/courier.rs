@@ -80,6 +80,7 @@ fn run(producer: &mut Producer, errands: &mpsc::Receiver<Errand>, shared: &Arc<S
     let has_writer = || Arc::strong_count(shared) > 1;
     while has_writer() {
         let waiting = errands.try_recv();
+        // With nothing more at hand, a round does not wait to be filled.
         if waiting.is_err() {
             producer.end_round()?;
         }

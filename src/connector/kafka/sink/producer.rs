@@ -25,6 +25,7 @@ const TRANSACTION_PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
 /// How long a round waits for its answers, so that a partition that is stuck does not stop the others.
 const ROUND_PATIENCE: Duration = Duration::from_millis(50);
+/// Sending stops while the partitions are listed, and can do without the list.
 const LISTING_PATIENCE: Duration = Duration::from_millis(200);
 /// The most that is handed to librdkafka at once, so that it stays in the core's cache.
 const STRETCH_BYTES: usize = 256 << 10;
@@ -42,9 +43,11 @@ impl Producer {
         let properties = &table.properties;
         // Like Java's client, do without idempotence where the table's settings rule it out.
         let in_flight = properties.get("max.in.flight.requests.per.connection").and_then(|count| count.parse().ok());
-        let idempotent = matches!(properties.get("acks"), None | Some("all" | "-1"))
-            && properties.get("retries") != Some("0")
-            && in_flight.is_none_or(|count: u32| count <= 5);
+        let idempotent =
+            properties.get("enable.idempotence").is_none_or(|wanted| !wanted.eq_ignore_ascii_case("false"))
+                && matches!(properties.get("acks"), None | Some("all" | "-1"))
+                && properties.get("retries") != Some("0")
+                && in_flight.is_none_or(|count: u32| count <= 5);
         let lingers = ["linger.ms", "queue.buffering.max.ms", "sticky.partitioning.linger.ms"];
         let has_rounds = idempotent && lingers.iter().all(|setting| properties.get(setting).is_none());
         let mut config = properties.config(&[
@@ -151,7 +154,7 @@ impl Producer {
         Ok((lane % self.partition_counts[topic]) as i32)
     }
 
-    /// Repeats `offer` while the queue is full. It also says whether the queue has taken some of the messages.
+    /// Repeats `offer` while the queue is full. With its outcome, `offer` says whether the queue took some messages.
     fn queue(&self, topic: &str, mut offer: impl FnMut() -> (KafkaResult<()>, bool)) -> Result<()> {
         let mut was_empty = false;
         loop {
@@ -171,26 +174,15 @@ impl Producer {
 
     /// Has what is queued sent now, and waits a moment for the answers.
     pub fn end_round(&mut self) -> Result<()> {
-        if self.round.is_none() {
-            return Ok(());
-        }
+        let Some(round) = &mut self.round else { return Ok(()) };
         if self.client.in_flight_count() > 0 {
-            self.hurry();
+            hurry(&self.client);
         }
-        if let Some(round) = &mut self.round
-            && round.next(Instant::now())
-        {
-            let metadata = self.client.client().fetch_metadata(Some(&self.only_topic), LISTING_PATIENCE);
-            let partitions = metadata.iter().flat_map(Metadata::topics).flat_map(MetadataTopic::partitions);
-            round.list(&Vec::from_iter(partitions.map(|one| (one.id(), one.leader() >= 0))), Instant::now());
+        let wants_listing = round.next(Instant::now());
+        if wants_listing {
+            round.list(&leaders(&self.client, &self.only_topic), Instant::now());
         }
         self.check()
-    }
-
-    /// Lets no message linger, until all have been delivered or it has waited long enough.
-    fn hurry(&self) {
-        // SAFETY: the client is alive. The crate's own `flush` would only poll.
-        unsafe { rd_kafka_flush(self.client.client().native_ptr(), ROUND_PATIENCE.as_millis() as c_int) };
     }
 
     /// Waits until the broker has taken every message.
@@ -204,7 +196,7 @@ impl Producer {
         let mut reported_at = Instant::now();
         while self.client.in_flight_count() >= messages {
             if self.round.is_some() {
-                self.hurry();
+                hurry(&self.client);
             } else {
                 self.client.poll(POLL);
             }
@@ -247,4 +239,18 @@ impl Producer {
     fn explain(&self, action: impl Display, outcome: KafkaResult<()>) -> Result<()> {
         outcome.or_else(|cause| self.check().and_then(|()| Err(self.client.context().failure(action, &cause))))
     }
+}
+
+/// Lets no message linger, until all have been delivered or a round has waited long enough.
+/// The crate's `flush` lifts `linger.ms` only for an instant, and then polls for up to 100 ms.
+fn hurry(client: &BaseProducer<Context>) {
+    // SAFETY: the client is alive.
+    unsafe { rd_kafka_flush(client.client().native_ptr(), ROUND_PATIENCE.as_millis() as c_int) };
+}
+
+/// Each partition of a topic, with whether it has a leader. There are none if the cluster does not answer soon.
+fn leaders(client: &BaseProducer<Context>, topic: &str) -> Vec<(i32, bool)> {
+    let metadata = client.client().fetch_metadata(Some(topic), LISTING_PATIENCE);
+    let topics = metadata.iter().flat_map(Metadata::topics).filter(|topic| topic.error().is_none());
+    topics.flat_map(MetadataTopic::partitions).map(|partition| (partition.id(), partition.leader() >= 0)).collect()
 }
