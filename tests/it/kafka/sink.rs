@@ -1,5 +1,5 @@
 use rdkafka::Message;
-use rdkafka::message::Headers;
+use rdkafka::message::{Headers, OwnedMessage};
 
 use super::broker::Broker;
 use super::job::OFTEN;
@@ -166,11 +166,44 @@ fn messages_keep_their_order_through_a_full_queue_and_among_those_with_timestamp
         let declaration = "t (n INT, ts TIMESTAMP_LTZ(3) METADATA FROM 'timestamp')";
         let table = topic.table(declaration, &format!("'format' = 'csv', {options}"));
         Sandbox::new().run(&format!("{numbers} {table} {insert}")).ok();
-        let mut messages = topic.messages();
-        messages.sort_by_key(Message::offset);
+        let messages = topic.messages();
         let sent = messages.iter().map(|message| text(message.payload()).parse::<i32>().unwrap());
         assert!(sent.eq(0..5_000), "{name}");
     }
+}
+
+#[test]
+fn large_rounds_without_keys_reach_each_partition_in_order() {
+    let numbers = "SET 'parallelism.default' = '1';
+                   CREATE TABLE numbers (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000',
+                   'fields.n.kind' = 'sequence', 'fields.n.start' = '10000', 'fields.n.end' = '29999');";
+    for guarantee in ["at-least-once", "exactly-once"] {
+        let topic = Topic::new(&format!("spread-{guarantee}"), 2);
+        let options =
+            format!("'format' = 'csv', 'properties.batch.size' = '2000', 'sink.delivery-guarantee' = '{guarantee}'");
+        let table = topic.table("t (n INT)", &options);
+        Sandbox::new().run(&format!("{numbers} {table} INSERT INTO t SELECT n FROM numbers")).ok();
+        let messages = topic.messages();
+        for partition in 0..2 {
+            let its_own = messages.iter().filter(|message| message.partition() == partition);
+            let values = Vec::from_iter(its_own.map(|message| text(message.payload())));
+            assert!(!values.is_empty() && values.is_sorted(), "{guarantee}");
+        }
+        assert!(topic.values() == Vec::from_iter((10_000..30_000).map(|n| n.to_string())), "{guarantee}");
+    }
+}
+
+#[test]
+fn an_empty_key_or_value_is_not_a_missing_one() {
+    let topic = Topic::new("empty-or-missing", 1);
+    let options = "'format' = 'raw', 'key.format' = 'raw', 'key.fields' = 'k', 'value.fields-include' = 'EXCEPT_KEY'";
+    let table = topic.table("t (k STRING, v STRING)", options);
+    let insert = "INSERT INTO t VALUES ('', CAST(NULL AS STRING)), (CAST(NULL AS STRING), '')";
+    Sandbox::new().run(&format!("{table} {insert}")).ok();
+    let lengths = |message: &OwnedMessage| (message.key().map(<[u8]>::len), message.payload().map(<[u8]>::len));
+    let mut sent = Vec::from_iter(topic.messages().iter().map(lengths));
+    sent.sort();
+    assert_eq!(sent, [(None, Some(0)), (Some(0), None)]);
 }
 
 #[test]
