@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
 use super::text;
 
@@ -78,7 +78,7 @@ pub fn size() -> Size {
     }
 }
 
-/// How a terminal treats what is typed.
+/// How a terminal treats what is typed and written.
 #[derive(Clone, Copy)]
 pub struct Modes(Stream, libc::termios);
 
@@ -102,6 +102,8 @@ impl Modes {
 
 /// The descriptor on which the live display stands, or -1.
 static DRAWN_ON: AtomicI32 = AtomicI32::new(-1);
+/// Whether [`Canvas::write_lines`] has told the system to add no carriage returns.
+static IS_VERBATIM: AtomicBool = AtomicBool::new(false);
 
 /// While it lives, typed keys are not echoed into the live display, and Ctrl-Z erases that before it suspends.
 pub struct Canvas {
@@ -113,6 +115,7 @@ impl Canvas {
     pub fn claim(stream: Stream) -> Option<Self> {
         extern "C" fn suspend(_signal: libc::c_int) {
             Canvas::erase();
+            Canvas::end_verbatim();
             // SAFETY: the call takes no pointer, and is allowed in a signal handler.
             unsafe { libc::raise(libc::SIGSTOP) };
         }
@@ -127,6 +130,17 @@ impl Canvas {
         if let descriptor @ 0.. = DRAWN_ON.swap(-1, Relaxed) {
             // SAFETY: the pointer is to that many bytes.
             unsafe { libc::write(descriptor, ERASE_BELOW.as_ptr().cast(), ERASE_BELOW.len()) };
+        }
+    }
+
+    /// Not every shell resets the modes of a suspended job, and its lines would then run on like stairs.
+    /// A signal handler may call this, as the stream for drawing was chosen before there was a canvas.
+    fn end_verbatim() {
+        if IS_VERBATIM.load(Relaxed)
+            && let Some(mut modes) = Stream::for_drawing().and_then(Modes::of)
+        {
+            modes.1.c_oflag |= libc::OPOST;
+            modes.apply();
         }
     }
 
@@ -151,9 +165,12 @@ impl Canvas {
         }
         let mut verbatim = self.without_echo();
         verbatim.1.c_oflag &= !libc::OPOST;
+        let lines = lines.replace('\n', "\r\n");
+        IS_VERBATIM.store(true, Relaxed);
         verbatim.apply();
-        let written = stream.write(lines.replace('\n', "\r\n").as_bytes());
+        let written = stream.write(lines.as_bytes());
         self.without_echo().apply();
+        IS_VERBATIM.store(false, Relaxed);
         written
     }
 }
