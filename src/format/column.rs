@@ -129,7 +129,7 @@ impl Column {
         matches!(self.values, Values::Bytes { is_text: true, .. })
     }
 
-    /// Whether the row that was set last, or passed over, is other than NULL.
+    /// Whether the row that was set last, or passed over, is other than NULL. It cannot tell for a [staged](Stage) row.
     #[inline]
     pub fn has_value(&self, row: usize) -> bool {
         self.len > row

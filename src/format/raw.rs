@@ -12,7 +12,7 @@ use super::bulk::{MOST_BYTES, Stage, Throttle, valid_length};
 use super::{
     BYTE_ORDER_MARK, Column, Decoder, Encoded, Encoder, FileState, Format, Spec, ValueRules, excerpt, line_length,
 };
-use crate::data::text::simd::Places;
+use crate::data::text::Places;
 use crate::data::{Batch, types};
 use crate::error::{Result, bail};
 

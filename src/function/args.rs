@@ -155,7 +155,7 @@ impl<'a> Args<'a> {
         Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(self.data_type.clone())))
     }
 
-    /// A STRING result that is part of one argument.
+    /// A STRING result that is part of one argument. The closure's text must lie within that argument, or be empty.
     pub fn slice(&self, index: usize, mut part: impl FnMut(usize) -> Option<&'a str>) -> Result<ArrayRef> {
         let (bytes, _) = self.buffer(index);
         self.write(|row, out| {

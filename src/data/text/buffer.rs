@@ -9,6 +9,8 @@ use crate::error::Result;
 
 /// [`append_part`] is quickest for a part of up to this length, if the text has as many bytes from its start on.
 pub const QUICK_PART: usize = 32;
+/// Beyond this length a call costs little beside the copying.
+const MEDIUM_PART: usize = 96;
 
 /// Appends a part of some text.
 ///
@@ -18,7 +20,7 @@ pub const QUICK_PART: usize = 32;
 pub fn append_part(text: &[u8], part: Range<usize>, out: &mut Vec<u8>) {
     let (text, length) = (&text[part.start..], part.end - part.start);
     let end = out.len() + length;
-    match (text.first_chunk::<QUICK_PART>(), text.first_chunk::<96>()) {
+    match (text.first_chunk::<QUICK_PART>(), text.first_chunk::<MEDIUM_PART>()) {
         (Some(block), _) if length <= block.len() => out.extend_from_slice(block),
         (_, Some(block)) if length <= block.len() => out.extend_from_slice(block),
         _ => out.extend_from_slice(&text[..length]),

@@ -4,12 +4,14 @@
 
 mod buffer;
 mod number;
+mod places;
 pub mod simd;
 mod temporal;
 mod writer;
 
 pub use buffer::{QUICK_PART, append_part, string_array};
 pub use number::{parse_boolean, parse_decimal, parse_float, parse_integer, write_decimal, write_float, write_integer};
+pub use places::{Places, places_in};
 pub use temporal::{
     DateTime, Fraction, TimestampParser, clock_in, parse_date, parse_time, parse_timestamp, split_seconds, write_date,
     write_time, write_timestamp,

@@ -3,8 +3,6 @@
 //! Code is written once, generic over [`Simd`], and [`with_simd!`] picks its version at run time. A loop gets the wider
 //! instructions only if it is inlined into [`Simd::run`], which is why all that it calls is `#[inline(always)]`.
 
-use std::ops::Range;
-
 /// A set of vector instructions. A value of the type proves that the processor has them.
 ///
 /// A block has 16, 32 or 64 bytes. A mask has one bit for each of them, with the first byte's as the lowest.
@@ -99,6 +97,7 @@ fn join_masks<const PART: usize>(block: &[u8], mask_of: impl Fn(&[u8; PART]) -> 
     mask
 }
 
+/// [`Simd::leading_digits`] for eight bytes, with the first as the lowest.
 #[inline(always)]
 fn digits_in_word(bytes: u64) -> (u64, usize) {
     let in_each = |byte| u64::from_le_bytes([byte; 8]);
@@ -254,122 +253,6 @@ fn portable_mask(test: impl Fn(usize) -> bool) -> u32 {
     gather(results as u64) | gather((results >> 64) as u64) << 8
 }
 
-/// The places of the marked bytes in some text, in order.
-#[derive(Default)]
-pub struct Places {
-    /// It is longer than `len`, so that more places than there are can be written without a branch.
-    slots: Vec<u32>,
-    len: usize,
-}
-
-/// Adds to [`Places`]. As a local variable it stays in registers.
-pub struct PlaceWriter<'a> {
-    slots: &'a mut [u32],
-    len: usize,
-    final_len: &'a mut usize,
-}
-
-impl PlaceWriter<'_> {
-    /// Adds those of a block that begins at `start`. It takes no branch for up to `USUAL` of them.
-    #[inline(always)]
-    pub fn add<const USUAL: usize>(&mut self, start: usize, mut mask: u64) {
-        let (slots, count) = (&mut self.slots[self.len..self.len + 64], mask.count_ones() as usize);
-        let mut fill = |slots: &mut [u32]| {
-            for slot in slots {
-                // A plain write would be gathered with the others in a vector, which takes twice as long.
-                // SAFETY: a reference is valid for writing.
-                unsafe { std::ptr::write_volatile(slot, start as u32 + mask.trailing_zeros()) };
-                mask &= mask.wrapping_sub(1);
-            }
-        };
-        fill(&mut slots[..USUAL]);
-        if count > USUAL {
-            fill(&mut slots[USUAL..USUAL + 8]);
-            if count > USUAL + 8 {
-                fill(&mut slots[USUAL + 8..count]);
-            }
-        }
-        self.len += count;
-    }
-
-    #[inline(always)]
-    pub fn count(&self) -> usize {
-        self.len
-    }
-
-    #[inline(always)]
-    pub fn finish(self) {
-        *self.final_len = self.len;
-    }
-}
-
-impl Places {
-    /// Starts anew. Blocks can be added while there are no more than `most` places.
-    #[inline(always)]
-    pub fn writer(&mut self, most: usize) -> PlaceWriter<'_> {
-        self.slots.resize(self.slots.len().max(most + 64), 0);
-        PlaceWriter { slots: &mut self.slots, len: 0, final_len: &mut self.len }
-    }
-
-    /// Replaces the places with the first `most` of a byte in some text, which is below 4 GiB.
-    pub fn find(&mut self, byte: u8, text: &[u8], most: usize) {
-        with_simd!(simd => simd.run(#[inline(always)] || self.find_with(simd, byte, text, most)));
-        self.len = self.len.min(most);
-    }
-
-    #[inline(always)]
-    fn find_with(&mut self, simd: impl Simd, byte: u8, text: &[u8], most: usize) {
-        let (mut writer, (blocks, rest)) = (self.writer(most), text.as_chunks::<64>());
-        for (index, block) in blocks.iter().enumerate() {
-            writer.add::<1>(index * 64, simd.equal(block, byte));
-            if writer.count() >= most {
-                return writer.finish();
-            }
-        }
-        let mut last = [!byte; 64];
-        last[..rest.len()].copy_from_slice(rest);
-        writer.add::<1>(blocks.len() * 64, simd.equal(&last, byte));
-        writer.finish();
-    }
-}
-
-impl std::ops::Deref for Places {
-    type Target = [u32];
-
-    #[inline]
-    fn deref(&self) -> &[u32] {
-        &self.slots[..self.len]
-    }
-}
-
-/// The places of a byte in a part of some text. For short parts this beats a search for each, if more text follows.
-#[inline(always)]
-pub fn places_in(text: &[u8], part: Range<usize>, byte: u8) -> impl Iterator<Item = usize> {
-    let mask_at = move |start: usize| {
-        let mask = match text[start..].first_chunk::<64>() {
-            Some(block) => Baseline.equal(block, byte),
-            None => text[start..].iter().rev().fold(0, |mask, &other| mask << 1 | u64::from(other == byte)),
-        };
-        mask & !u64::MAX.unbounded_shl((part.end - start).min(64) as u32)
-    };
-    let (mut start, mut mask) = (part.start, mask_at(part.start));
-    std::iter::from_fn(
-        #[inline(always)]
-        move || {
-            while mask == 0 {
-                start += 64;
-                if start >= part.end {
-                    return None;
-                }
-                mask = mask_at(start);
-            }
-            let place = start + mask.trailing_zeros() as usize;
-            mask &= mask - 1;
-            Some(place)
-        },
-    )
-}
-
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;
@@ -392,7 +275,7 @@ mod tests {
 
     #[test]
     fn all_instruction_sets_agree_with_plain_loops() {
-        let (mut rng, mut places) = (StdRng::seed_from_u64(1), Places::default());
+        let mut rng = StdRng::seed_from_u64(1);
         for _ in 0..2_000 {
             let odd_share = rng.random::<f64>().powi(2);
             let block: [u8; 64] = std::array::from_fn(|_| match rng.random_bool(odd_share) {
@@ -403,12 +286,6 @@ mod tests {
             with_simd!(simd => check(simd, &block));
             let first = block.first_chunk().unwrap();
             assert_eq!(u64::from(portable_mask(|at| first[at] == b'/')), Baseline.equal(first, b'/'));
-
-            let text = &block.repeat(3)[rng.random_range(0..192)..];
-            places.find(b'/', text, text.len());
-            assert!(places.iter().map(|&at| at as usize).eq(memchr::memchr_iter(b'/', text)));
-            let part = text.len() / 5..rng.random_range(text.len() / 5..=text.len());
-            assert!(places_in(text, part.clone(), b'/').eq(part.filter(|&at| text[at] == b'/')));
         }
     }
 }

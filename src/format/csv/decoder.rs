@@ -2,8 +2,9 @@
 
 use arrow::datatypes::{DataType, SchemaRef};
 
+use super::fields::Fields;
 use super::header::{Opening, Titles};
-use super::lines::{Fields, Lines};
+use super::lines::Lines;
 use super::record::{Broken, Record, Syntax, line_length};
 use super::{Csv, DELIMITERS, is_word_for_null};
 use crate::data::Batch;
@@ -169,7 +170,7 @@ impl CsvDecoder {
         }
     }
 
-    /// Sets a value that is not plain. With `ignore-parse-errors` it never fails, so no line is counted and then given up.
+    /// Sets a value that is not plain. With `ignore-parse-errors` it never fails, so no line is counted twice.
     fn read_odd_field(&mut self, text: &[u8], index: usize, line: usize) -> Result<()> {
         let Self { csv, record, .. } = self;
         let place = &self.places[index];

@@ -1,27 +1,26 @@
 //! Finds the fields of many CSV records at once, 64 bytes at a time. [`bulk`](crate::format::bulk) says why.
 //!
 //! A byte is within quotes if an odd number of them come before it. That agrees with the reader of single records as
-//! long as each opening quote starts a field or follows a closing one, and each closing quote ends a field or is doubled.
+//! long as each opening quote starts a field or follows a closing one, and each closing one ends a field or is doubled.
 //! So the search stops at the first byte that breaks this rule, at an escape character, and at a CR without an LF.
 
 use std::ops::Range;
 
-use super::Csv;
 use super::record::Syntax;
-use crate::data::text::simd::{Places, Simd, with_simd};
-use crate::format::bulk::{PlainNumber, Stage, valid_length};
-use crate::format::column::{Column, Kind};
+use crate::data::text::Places;
+use crate::data::text::simd::{Simd, with_simd};
+use crate::format::bulk::valid_length;
 
 /// Some records that start a text, and all have the same number of fields.
 #[derive(Default)]
 pub struct Lines {
     /// The delimiter or line break after each field.
-    field_ends: Places,
+    pub field_ends: Places,
     breaks: Places,
-    width: usize,
+    pub width: usize,
     /// Whether any of them has a quote or a CR, and whether a quote is doubled.
-    has_quotes_or_returns: bool,
-    has_doubled_quotes: bool,
+    pub has_quotes_or_returns: bool,
+    pub has_doubled_quotes: bool,
 }
 
 impl Lines {
@@ -70,6 +69,7 @@ impl Lines {
                 closing = quotes & !inside;
                 let (opening, after_closing) = (quotes & inside, following(closing, earlier_closing));
                 doubled |= opening & after_closing;
+                // An opening quote within a field, text after a closing quote, and a CR without an LF.
                 odd |= opening & !(following(ends, earlier_ends) | after_closing);
                 odd |= after_closing & !(ends | returns | opening);
                 odd |= following(returns, earlier_returns) & !breaks;
@@ -93,131 +93,16 @@ impl Lines {
         start..end - usize::from(self.may_have_return(field) && text[end - 1] == b'\r')
     }
 
-    fn may_have_return(&self, field: usize) -> bool {
+    /// Whether the field may end with the CR of a CRLF.
+    #[inline]
+    pub fn may_have_return(&self, field: usize) -> bool {
         self.has_quotes_or_returns && field + 1 == self.width
-    }
-}
-
-/// One field of the records that have been found.
-#[derive(Clone, Copy)]
-pub(super) struct Fields<'a> {
-    pub csv: &'a Csv,
-    pub lines: &'a Lines,
-    pub text: &'a [u8],
-    pub field: usize,
-}
-
-impl Fields<'_> {
-    /// Stages the values of some records, and returns the first record whose value is not plain, or their end.
-    pub fn stage(
-        self,
-        simd: impl Simd,
-        column: &mut Column,
-        kind: Kind,
-        records: Range<usize>,
-        stage: &mut Stage,
-    ) -> usize {
-        let text = self.text;
-        match kind {
-            Kind::Integer { max } => self.stage_with(
-                simd,
-                records,
-                stage,
-                true,
-                #[inline(always)]
-                move |part| {
-                    let number = PlainNumber::whole(simd, &text[part.start..])?;
-                    number.up_to(max).filter(|_| number.length == part.len())
-                },
-            ),
-            Kind::Fraction => self.stage_with(
-                simd,
-                records,
-                stage,
-                true,
-                #[inline(always)]
-                move |part| {
-                    let number = PlainNumber::with_fraction(simd, &text[part.start..])?;
-                    column.fraction(number).filter(|_| number.length == part.len())
-                },
-            ),
-            Kind::Timestamp => self.stage_with(
-                simd,
-                records,
-                stage,
-                true,
-                #[inline(always)]
-                move |part| column.timestamp(&text[part]),
-            ),
-            Kind::Text => {
-                let quote = self.csv.syntax.quote.filter(|_| self.lines.has_doubled_quotes);
-                self.stage_with(
-                    simd,
-                    records,
-                    stage,
-                    self.csv.empty_is_null,
-                    #[inline(always)]
-                    move |part| {
-                        let has_quote = quote.is_some_and(|quote| text[part.clone()].contains(&quote));
-                        (!has_quote).then(|| Stage::string(part))
-                    },
-                )
-            }
-            Kind::Other => records.start,
-        }
-    }
-
-    /// `convert` is given where a value is, without its quotes.
-    #[inline(always)]
-    fn stage_with(
-        self,
-        simd: impl Simd,
-        records: Range<usize>,
-        stage: &mut Stage,
-        empty_is_null: bool,
-        mut convert: impl FnMut(Range<usize>) -> Option<i64>,
-    ) -> usize {
-        let Self { csv, lines, text, field } = self;
-        let (quote, null_literal) = (csv.syntax.quote, csv.null_literal.as_deref().map(str::as_bytes));
-        let (ends, width) = (&*lines.field_ends, lines.width);
-        let (may_be_quoted, may_have_return) = (lines.has_quotes_or_returns, lines.may_have_return(field));
-        simd.run(
-            #[inline(always)]
-            move || {
-                // The compiler makes two loops of this, and that for bare values has no tests of them.
-                let mut stage_all = std::convert::identity(
-                    #[inline(always)]
-                    |is_bare: bool| {
-                        for record in records.clone() {
-                            let mut part = field_at(ends, record * width + field);
-                            if !is_bare {
-                                part.end -= usize::from(may_have_return && text[part.end - 1] == b'\r');
-                                if null_literal.is_some_and(|literal| {
-                                    literal == &text[part.clone()] && Some(text[part.start]) != quote
-                                }) {
-                                    continue;
-                                }
-                                let quotes = usize::from(Some(text[part.start]) == quote);
-                                part = part.start + quotes..part.end - quotes;
-                            }
-                            if empty_is_null && part.is_empty() {
-                                continue;
-                            }
-                            let Some(value) = convert(part) else { return record };
-                            stage.set(record as u8, value);
-                        }
-                        records.end
-                    },
-                );
-                if may_be_quoted || null_literal.is_some() { stage_all(false) } else { stage_all(true) }
-            },
-        )
     }
 }
 
 /// Where the field is that has this one of the ends, with its quotes and a CR after it.
 #[inline(always)]
-fn field_at(ends: &[u32], index: usize) -> Range<usize> {
+pub fn field_at(ends: &[u32], index: usize) -> Range<usize> {
     ends.get(index.wrapping_sub(1)).map_or(0, |&before| before as usize + 1)..ends[index] as usize
 }
 

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod encoder;
+mod fields;
 mod header;
 mod lines;
 mod record;

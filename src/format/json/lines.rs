@@ -59,6 +59,7 @@ pub fn read(
 }
 
 impl<'a, S: Simd> Pass<'a, S> {
+    /// Moves some lines from an object's `{` to the place after its `}`.
     fn read_objects(&mut self, reader: &mut ObjectReader, columns: &mut [Column], lines: &[u8], cx: &mut Context) {
         if lines.is_empty() {
             return;
@@ -82,11 +83,15 @@ impl<'a, S: Simd> Pass<'a, S> {
             self.places[line] = match text.get(place) {
                 Some(b'}') => place as u32 + 1,
                 _ if let [b'}', rest @ ..] = skip_space(&text[place..]) => (text.len() - rest.len()) as u32,
-                _ => return self.good_lines = line,
+                _ => {
+                    self.good_lines = line;
+                    return;
+                }
             };
         }
     }
 
+    /// Reads a member into its column: runs of plain values in one loop, and each other value by itself.
     fn read_field(&mut self, member: &Member, shape: &mut Shape, column: &mut Column, lines: &[u8], cx: &mut Context) {
         let (simd, text, kind) = (self.simd, self.text, column.kind());
         let mut stage = Stage::new(self.first_row);

@@ -29,6 +29,7 @@ struct Class {
 
 impl Class {
     fn of(java: &str, linear: &regex::Regex) -> Option<Self> {
+        // One plain character, escape or class without nesting, and perhaps a `+`. The engine tells its members.
         static FORM: LazyLock<regex::Regex> = LazyLock::new(|| {
             let escape = r"\\[dDsSwWtnr[:punct:]]";
             let form = format!(r"\A(?:[[:word:] ,;:=&/@#%-]|{escape}|\[\^?(?:[^\[\]\\^]|{escape})+\])(\+?)\z");

@@ -8,8 +8,7 @@ use arrow::datatypes::Int32Type;
 use memchr::memmem::{Finder, find_iter};
 
 use super::substring::{count, split_after, used_bytes};
-use crate::data::text::simd::places_in;
-use crate::data::text::{append_part, string_array};
+use crate::data::text::{append_part, places_in, string_array};
 use crate::error::Result;
 use crate::function::args::{Args, check_copies, check_room, push_char};
 use crate::function::binding::Param::{Any, Bytes, Int, More, Text};

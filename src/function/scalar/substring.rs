@@ -9,8 +9,7 @@ use arrow::datatypes::DataType::{Boolean, Int32, Utf8};
 use arrow::datatypes::Int32Type;
 use memchr::memmem;
 
-use crate::data::text::simd::places_in;
-use crate::data::text::{append_part, string_array};
+use crate::data::text::{append_part, places_in, string_array};
 use crate::data::types;
 use crate::error::{Result, bail};
 use crate::function::args::{Args, check_room};
