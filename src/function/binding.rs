@@ -240,6 +240,7 @@ impl Binding<'_> {
         data_type: DataType,
         kernel: fn(&Call, &Scope<'_>) -> Result<ArrayRef>,
     ) -> Result<Expr> {
+        debug_assert!(super::scalar::is_conditional(self.name()), "a projection would not know that it guards");
         self.finish(data_type, Nature::Cheap, Arc::new(kernel))
     }
 

@@ -104,7 +104,7 @@ mod tests {
 
     use super::*;
     use crate::data::{RowKind, testing, types};
-    use crate::function::{Env, registry};
+    use crate::function::{Env, cast, registry, written_cast};
 
     #[test]
     fn a_call_is_not_shared_with_rows_that_are_kept_from_it() {
@@ -125,5 +125,36 @@ mod tests {
 
         let random = call("RAND", &[]);
         assert!(Projection::new(vec![random.clone(), random]).shared.is_empty());
+    }
+
+    #[test]
+    fn every_condition_keeps_rows_from_a_repeated_call() {
+        let env = Env { zone: Tz::UTC };
+        let call = |name, args: &[&Expr]| registry::call(name, args.iter().copied().cloned().collect(), &env).unwrap();
+        let (n, zero) = (Expr::column(0, DataType::Int32), Expr::Literal(Arc::new(Int32Array::from(vec![0]))));
+        let (is_zero, quotient) = (call("=", &[&n, &zero]), call("/", &[&n, &n]));
+        let is_positive = call(">", &[&quotient, &zero]);
+        let rows = [Some(4), Some(0), None].map(|value| (RowKind::Insert, vec![value]));
+        let batch = testing::batch(&types::schema([("n", DataType::Int32)]), &rows);
+        for guarded in [
+            call("OR", &[&is_zero, &is_positive]),
+            call("AND", &[&call("NOT", &[&is_zero]), &is_positive]),
+            call("IF", &[&is_zero, &zero, &quotient]),
+            call("COALESCE", &[&n, &quotient]),
+            call("IFNULL", &[&n, &quotient]),
+        ] {
+            let alone = guarded.evaluate(&batch).unwrap();
+            let twice = Projection::new(vec![guarded.clone(), guarded]).evaluate(&batch).unwrap();
+            assert_eq!(twice, [Arc::clone(&alone), alone]);
+        }
+    }
+
+    #[test]
+    fn a_written_cast_does_not_stand_in_for_an_implied_one() {
+        let (env, narrow) = (Env { zone: Tz::UTC }, DataType::Decimal128(2, 0));
+        let n = Expr::column(0, DataType::Int32);
+        let casts = vec![written_cast(n.clone(), &narrow, &env).unwrap(), cast(n, &narrow, &env).unwrap()];
+        let batch = testing::batch(&types::schema([("n", DataType::Int32)]), &[(RowKind::Insert, vec![Some(100)])]);
+        assert!(Projection::new(casts).evaluate(&batch).is_err());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, Int32Array, StringArray, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::DataType::{
     self, Binary, Boolean, Date32, Decimal128, Float32, Float64, Int8, Int32, Int64, Utf8,
@@ -194,6 +194,36 @@ fn try_cast_gives_null_where_cast_fails() {
             let alone = strict.evaluate(&batch(&[from.slice(row, 1)], 1));
             let expected = alone.map_or("NULL".into(), |value| display_value(&value, 0));
             assert_eq!(display_value(&all, row), expected, "{strict:?} of {}", display_value(from, row));
+        }
+    }
+}
+
+/// These search and copy in blocks of bytes, which reach into the neighbouring rows.
+#[test]
+fn a_long_string_is_split_and_replaced_within_its_own_row() {
+    let mut random = StdRng::seed_from_u64(1);
+    let mut texts = Vec::new();
+    for length in 0..150 {
+        texts.push(String::from_iter((0..length).map(|_| *['a', 'a', 'b', 'é', ','].choose(&mut random).unwrap())));
+    }
+    texts.shuffle(&mut random);
+    let column: ArrayRef = Arc::new(StringArray::from_iter_values(&texts));
+    let check = |name: &str, others: &[ArrayRef], expected: &dyn Fn(&str) -> String| {
+        let arguments = [std::slice::from_ref(&column), others].concat();
+        let expected = Vec::from_iter(texts[1..149].iter().map(|text| expected(text)));
+        assert_eq!(results(name, &arguments, 1, 148).unwrap(), expected, "{name} with {others:?}");
+    };
+    let constant = |text: &str| -> ArrayRef { Arc::new(StringArray::from(vec![text])) };
+    let quoted = |text: &str| format!("'{text}'");
+    for separator in [",", "é", "aa"] {
+        let parts = |text: &str| Vec::from_iter(text.split(separator).filter(|_| !text.is_empty()).map(quoted));
+        check("SPLIT", &[constant(separator)], &|text| format!("ARRAY[{}]", parts(text).join(", ")));
+        for index in [0_usize, 1, 20] {
+            let others: [ArrayRef; 2] = [constant(separator), Arc::new(Int32Array::from(vec![index as i32]))];
+            check("SPLIT_INDEX", &others, &|text| parts(text).into_iter().nth(index).unwrap_or("NULL".into()));
+        }
+        for (name, new) in [("REPLACE", "-"), ("REGEXP_REPLACE", "-"), ("REGEXP_REPLACE", "☕")] {
+            check(name, &[constant(separator), constant(new)], &|text| quoted(&text.replace(separator, new)));
         }
     }
 }

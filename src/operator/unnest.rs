@@ -198,7 +198,7 @@ fn element_columns(elements: &ArrayRef, places: Vec<u32>, has_element: &BooleanB
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{Int32Builder, ListArray, MapBuilder, StringArray};
+    use arrow::array::{Int32Builder, ListArray, MapBuilder, StringArray, StructArray};
 
     use super::*;
     use crate::data::RowKind;
@@ -229,6 +229,17 @@ mod tests {
         assert_eq!(unnest(Arc::clone(&lists), false, false), expected);
         expected.splice(2..2, vec![(RowKind::Insert, vec![None, None]); 2]);
         assert_eq!(unnest(lists, true, false), expected);
+    }
+
+    #[test]
+    fn the_fields_of_a_null_element_are_null_whatever_they_hold() {
+        let fields = vec![types::field("n", DataType::Int32)].into();
+        let numbers: ArrayRef = Arc::new(Int32Array::from(vec![5, 6, 7, 8]));
+        let rows = StructArray::new(fields, vec![numbers], Some(NullBuffer::from(vec![true, true, false, true])));
+        let element = types::field("item", rows.data_type().clone());
+        let list: ArrayRef = Arc::new(ListArray::new(element, OffsetBuffer::from_lengths([4]), Arc::new(rows), None));
+        let expected = [(Some(5), 1), (Some(6), 2), (None, 3), (Some(8), 4)];
+        assert_eq!(unnest(list, false, false), expected.map(|(n, number)| (RowKind::Delete, vec![n, Some(number)])));
     }
 
     #[test]

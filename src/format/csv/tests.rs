@@ -179,3 +179,15 @@ fn many_lines_at_once_read_like_single_records() {
     }
     assert!(lines > 15_000, "{lines}");
 }
+
+#[test]
+fn quotes_and_line_breaks_may_straddle_two_blocks() {
+    let (csv, good) = (format("csv", &[], &products()).unwrap(), "1,a,2.5\n".repeat(40));
+    let valid = ["2,\"b\"\"\",\r\n", "2,\"b\r\n,\",\"1\"\n", "2,\"\",\"\"\r\n"];
+    let odd = ["2,b\",1\n", "2,\"b\"c,1\n", "2, \"b,\",1\n", "2,b,1\r3,c,1\n", "2,b,1\r\r\n"];
+    for (line, shift) in valid.into_iter().chain(odd).flat_map(|line| (0..64).map(move |shift| (line, shift))) {
+        let file = format!("{good}1,{},1\n{line}{good}", "x".repeat(shift));
+        let least = if valid.contains(&line) { 65 } else { 30 };
+        assert!(check_lines(&*csv, &products(), file.as_bytes()) > least, "{line:?} after {shift}");
+    }
+}
