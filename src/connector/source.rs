@@ -32,8 +32,8 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// What it does to spare the job rows, in words that follow the table's name in a plan.
-    fn shortcut(&self) -> Option<String> {
+    /// The conditions or the limit that it applies itself, in words that follow the table's name in a plan.
+    fn describe_pushdown(&self) -> Option<String> {
         None
     }
 

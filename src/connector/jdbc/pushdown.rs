@@ -80,6 +80,7 @@ impl Pushdown {
         self.spell(self.restriction.as_ref()?, server)
     }
 
+    /// A term that cannot be sent is left out of an AND, which only lets more rows through. An OR needs all its terms.
     fn spell(&self, restriction: &Restriction, server: &dyn Server) -> Option<String> {
         let spelt = |term| self.spell(term, server);
         match restriction {
@@ -160,7 +161,7 @@ fn bounds(value: &ArrayRef, declared: &DataType, kind: Kind, server: &dyn Server
     }
 }
 
-/// That of an exact number.
+/// The scale of a decimal or an integer.
 fn scale_of(data_type: &DataType) -> Option<i8> {
     match *data_type {
         DataType::Decimal128(_, scale) => Some(scale),
@@ -168,12 +169,14 @@ fn scale_of(data_type: &DataType) -> Option<i8> {
     }
 }
 
+/// The literal for `units` of the last digit at this scale.
 fn decimal(units: i128, scale: usize) -> String {
     let digits = format!("{:0width$}", units.unsigned_abs(), width = scale + 1);
     let (whole, fraction) = digits.split_at(digits.len() - scale);
     format!("{}{whole}{}{fraction}", if units < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
 }
 
+/// Stands in for the server where there is no connection, as in EXPLAIN.
 struct AsDeclared;
 
 impl Server for AsDeclared {

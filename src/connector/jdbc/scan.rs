@@ -234,7 +234,7 @@ impl Source for JdbcSource {
         true
     }
 
-    fn shortcut(&self) -> Option<String> {
+    fn describe_pushdown(&self) -> Option<String> {
         Some(format!("asking for rows {}", self.pushdown.describe()?))
     }
 
@@ -366,5 +366,11 @@ mod tests {
             panic!("the kinds of position have changed places")
         };
         assert!(key.records().schema() == columns && show(key) == show(&row) && *counted == tally);
+    }
+
+    #[test]
+    fn a_stored_count_among_filtered_rows_is_read() {
+        let read: Position = state::load(&mut &b"\x04\x02\x07\x07LIMIT 5"[..]).unwrap();
+        assert!(matches!(read, Position::CountedAmong(Tally { rows: 2, hash: 7 }, clauses) if clauses == "LIMIT 5"));
     }
 }

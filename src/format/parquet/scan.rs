@@ -1,9 +1,9 @@
 //! Reads rows of a file, a row group at a time.
 //!
 //! With a condition, a row group is read in three steps:
-//! 1. Its statistics, and those of its pages, rule out some rows or all.
+//! 1. Its statistics, and those of its pages, rule out some rows or all (pruning).
 //! 2. The columns that the condition reads are decoded for the rows that are left, and it is tried on them.
-//! 3. The other columns are decoded for the rows that have passed.
+//! 3. The other columns are decoded for the rows that have passed (late materialization).
 //!
 //! The job applies the condition again. So the last two steps are left out where they gain nothing, and rows on which
 //! the condition fails are kept, for the job to report.
@@ -52,6 +52,7 @@ pub struct Scan {
     spans: VecDeque<Span>,
     group: Option<Group>,
     current: Option<Run>,
+    /// How many more spans are read without trying the condition.
     untried_spans: usize,
 }
 
@@ -82,6 +83,7 @@ struct Span {
 /// The rows that are given of a span.
 struct Run {
     span: Span,
+    /// The numbers of those that are yet to be given, and how many they are.
     numbers: Flatten<vec::IntoIter<Range<usize>>>,
     left: usize,
     /// The rest of the tested columns, if the condition has been tried. The reader then gives only the others.
@@ -148,6 +150,7 @@ impl Scan {
         Ok(Run { span, numbers, left, tested, reader })
     }
 
+    /// The second step, for as many of the wanted rows as it takes at once.
     fn try_condition(&self, filter: &Filter, group: &Group, wanted: RowSelection) -> Result<Trial> {
         let (mut numbers, all_rows) = (ranges(&wanted).into_iter().flatten(), wanted.row_count());
         let mut reader = self.reader(&filter.tested, group, self.batch_rows, wanted)?;
@@ -155,6 +158,7 @@ impl Scan {
         let (mut rows, mut bytes) = (0, 0);
         while rows < all_rows && passed.len() < TRIED_BATCHES && bytes < PASSED_BYTES {
             let batch = self.decode(&mut reader, &filter.tested, all_rows - rows)?;
+            // If it fails, the whole batch is kept, and the job reports the failure.
             let holds = filter.condition.holds(&batch);
             let holds = holds.unwrap_or_else(|_| BooleanArray::from(BooleanBuffer::new_set(batch.num_rows())));
             let mut next = 0;
@@ -198,6 +202,7 @@ impl Scan {
         }
     }
 
+    /// A run's next batch, with the tested columns and the others put together.
     fn next_rows(&self, run: &mut Run) -> Result<Batch> {
         let (Some(filter), Some(tested)) = (&self.filter, &mut run.tested) else {
             return match &mut run.reader {

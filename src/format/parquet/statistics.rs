@@ -30,10 +30,11 @@ pub struct Statistics<'a> {
     metadata: &'a ArrowReaderMetadata,
     group: &'a RowGroupMetaData,
     columns: &'a SchemaRef,
+    /// The page indexes that have been fetched, by leaf.
     pages: HashMap<usize, Option<Zones>>,
 }
 
-/// Stretches of rows that follow each other, each with one column's statistics as the file has them.
+/// One column's zone map: a row group or its pages, each with its statistics in the file's own type.
 struct Zones {
     rows: Vec<Range<usize>>,
     field: FieldRef,
@@ -97,7 +98,7 @@ impl<'a> Statistics<'a> {
 
     fn of_group(&self, leaf: usize, field: &'a FieldRef) -> Option<Zones> {
         let (converter, group) = (self.converter(leaf, field)?, [self.group]);
-        let is_outdated = self.group.column(leaf).statistics()?.is_min_max_deprecated();
+        let is_deprecated = self.group.column(leaf).statistics()?.is_min_max_deprecated();
         let zones = Zones {
             rows: Vec::from_iter(Some(0..self.group.num_rows() as usize)),
             field: Arc::clone(field),
@@ -105,7 +106,7 @@ impl<'a> Statistics<'a> {
             greatest: converter.row_group_maxes(group).ok()?,
             nulls: converter.row_group_null_counts(group).ok()?,
         };
-        Some(if self.has_our_order(leaf, field, is_outdated) { zones } else { zones.without_values() })
+        Some(if self.has_our_order(leaf, field, is_deprecated) { zones } else { zones.without_values() })
     }
 
     fn of_pages(&self, leaf: usize, field: &'a FieldRef) -> Result<Option<Zones>> {
@@ -139,11 +140,11 @@ impl<'a> Statistics<'a> {
     }
 
     /// Whether the writer has ordered a column's values as weir does. Early writers compared all as signed, and kept
-    /// the outcome in fields that are now outdated.
-    fn has_our_order(&self, leaf: usize, field: &FieldRef, is_outdated: bool) -> bool {
+    /// the outcome in fields that are now deprecated.
+    fn has_our_order(&self, leaf: usize, field: &FieldRef, is_deprecated: bool) -> bool {
         let chunk = self.group.column(leaf);
         let declared = self.metadata.metadata().file_metadata().column_order(leaf);
-        let is_declared = matches!(declared, ColumnOrder::TYPE_DEFINED_ORDER(_)) && !is_outdated;
+        let is_declared = matches!(declared, ColumnOrder::TYPE_DEFINED_ORDER(_)) && !is_deprecated;
         match (chunk.column_type(), field.data_type()) {
             _ if declared == ColumnOrder::UNKNOWN => false,
             (Type::INT32 | Type::INT64, _) => is_declared || chunk.column_descr().sort_order() == SortOrder::SIGNED,

@@ -1,4 +1,4 @@
-//! What the steps above a node do with its rows, which tells a source what it can spare itself.
+//! What the steps above a node do with its rows. At a scan, this becomes the source's `Demand`.
 
 use crate::function::Expr;
 use crate::sql::plan::{Aggregation, Op, Plan};
@@ -19,7 +19,7 @@ pub struct Above<'a> {
 impl Above<'_> {
     pub const SINK: Self = Self { conditions: &[], is_ordered: true, limit: None };
 
-    /// What is above the inputs of a step that has this above it.
+    /// Goes one step down: `self` is what lies above `plan`, and the result is what lies above its inputs.
     pub fn through(self, plan: &Plan) -> Above<'_> {
         let is_ordered = match &plan.op {
             Op::Aggregate { calls, .. } => plan.inputs[0].is_updating() || !calls.iter().all(is_orderless),

@@ -132,8 +132,8 @@ impl Lowering {
         });
         let (origins, history): (Vec<_>, _) = (origins.collect(), digest(&location));
         let identity = StateIdentity {
-            name: match source.shortcut() {
-                Some(shortcut) => format!("table '{}', {shortcut}", scan.name),
+            name: match source.describe_pushdown() {
+                Some(pushdown) => format!("table '{}', {pushdown}", scan.name),
                 None => format!("table '{}'", scan.name),
             },
             meaning: history.clone(),

@@ -69,6 +69,7 @@ impl ContainerCursor {
             return Ok(());
         }
         let mut sections = section_ends(&self.opening.file, size)?;
+        // The last turn goes to the split's own end, which for a whole file is not yet known.
         sections.pop();
         let mut ends = Vec::new();
         for section in sections.into_iter().filter(|&section| section < end) {

@@ -99,6 +99,7 @@ impl FileSource {
             schema.push((key, data_type));
         }
         let decoded_columns: SchemaRef = scan.columns.project(&decoded)?.into();
+        // Partition keys and metadata are not in the files, so they have no place.
         let place = |column: usize| {
             let stored = table.stored.iter().position(|&at| at == column)?;
             decoded_columns.index_of(table.stored_columns.field(stored).name()).ok()
@@ -234,7 +235,7 @@ impl Source for FileSource {
         self.table.format.is_updating()
     }
 
-    fn shortcut(&self) -> Option<String> {
+    fn describe_pushdown(&self) -> Option<String> {
         let names: Vec<_> = self.decoded_columns.fields().iter().map(|field| field.name().clone()).collect();
         Some(format!("skipping rows unless {}", self.condition.as_ref()?.display(&names)))
     }
