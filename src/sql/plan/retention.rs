@@ -1,6 +1,6 @@
 //! Finds out when no more rows can come that a row of a regular join could match.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 
 use super::expr::take_range;
 use super::join::shift;
@@ -44,7 +44,10 @@ pub fn reach(inputs: &[Plan], side: usize, conditions: &[Expr]) -> Option<Reach>
         inputs[side].columns.iter().filter(is_timestamp).find_map(|own| {
             let distance = |of_other: &Expr, of_own: &Expr| shift(of_own, own.id)?.checked_sub(shift(of_other, other)?);
             let (_, millis) = take_range(&mut conditions.to_vec(), distance);
-            Some(Reach { own: own.id, other, millis: millis?, lag })
+            // The join rounds a time down to milliseconds, but a bound of 1 ms is still less than a time of 1.5 ms.
+            let is_rounded =
+                matches!(own.data_type, DataType::Timestamp(TimeUnit::Microsecond | TimeUnit::Nanosecond, _));
+            Some(Reach { own: own.id, other, millis: millis?.saturating_add(is_rounded.into()), lag })
         })
     })
 }
