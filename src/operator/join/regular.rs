@@ -61,7 +61,9 @@ struct Joiner {
     /// How far each input has come.
     reached: [Millis; 2],
     forgotten: Forgotten,
+    /// Each side's rows that are not in its bags yet.
     unindexed: [Unindexed; 2],
+    /// Whether the job was behind at the last poll.
     is_behind: bool,
     growth: Growth,
     /// A side whose rows are all being dropped.
@@ -88,6 +90,7 @@ impl Joiner {
         self.retention[side].until_other_ends && self.reached[1 - side] == time::END
     }
 
+    /// A side with rows whose time limit may have passed.
     fn expiring_side(&self) -> Option<usize> {
         let is_expiring =
             |side: usize| self.retention[side].limit.is_some() && self.sides[side].is_due(self.reached[1 - side]);
@@ -124,10 +127,12 @@ impl Joiner {
         }
     }
 
+    /// Stores rows that were [unindexed](Unindexed).
     fn append_held(&mut self, side: usize, batch: &Batch) {
         self.append(side, batch, &Keys::of(batch, &self.pairing.join.keys[side]));
     }
 
+    /// Stores rows that only insert. Under a time limit, a bag's first row sets its timer.
     fn append(&mut self, side: usize, batch: &Batch, keys: &Keys) {
         let (bags, rows) = (&mut self.sides[side], self.pairing.encode(side, batch));
         let can_match = self.pairing.join.can_match(side, batch);
@@ -267,9 +272,13 @@ impl Operator for Joiner {
         if self.unindexed[side].drop_expired(reached) {
             self.forgotten.note(side, reached);
         }
-        // Once both sides have ended, the job is mostly about to end too.
-        if self.is_obsolete(side) && self.reached[side] < time::END {
-            self.dropping = Some((side, Walk::new(&mut self.sides[side])));
+        if self.is_obsolete(side) {
+            // One side has ended and the other only inserts, so no pair will be taken back.
+            self.needs_verdicts = false;
+            // Once both sides have ended, the job is mostly about to end too.
+            if self.reached[side] < time::END {
+                self.dropping = Some((side, Walk::new(&mut self.sides[side])));
+            }
         }
         Ok(())
     }

@@ -152,6 +152,20 @@ fn more_rows_on_a_side_that_had_ended_are_refused_if_they_would_miss_matches() {
     }
 }
 
+#[test]
+fn no_verdict_is_kept_once_the_side_that_retracts_has_ended() {
+    let call = |name, args| function::call(name, args, &Env { zone: chrono_tz::Tz::UTC }).unwrap();
+    let condition = Some(call("<", vec![call("RAND", Vec::new()), call("RAND", Vec::new())]));
+    let mut spec = regular(Join { condition, ..plain(JoinKind::Inner) }, [false, true]);
+    spec.retention[LEFT].until_other_ends = true;
+    let mut harness = Harness::new(move || spec.build());
+    harness.push(RIGHT, batch(&schema(), &[insert([1, 0, 0])])).unwrap();
+    harness.input_progress(RIGHT, time::END);
+    let rows: Vec<_> = (0..50).map(|value| insert([1, 0, value])).collect();
+    harness.push(LEFT, batch(&schema(), &rows)).unwrap();
+    assert_eq!([0, 1, 2].map(|store| harness.keys_in_store(store)), [0, 1, 0]);
+}
+
 /// Rows that match those of the right side from 2 before their own time to 4 after it.
 fn limited() -> RegularJoin {
     let call = |name, args| function::call(name, args, &Env { zone: chrono_tz::Tz::UTC }).unwrap();

@@ -18,6 +18,7 @@ use crate::error::Result;
 const MOST_BYTES: usize = 64 << 20;
 /// Only the join's watermark waits for these rows, and no result does. So they may wait long while the backlog lasts.
 const LONGEST_WAIT: Millis = 10_000;
+/// A batch is stored after this many searches, which have cost about as much as storing it.
 const MOST_SEARCHES: u32 = if cfg!(test) { 3 } else { 64 };
 
 /// Some bits of a key's hash.

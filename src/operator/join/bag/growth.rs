@@ -24,7 +24,8 @@ impl Growth {
         } else {
             bags.entries_to_append(keys, |row| is_stored(row).then(|| Bag::size_of(rows.get(row), false)))
         };
-        self.0.resize(bags.values().len(), 0);
+        // Both sides share it. If it shrank for the smaller, each batch of the larger would fill it anew.
+        self.0.resize(self.0.len().max(bags.values().len()), 0);
         let is_dated = bags.date().is_some();
         for (row, bytes) in rows.iter().enumerate().filter(|(row, _)| is_stored(*row)) {
             let planned = &mut self.0[slots[row] as usize];
