@@ -84,17 +84,7 @@ impl Lowering {
                     if updating[side] || join.is_set(side) {
                         return Retention::default();
                     }
-                    let limit = reach(&plan.inputs, side, &chosen.rest).filter(|_| kind == JoinKind::Inner);
-                    let flows = [&left, &right];
-                    Retention {
-                        until_other_ends: can_end_before(&plan.inputs[1 - side], &plan.inputs[side]),
-                        limit: limit.map(|reach| TimeLimit {
-                            own: flows[side].position(reach.own),
-                            other: flows[1 - side].position(reach.other),
-                            reach: reach.millis,
-                            lag: reach.lag,
-                        }),
-                    }
+                    retention_of(side, &plan.inputs, kind, &chosen.rest, [&left, &right])
                 });
                 kept_until_other_ends.extend((0..2).filter(|&side| retention[side].until_other_ends));
                 let [of_left, of_right] = joining.time_to_live.map(|hinted| self.time_to_live(hinted));
@@ -179,6 +169,20 @@ impl Lowering {
         let side = self.finish(side)?;
         let positions = side.positions(&ids);
         Ok((side, positions))
+    }
+}
+
+/// For how long a regular join needs the rows of a side that only inserts.
+fn retention_of(side: usize, inputs: &[Plan], kind: JoinKind, conditions: &[Expr], flows: [&Flow; 2]) -> Retention {
+    let reach = reach(inputs, side, conditions).filter(|_| kind == JoinKind::Inner);
+    Retention {
+        until_other_ends: can_end_before(&inputs[1 - side], &inputs[side]),
+        limit: reach.map(|reach| TimeLimit {
+            own: flows[side].position(reach.own),
+            other: flows[1 - side].position(reach.other),
+            reach: reach.millis,
+            lag: reach.lag,
+        }),
     }
 }
 

@@ -76,7 +76,7 @@ impl Lowering {
     pub(super) fn rank(&mut self, plan: &Plan, ranking: &Ranking, shows_rank: bool, needs: &Needs) -> Result<Flow> {
         let source = &plan.inputs[0];
         let is_versioned = std::mem::take(&mut self.keeps_versions);
-        let (input, strategy) = (self.input(source, needs)?, ranking.strategy(source));
+        let (mut input, strategy) = (self.input(source, needs)?, ranking.strategy(source));
         let Ranking { function, from, to, .. } = *ranking;
         let (schema, keys) = (Arc::clone(&input.stream.schema), input.positions(&input.in_order(&ranking.keys)));
         let with_rank = shows_rank && from != to;
@@ -148,7 +148,7 @@ impl Lowering {
         };
         let rank = with_rank.then(|| origin(&plan.added[0], &step.identity.meaning));
         let keeps = Some(keeps::rank(strategy, !keys.is_empty(), source.is_updating()));
-        let mut input = input;
+        // A shortlist saves sending rows, so it has no use if they are with their keys' owners already.
         if let Some(top) = shortlist.filter(|_| !input.stream.is_keyed_by(&keys)) {
             let identity = StateIdentity { name: "a shortlist for the Top-N".into(), ..StateIdentity::default() };
             input.stream =
