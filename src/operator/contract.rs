@@ -19,8 +19,8 @@ pub trait Operator {
     /// Called once, before the stores are restored.
     fn attach(&mut self, _subtask: Subtask) {}
 
-    /// Called once, after the stores are restored. The context's watermark is the one that the
-    /// operator had fully handled when they were saved.
+    /// Called once, after the stores are restored. The context's watermark is the highest that any of the
+    /// operator's subtasks had fully handled when they were saved.
     fn open(&mut self, _context: &mut Context<'_>) -> Result<()> {
         Ok(())
     }

@@ -181,6 +181,13 @@ impl Harness {
         self.restart_as(self.subtasks.len());
     }
 
+    /// Restarts with the watermark of another subtask, which had come further.
+    pub fn restart_at(&mut self, watermark: Millis) {
+        self.checkpoint();
+        self.watermark = watermark;
+        self.restore_as(self.subtasks.len());
+    }
+
     /// Restarts from the snapshot of this name, which a release has taken at the same point of the same test.
     pub fn restart_from_stored(&mut self, name: &str) {
         let logs = stored_by_version_1(name).into_values();

@@ -90,6 +90,13 @@ impl<T: Timed> Driver<T> {
 }
 
 impl<T: Timed> Operator for Driver<T> {
+    /// A subtask may resume with the watermark of another that was further. What is due must go out before that does.
+    /// The end of the input has reached them all or none.
+    fn open(&mut self, context: &mut Context<'_>) -> Result<()> {
+        self.busy = self.time.is_event_time() && context.watermark < time::END && self.is_due(context);
+        Ok(())
+    }
+
     fn on_batch(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         self.timed.accept(input, batch, context)?;
         self.busy = self.time.is_event_time() && self.is_due(context);

@@ -379,3 +379,14 @@ fn a_stored_row_that_is_late_for_one_window_joins_the_next() {
     harness.restart_from_stored("window-stragglers");
     assert_eq!(harness.finish(), [[1, 100, -10, 10, 9], [1, 120, 0, 20, 19]].map(testing::insert));
 }
+
+#[test]
+fn windows_that_the_restored_watermark_has_passed_close_at_once() {
+    let sum = AggregateCall::new("SUM", vec![Expr::column(testing::VALUE, DataType::Int64)], false, None).unwrap();
+    let window = Window::Tumble { size: 10, offset: 0 };
+    let spec = WindowAggregate { input: testing::schema(), ..aggregate(window, vec![sum], false) };
+    let mut harness = Harness::new(move || spec.build());
+    harness.push(0, batch(&testing::schema(), &[[1, 5, 100], [1, 15, 20]].map(testing::insert))).unwrap();
+    harness.restart_at(12);
+    assert_eq!(harness.changes(), [testing::insert([1, 100, 0, 10, 9])]);
+}
