@@ -284,7 +284,7 @@ mod tests {
             });
             check(Baseline, &block);
             with_simd!(simd => check(simd, &block));
-            let first = block.first_chunk().unwrap();
+            let first = block.first_chunk::<16>().unwrap();
             assert_eq!(u64::from(portable_mask(|at| first[at] == b'/')), Baseline.equal(first, b'/'));
         }
     }
