@@ -65,9 +65,9 @@ fn a_join_with_closed_windows_loses_no_match_to_its_time_limit() {
 #[test]
 fn a_time_limit_allows_for_fractions_of_a_millisecond() {
     let folder = tempfile::tempdir().unwrap();
-    // Each row takes the watermark to just before its window's time, and `fine` is just after that.
-    let line = |second| format!("{second},2020-01-01 00:00:{second}.998,2020-01-01 00:00:{second}.9995\n");
-    std::fs::write(folder.path().join("events"), (10..60).map(line).collect::<String>()).unwrap();
+    // The watermark rests just before each window's time for many steps, and `fine` is just after that time.
+    let line = |second| format!("{second},2020-01-01 00:00:{second}.998,2020-01-01 00:00:{second}.9995\n").repeat(30);
+    std::fs::write(folder.path().join("events"), (10..20).map(line).collect::<String>()).unwrap();
     let definitions = format!(
         "SET 'parallelism.default' = '1'; SET 'weir.batch-rows' = '1';
          CREATE TABLE events (v INT, ts TIMESTAMP(3), fine TIMESTAMP(6), WATERMARK FOR ts AS ts)
@@ -77,5 +77,5 @@ fn a_time_limit_allows_for_fractions_of_a_millisecond() {
     let sql = "SELECT e.v FROM events e JOIN (
         SELECT window_time, MAX(v) AS v FROM TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '1' SECOND)
         GROUP BY window_start, window_end, window_time) w ON e.v = w.v AND w.window_time < e.fine";
-    assert_eq!(fold(&output(&mut session_with(&definitions), sql), sql).len(), 50);
+    assert_eq!(fold(&output(&mut session_with(&definitions), sql), sql).len(), 300);
 }
