@@ -1,4 +1,4 @@
-//! What a job needs of a table's rows, so that a source can spare itself the others.
+//! What a job needs of a table's rows. Sources use it for filter and limit pushdown, and to read a file in parallel.
 
 use chrono_tz::Tz;
 
@@ -43,15 +43,15 @@ impl Demand {
     }
 }
 
-/// Those of some conditions that can be tried before all of them are, over the places of their columns.
+/// The conditions of a filter that a source can try ahead of the others, renumbered by `place`.
 fn movable(conditions: &[Expr], place: &impl Fn(usize) -> Option<usize>) -> Vec<Expr> {
     let mut moved = Vec::new();
     for (earlier, condition) in conditions.iter().enumerate() {
         let columns = condition.columns();
         let is_readable = !columns.is_empty() && columns.into_iter().all(|column| place(column).is_some());
-        // A condition that may fail must not overtake one that guards it.
-        let is_guarded = moved.len() == earlier || condition.is_cheap();
-        if is_readable && is_guarded && condition.is_repeatable() {
+        // A condition that may fail must not overtake an earlier one, which may be its guard.
+        let is_safe = moved.len() == earlier || condition.is_cheap();
+        if is_readable && is_safe && condition.is_repeatable() {
             moved.push_mut(condition.clone()).renumber(&|column| place(column).unwrap_or_default());
         }
     }
@@ -61,4 +61,39 @@ fn movable(conditions: &[Expr], place: &impl Fn(usize) -> Option<usize>) -> Vec<
 fn connect(connective: &str, mut terms: Vec<Expr>) -> Result<Option<Expr>> {
     // The zone means nothing to AND and OR.
     if terms.len() < 2 { Ok(terms.pop()) } else { function::call(connective, terms, &Env { zone: Tz::UTC }).map(Some) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Int32Array;
+    use arrow::datatypes::DataType;
+
+    use super::*;
+
+    fn with_one(name: &str, operand: Expr) -> Expr {
+        let one = Expr::Literal(Arc::new(Int32Array::from(vec![1])));
+        function::call(name, vec![operand, one], &Env { zone: Tz::UTC }).unwrap()
+    }
+
+    /// What is pushed to a source that lacks the table's first column, and calls the next two `a` and `b`.
+    fn pushed(filters: &[&[&Expr]], has_watermarks: bool) -> Option<String> {
+        let filters = filters.iter().map(|filter| filter.iter().copied().cloned().collect()).collect();
+        let demand = Demand { filters, has_watermarks, ..Demand::everything() };
+        let condition = demand.row_condition(|column| column.checked_sub(1)).unwrap();
+        condition.map(|condition| condition.display(&["a".into(), "b".into()]))
+    }
+
+    #[test]
+    fn a_pushed_condition_keeps_the_rows_of_every_use_and_overtakes_no_guard() {
+        let [lacking, a, b] = [0, 1, 2].map(|index| with_one("=", Expr::column(index, DataType::Int32)));
+        let may_fail = with_one("=", with_one("/", Expr::column(2, DataType::Int32)));
+        assert_eq!(pushed(&[&[&lacking, &a], &[&b]], false).unwrap(), "(a = 1) OR (b = 1)");
+        assert_eq!(pushed(&[&[&a], &[&lacking]], false), None);
+        assert_eq!(pushed(&[&[&a], &[]], false), None);
+        assert_eq!(pushed(&[&[&a]], true), None);
+        assert_eq!(pushed(&[&[&a, &may_fail]], false).unwrap(), "(a = 1) AND ((b / 1) = 1)");
+        assert_eq!(pushed(&[&[&lacking, &may_fail, &a]], false).unwrap(), "a = 1");
+    }
 }

@@ -8,7 +8,9 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use chrono_tz::Tz;
 use parquet::arrow::ArrowWriter;
+use parquet::file::metadata::ParquetMetaDataWriter;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion};
+use parquet::file::statistics::Statistics;
 use rand::prelude::*;
 
 use super::chunks::File;
@@ -170,6 +172,27 @@ fn row_groups_and_pages_that_are_ruled_out_are_not_read() {
     assert!(read(&file, None, ALL, 100).is_err());
     let found = rows_of(&read(&file, Some(&call("=", [column(0), number(234)])), ALL, 100).unwrap());
     assert_eq!(found.num_rows(), 1);
+}
+
+#[test]
+fn the_signed_order_of_early_writers_rules_no_text_out() {
+    let names: ArrayRef = Arc::new(StringArray::from(vec!["aé", "ab", "b"]));
+    let records = RecordBatch::try_from_iter([("name", Arc::clone(&names))]).unwrap();
+    let is_found = |is_deprecated: bool| {
+        let mut file = write(&records, WriterProperties::builder().set_statistics_enabled(EnabledStatistics::None));
+        let metadata = footer(&File::new(Box::new(std::io::Cursor::new(file.clone()))).unwrap()).unwrap();
+        // As a signed byte, the first of `é` is less than `b`.
+        let signed = Statistics::byte_array(Some("aé".into()), Some("b".into()), None, Some(0), is_deprecated);
+        let chunk = metadata.row_group(0).column(0).clone().into_builder().set_statistics(signed).build().unwrap();
+        let group = metadata.row_group(0).clone().into_builder().set_column_metadata(vec![chunk]).build().unwrap();
+        // Only the last footer counts.
+        let metadata = metadata.into_builder().set_row_groups(vec![group]).build();
+        ParquetMetaDataWriter::new(&mut file, &metadata).finish().unwrap();
+        let condition = call("=", [column(7), Expr::Literal(names.slice(1, 1))]);
+        !rows_of(&read(&file, Some(&condition), ALL, 10).unwrap()).is_empty()
+    };
+    assert!(is_found(true));
+    assert!(!is_found(false));
 }
 
 #[test]

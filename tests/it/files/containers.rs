@@ -165,6 +165,25 @@ fn a_file_that_is_cut_off_is_named() {
     }
 }
 
+#[test]
+fn the_statistics_of_another_writer_rule_out_no_wanted_row() {
+    let sandbox = Sandbox::new();
+    peer(&sandbox, "write_indexed");
+    let columns = "id INT, big DECIMAL(20, 0), ratio DOUBLE, seen TIMESTAMP(0), nothing INT";
+    for (condition, ids) in [
+        ("big BETWEEN 9223372036854775807 AND 9223372036854775808", &["3", "4"][..]),
+        ("ratio = 0", &["1", "2"]),
+        ("ratio > 1", &["7"]),
+        ("seen = TIMESTAMP '1969-12-31 23:59:59'", &["2", "3"]),
+        ("nothing IS NULL AND ratio IS NULL", &["6"]),
+    ] {
+        for file in ["indexed.parquet", "indexed_int96.parquet"] {
+            let found = sandbox.run(&format!("{} SELECT id FROM t WHERE {condition}", over(file, columns))).table();
+            assert_eq!(found, ids, "{file}: {condition}");
+        }
+    }
+}
+
 /// A Parquet file of 200,000 rows in many row groups. Row 100,000 is an hour ahead of those around it.
 fn large_file(sandbox: &Sandbox) -> String {
     let row = |id: usize| {
@@ -192,6 +211,11 @@ fn a_large_file_is_divided_and_skipped_only_where_no_result_changes() {
     let run = |query: &str| sandbox.run(&format!("{table} {query}")).ok();
     assert_eq!(run("SELECT COUNT(*), MIN(id), MAX(id) FROM t WHERE id >= 5").table(), ["199995|5|199999"]);
     assert_eq!(run("SELECT FIRST_VALUE(id), LAST_VALUE(id) FROM t WHERE id > 90000").table(), ["90001|199999"]);
+    assert_eq!(run("SELECT MAX(id) FROM (SELECT id FROM t LIMIT 150000)").table(), ["149999"]);
+    assert_eq!(
+        run("SELECT COUNT(*) FROM t a JOIN t b ON a.id = b.id + 5 WHERE a.id < 100 AND b.id > 50").table(),
+        ["44"]
+    );
     let copied = run("SELECT id FROM t WHERE MOD(id, 1000) = 0").stdout;
     assert!(copied.lines().skip(1).eq((0..200).map(|n| format!("+I\t{}", n * 1_000))), "{copied}");
     let uses = "SELECT id FROM t WHERE id = 7 UNION ALL SELECT id FROM t WHERE ts = TIMESTAMP '2026-03-01 01:16:40'";

@@ -115,6 +115,21 @@ def write_miscounted() -> None:
         assert pq.read_metadata(path).num_rows == claimed
 
 
+def write_indexed() -> None:
+    """Eight rows in two row groups, with statistics for each page of two rows."""
+    ids, nan = range(8), float("nan")
+    rows = pa.table({
+        "id": ids,
+        "big": pa.array([2**63 - 4 + n for n in ids], pa.uint64()),
+        "ratio": pa.array([-1, -0.0, 0.0, nan, nan, nan, None, 2], pa.float32()),
+        "seen": pa.array([400 * (n - 4) for n in ids], pa.timestamp("ms")),
+        "nothing": pa.nulls(8),
+    })
+    for name, int96 in [("indexed.parquet", False), ("indexed_int96.parquet", True)]:
+        pq.write_table(rows, name, row_group_size=4, write_batch_size=2, data_page_size=1, write_page_index=True,
+                       use_deprecated_int96_timestamps=int96)
+
+
 def check_given() -> None:
     """A file that was written with the schema in `given.json`."""
     [path] = Path("given").iterdir()
@@ -125,5 +140,5 @@ def check_given() -> None:
     assert rows == [{"n": 1, "price": Decimal("1.25"), "size": "L", "id": KEY, "code": b"ab", "ns": [7, None]}], rows
 
 
-VERBS = [write, check, write_rare, write_times, write_as_flink, write_miscounted, check_given]
+VERBS = [write, check, write_rare, write_times, write_as_flink, write_miscounted, write_indexed, check_given]
 {verb.__name__: verb for verb in VERBS}[sys.argv[1]]()

@@ -22,6 +22,8 @@ fn partitions_read_the_rows_within_their_bounds(kind: Kind) {
             .table()
     };
     assert_eq!(run(PARTITIONED, "SELECT * FROM t"), ["3", "4", "5", "6", "7", "8", "9"]);
+    assert_eq!(run(PARTITIONED, "SELECT * FROM t WHERE id < 4 OR id > 8"), ["3", "9"]);
+    assert_eq!(run(PARTITIONED, "SELECT COUNT(*) FROM (SELECT id FROM t LIMIT 5 OFFSET 1)"), ["5"]);
     assert_eq!(run("'scan.auto-commit' = 'false', 'scan.fetch-size' = '5'", "SELECT COUNT(*) FROM t"), ["12"]);
 }
 

@@ -88,3 +88,29 @@ pub fn rejoin(source: &FileSource, restored: Files) -> Result<Files> {
     }
     Ok(files)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_cover_the_unread_rows_once_and_end_with_sections() {
+        let parts = |offset: u64, section_ends: &[u64], count: u64| {
+            let whole = Position { offset, end: Position::UNKNOWN_END, size: 1_000, ..Position::default() };
+            Vec::from_iter(parts_of(&whole, section_ends, count).iter().map(|part| (part.offset, part.end)))
+        };
+        assert_eq!(parts(0, &[10, 20, 30, 40], 2), [(0, 20), (20, 40)]);
+        assert_eq!(parts(15, &[10, 20, 30, 40], 8), [(15, 20), (20, 30), (30, 40)]);
+        assert_eq!(parts(0, &[0, 1, 1, 40, 40], 4), [(0, 1), (1, 40)]);
+        assert!(parts(40, &[40], 2).is_empty() && parts(0, &[], 2).is_empty());
+    }
+
+    #[test]
+    fn a_part_is_stored_after_the_position_of_a_whole_file() {
+        let whole = Position { offset: 5, end: 9, ..Position::default() };
+        let stored = [whole.save(), vec![3, 0xac, 0x02]].concat();
+        let loaded = Position::load(&stored).unwrap();
+        assert_eq!(loaded.part.map(|part| (part.start, part.bytes)), Some((3, 300)));
+        assert_eq!(loaded.save(), stored);
+    }
+}
