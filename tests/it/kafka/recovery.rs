@@ -6,7 +6,7 @@ use std::process::Command;
 use rdkafka::producer::Producer;
 
 use super::broker::Broker;
-use super::job::Copy;
+use super::job::{Copy, OFTEN};
 use super::topic::Topic;
 use crate::support::{PATIENCE, Sandbox, eventually};
 
@@ -103,6 +103,24 @@ fn a_partition_added_while_the_job_was_down_is_read_whole() {
     copy.input.grow_to(2);
     copy.input.send_numbers(1, [3]);
     copy.until(copy.start("'scan.startup.mode' = 'latest-offset'", &[]), "123");
+}
+
+#[test]
+fn a_bounded_table_keeps_its_end_when_a_partition_is_added() {
+    let (copy, mut known) = (Copy::new("ended"), Topic::new("ended-known", 1));
+    known.send_numbers(0, [1, 2, 4]);
+    let tables = [
+        copy.input.table("input (n INT)", ""),
+        known.bounded_table("known (n INT)", ""),
+        copy.output.table("output (n INT)", "'format' = 'csv'"),
+    ];
+    let insert = "INSERT INTO output SELECT input.n FROM input JOIN known ON input.n = known.n";
+    let sql = format!("{OFTEN} SET 'parallelism.default' = '1'; {} {insert}", tables.concat());
+    copy.until(copy.sandbox.start(&sql), "12").stop().ok();
+    known.grow_to(2);
+    known.send_numbers(1, [3]);
+    copy.input.send_numbers(0, [3, 4]);
+    copy.until(copy.sandbox.start(&sql), "124").stop().ok();
 }
 
 #[test]

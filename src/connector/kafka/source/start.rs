@@ -50,7 +50,10 @@ impl<'a> Lookup<'a> {
             Some(_) => self.earliest(|partition| !saved.contains_key(partition))?,
             None => self.starts(scan.start.as_ref().unwrap_or(&Bound::Group))?,
         };
-        let stops = scan.stop.as_ref().map(|stop| self.stops(stop)).transpose()?;
+        let mut stops = scan.stop.as_ref().map(|stop| self.stops(stop)).transpose()?;
+        if let (Some(stops), Some(Bound::Latest), Some(restored)) = (&mut stops, &scan.stop, restored) {
+            stop_new_partitions(stops, &starts, &Position::load_all(restored)?);
+        }
         let positions = self.partitions.iter().map(|partition| {
             let saved = saved.get(partition);
             let position = Position {
@@ -139,5 +142,15 @@ impl<'a> Lookup<'a> {
                 None => Ok(of_group()?.into_iter().chain(given.clone()).collect()),
             },
         }
+    }
+}
+
+/// A scan up to the latest offsets reads what was there when it first started, and so nothing of a later partition.
+fn stop_new_partitions(stops: &mut Offsets, starts: &Offsets, saved: &[Position]) {
+    let was_bounded = saved.iter().any(|position| position.stop.is_some());
+    let is_new = |partition: &Partition| saved.iter().all(|position| position.partition != *partition);
+    if was_bounded {
+        let new = starts.iter().filter(|(partition, _)| is_new(partition));
+        stops.extend(new.map(|(partition, &start)| (partition.clone(), start)));
     }
 }
