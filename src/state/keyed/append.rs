@@ -50,7 +50,7 @@ impl Fragments {
 }
 
 impl<V: Appendable + Default + Stored> KeyedStore<Vec<V>> {
-    /// Allows [`entries_to_append`](Self::entries_to_append). The store must have no timers.
+    /// Allows [`entries_to_append`](Self::entries_to_append). It must not be called while the store has timers.
     #[must_use]
     pub fn with_appends(self) -> Self {
         let append: Append<Vec<V>> = |values, slot, mut fragment| {
