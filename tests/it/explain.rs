@@ -18,12 +18,13 @@ fn a_plan_shows_chains_exchanges_updates_and_state() {
     let expected = "\
 chain with parallelism 2
   #1 table 't'
-chain with parallelism 2, from #1 by key
-  #2 aggregate by k [updating]
+  #2 combine while behind
+chain with parallelism 2, from #2 by key
+  #3 aggregate by k [updating]
        state: a row for each key, for ever
        to bound it, SET 'table.exec.state.ttl', or group by a window too
-  #3 SELECT k, COUNT + 1 AS n [updating]
-  #4 the result, as a changelog";
+  #4 SELECT k, COUNT + 1 AS n [updating]
+  #5 the result, as a changelog";
     assert_eq!(plan("EXPLAIN SELECT k, COUNT(*) + 1 AS n FROM t GROUP BY k"), expected);
 }
 

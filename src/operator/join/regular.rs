@@ -246,6 +246,10 @@ impl Joiner {
 }
 
 impl Operator for Joiner {
+    fn open(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        [LEFT, RIGHT].into_iter().try_for_each(|side| self.forgotten.check_plan(side, self.retention[side]))
+    }
+
     fn on_batch(&mut self, side: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
         let (join, other) = (&self.pairing.join, 1 - side);
         self.forgotten.check(other, self.retention[other].limit, &batch)?;

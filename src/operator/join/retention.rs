@@ -2,7 +2,8 @@
 //!
 //! That is so if the other side has ended, or if its watermark has passed a limit that the join's condition sets. Both
 //! hold for the job as it was planned. An edited job may resume with more rows on the other side, whose matches would be
-//! missing. So the join saves up to where it has relied on them, and ends the job at a row that breaks that promise.
+//! missing. So the join saves up to where it has relied on them, and ends the job at a plan or a row that breaks
+//! that promise.
 
 use super::bag::Bags;
 use super::pairing::Pairing;
@@ -11,11 +12,15 @@ use crate::data::time::{self, Millis};
 use crate::error::{Result, bail};
 use crate::state::{Cell, Store};
 
+const OTHER_SIDE: [&str; 2] = ["right", "left"];
+
 /// For how long the rows of one side are needed. The default is for ever.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
     /// Whether they are dropped when the other side ends.
     pub until_other_ends: bool,
+    /// Whether the other side reads a table without end.
+    pub other_is_endless: bool,
     /// For an inner join only.
     pub limit: Option<TimeLimit>,
 }
@@ -84,9 +89,23 @@ impl Forgotten {
         self.0[side] = self.0[side].max(other_has_reached);
     }
 
+    /// Refuses to resume with an endless other side. At its first row, a checkpoint could already hold the edit, and
+    /// then undoing it would not help.
+    pub fn check_plan(&self, side: usize, retention: Retention) -> Result<()> {
+        if self.0[side] == time::END && retention.other_is_endless {
+            bail!(
+                State,
+                "its {} input had ended before the checkpoint, and is now unbounded. The rows that it would match were \
+                 not kept. Undo the change to that input, or start with --fresh",
+                OTHER_SIDE[side]
+            );
+        }
+        Ok(())
+    }
+
     /// Refuses a batch of the other side that the forgotten rows of `side` might have matched.
     pub fn check(&self, side: usize, limit: Option<TimeLimit>, batch: &Batch) -> Result<()> {
-        let (reached, other) = (self.0[side], ["right", "left"][side]);
+        let (reached, other) = (self.0[side], OTHER_SIDE[side]);
         if reached == time::END {
             bail!(
                 State,

@@ -177,6 +177,7 @@ fn retention_of(side: usize, inputs: &[Plan], kind: JoinKind, conditions: &[Expr
     let reach = reach(inputs, side, conditions).filter(|_| kind == JoinKind::Inner);
     Retention {
         until_other_ends: can_end_before(&inputs[1 - side], &inputs[side]),
+        other_is_endless: !inputs[1 - side].bounded,
         limit: reach.map(|reach| TimeLimit {
             own: flows[side].position(reach.own),
             other: flows[1 - side].position(reach.other),
