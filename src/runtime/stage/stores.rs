@@ -166,8 +166,13 @@ impl Stores {
     /// Spills a slice if memory is short. Returns the turn, unless the operator may have it.
     ///
     /// The two take turns, so that the disk works while the operator does. Under critical pressure the operator waits.
+    /// Its deferred changes always go first.
     pub fn relieve(&mut self, operator: &mut dyn Operator) -> Result<Option<Turn>> {
         if self.count == 0 || (self.unspilled.is_empty() && !self.begin_spill(operator)) {
+            return Ok(None);
+        }
+        // Emitting a change writes to its key again, which would then be written twice.
+        if operator.deferred_until().is_some() {
             return Ok(None);
         }
         let is_critical = self.place.attempt.look().pressure == Pressure::Critical;
