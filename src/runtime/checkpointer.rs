@@ -138,10 +138,16 @@ impl<'a> Checkpointer<'a> {
     }
 
     fn start_connectors(&mut self, known: bool) -> Result<()> {
+        // A source that resumes can find its positions again. They are saved only once the workers have taken them, so
+        // that a start which is refused leaves no trace of an edit.
+        let mut resumed = Vec::new();
         for (node, source) in self.graph.sources().filter(|_| self.header.status == Status::Unfinished) {
             let restored = self.sources.get(&node).map(|saved| &saved.positions);
             let positions = source.start(&Start { job: &self.identity, restored }).map_err(at(self.graph, node))?;
-            self.sources.entry(node).or_default().positions = positions;
+            match restored {
+                Some(_) => resumed.push((node, positions)),
+                None => self.sources.entry(node).or_default().positions = positions,
+            }
         }
         for (node, sink) in self.graph.sinks().filter(|_| self.header.status != Status::Closed) {
             let committer = sink.start(&for_sink(self.graph, node, &self.identity)).map_err(at(self.graph, node))?;
@@ -172,6 +178,9 @@ impl<'a> Checkpointer<'a> {
         self.clean_up()?;
         for (&node, committer) in &mut self.committers {
             committer.remove_leftovers().map_err(at(self.graph, node))?;
+        }
+        for (node, positions) in resumed {
+            self.sources.entry(node).or_default().positions = positions;
         }
         Ok(())
     }
