@@ -240,22 +240,38 @@ impl Column {
     }
 
     fn write_sized<'a>(&self, value_of: impl Fn(usize) -> &'a [u8], out: &mut [u8], positions: &mut [usize]) {
-        self.for_each(positions, |row, at, present| {
-            if present {
+        for (row, at) in positions.iter_mut().enumerate() {
+            if self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
                 let value = value_of(row);
                 let place = &mut out[*at..*at + 1 + LENGTH_BYTES + value.len()];
                 place[0] = PRESENT;
                 place[1..=LENGTH_BYTES].copy_from_slice(&(value.len() as u32).to_le_bytes());
-                place[1 + LENGTH_BYTES..].copy_from_slice(value);
+                copy_bytes(value, &mut place[1 + LENGTH_BYTES..]);
                 *at += LENGTH_BYTES + value.len();
             }
             *at += 1;
-        });
+        }
     }
 }
 
 fn fixed_values(data: &ArrayData, width: usize) -> &[u8] {
     &data.buffers()[0][data.offset() * width..]
+}
+
+/// Copies to a place of the same length. Most strings are short, and two moves that overlap are quicker than a call.
+#[inline(always)]
+fn copy_bytes(from: &[u8], to: &mut [u8]) {
+    fn copy_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..last + N].copy_from_slice(&from[last..]);
+    }
+    match from.len() {
+        2..=3 => copy_ends::<2>(from, to),
+        4..=8 => copy_ends::<4>(from, to),
+        9..=16 => copy_ends::<8>(from, to),
+        _ => to.copy_from_slice(from),
+    }
 }
 
 /// Copies each value to the start of its place.

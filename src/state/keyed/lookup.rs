@@ -88,18 +88,30 @@ impl<S: Slots> KeyedStore<S> {
 
     /// [`entry`](Self::entry) for the keys of this many rows.
     pub fn entries<'a>(&mut self, rows: usize, key_of: impl Fn(usize) -> Key<'a>) -> Vec<Slot> {
-        self.look_up_each(rows, key_of, Self::entry)
+        self.look_up_each(
+            rows,
+            key_of,
+            #[inline(always)]
+            |store, key| store.entry(key),
+        )
     }
 
     /// [`find`](Self::find) for the keys of this many rows.
     pub fn find_each<'a>(&mut self, rows: usize, key_of: impl Fn(usize) -> Key<'a>) -> Vec<Option<Slot>> {
-        self.look_up_each(rows, key_of, Self::find)
+        self.look_up_each(
+            rows,
+            key_of,
+            #[inline(always)]
+            |store, key| store.find(key),
+        )
     }
 
     /// In a large store each lookup would miss the cache up to three times in a row: in the table, at the key, and at
     /// a long key's bytes. So the loop asks for each of these for a later row, and the misses overlap.
+    ///
+    /// `look_up` must be inlined. A call passes the key through memory, and reading it back stalls the processor.
     #[inline]
-    fn look_up_each<'a, T>(
+    fn look_up_each<'a, T: Copy + Default>(
         &mut self,
         rows: usize,
         key_of: impl Fn(usize) -> Key<'a>,
@@ -108,8 +120,8 @@ impl<S: Slots> KeyedStore<S> {
         self.load((0..rows).map(&key_of));
         let looks_ahead = self.table.bytes() > CACHED_TABLE_BYTES && !self.keys.is_empty();
         let mut likely_slots = vec![0; if looks_ahead { rows } else { 0 }];
-        let mut found = Vec::with_capacity(rows);
-        for row in 0..rows {
+        let mut found = vec![T::default(); rows];
+        for (row, found) in found.iter_mut().enumerate() {
             if row + 3 * LOOK_AHEAD < likely_slots.len() {
                 self.table.prefetch(key_of(row + 3 * LOOK_AHEAD).hash as u32);
                 let likely = self.candidate(key_of(row + 2 * LOOK_AHEAD).hash).unwrap_or(0) as usize;
@@ -118,7 +130,7 @@ impl<S: Slots> KeyedStore<S> {
                 cpu::prefetch(&self.flags[likely]);
                 self.keys[likely_slots[row + LOOK_AHEAD]].prefetch();
             }
-            found.push(look_up(self, key_of(row)));
+            *found = look_up(self, key_of(row));
         }
         found
     }
