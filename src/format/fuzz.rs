@@ -104,7 +104,8 @@ fn a_damaged_container_is_refused_or_read() {
     fuzz(1_000, &samples, |sample, file| {
         let container = formats[sample].container().unwrap();
         let read = |condition, from| {
-            let mut batches = read_container(container, file, &columns(), condition, &[from..u64::MAX], 3)?;
+            let rest = from..u64::MAX;
+            let mut batches = read_container(container, file, &columns(), condition, &[rest], 3)?;
             batches.try_for_each(|decoded| decoded.map(|decoded| drop(checked(&decoded.batch))))
         };
         let sections = container.section_ends(Box::new(Cursor::new(file.to_vec())), true);
@@ -120,7 +121,8 @@ fn a_parquet_dictionary_that_claims_too_many_values_is_refused() {
     let count = 2 + file.windows(3).position(|bytes| bytes == b"\x4c\x15\x04").unwrap();
     let rest_of_header = b"\xfe\xff\xff\xff\x0f\x15\0\0\0";
     file[count..count + rest_of_header.len()].copy_from_slice(rest_of_header);
-    let mut batches = read_container(format.container().unwrap(), &file, &columns(), None, &[0..u64::MAX], 3).unwrap();
+    let all = 0..u64::MAX;
+    let mut batches = read_container(format.container().unwrap(), &file, &columns(), None, &[all], 3).unwrap();
     let error = batches.next().unwrap().map(drop).unwrap_err();
     assert!(error.message().contains("more values than bits"), "{error}");
 }

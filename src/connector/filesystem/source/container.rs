@@ -120,7 +120,8 @@ impl ContainerCursor {
         }
         match &mut self.decoding {
             Decoding::NotBegun => {
-                self.decoding = Decoding::Own(self.opening.read(&[self.at.offset..self.at.end])?);
+                let rest = self.at.offset..self.at.end;
+                self.decoding = Decoding::Own(self.opening.read(&[rest])?);
                 self.decode(waker)
             }
             Decoding::Own(batches) => guarded(|| batches.next().transpose()).map(Poll::Ready),
