@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import os
 import re
 import statistics
 import subprocess
@@ -20,7 +19,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from support import HERE, HOME, discard, files, on_weir, statements
+from support import HERE, HOME, discard, files, on_cores, on_weir, statements
 
 PEERS = {"duckdb": "2.0.1", "chdb": "4.6.0"}
 DATA = HOME.parent / "batch-1"
@@ -159,13 +158,8 @@ def time_peer(execute: Callable[[str], object], sql: str) -> float:
 def time_weir(weir: str, work: Path, form: str, workers: int, query: str) -> tuple[float, ...]:
     """Wall seconds, CPU seconds and peak MiB."""
     script = [*weir_setup(form, workers), discard(query)]
-    # A worker has helper threads, which would use the core that is meant to be free.
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cores)[:workers])
-    try:
+    with on_cores(workers):
         return best(lambda: on_weir(weir, work, script))
-    finally:
-        os.sched_setaffinity(0, cores)
 
 
 def agrees(weir: str, work: Path, form: str, query: str) -> bool:

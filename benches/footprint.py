@@ -41,10 +41,8 @@ def footprint(weir: str, work: Path) -> None:
         print("MiB after each 5,000 rows, read a row a millisecond from 6.4 GB:", *memory)
         process.kill()
     for name in ("q0", "q5", "q11"):
-        walls = [median(weir, work, [*in_rounds(work, rounds)[0], f"SET 'parallelism.default' = '{workers}'",
-                                     discard(queries[name])]) for rounds, workers in ((1, 1), (1, 2))]
-        tenfold = median(weir, work, [*in_rounds(work, 10)[0], discard(queries[name])])
-        print(f"{name}: two workers {walls[0] / walls[1]:.2f}x one; ten times the events {tenfold / walls[1]:.1f}x")
+        once, tenfold = (median(weir, work, [*in_rounds(work, rounds)[0], discard(queries[name])]) for rounds in (1, 10))
+        print(f"{name}: ten times the events {tenfold / once:.1f}x")
 
 
 def memory(weir: str, work: Path) -> None:

@@ -1,14 +1,15 @@
-"""Nexmark beside Flink, with the chart that the docs show, and weir alone on twenty times the events."""
+"""Nexmark beside Flink, with the chart that the docs show, and weir alone on more events and fewer cores."""
 from __future__ import annotations
 
 import re
+import statistics
 import subprocess
 from pathlib import Path
 
-from support import EVENTS, HERE, in_rounds, job, on_weir
+from support import EVENTS, HERE, in_rounds, input_folder, job, load, median, on_cores, on_weir
 
 CHART = HERE.parent / "docs" / "images" / "nexmark.svg"
-SEED = 41
+SEED = 73
 ROUNDS = 20
 # In pixels.
 WIDTH, ROW, LEFT, LONGEST_BAR = 640, 20, 44, 400
@@ -44,3 +45,18 @@ def long_nexmark(weir: str, work: Path) -> None:
     for name, query in queries.items():
         wall, _, mib = on_weir(weir, work, setup + job(name, query, work / "out"))
         print(f"| {name} | {EVENTS * ROUNDS / wall / 1e6:.1f} | {mib:.0f} |", flush=True)
+
+
+def scaling(weir: str, work: Path) -> None:
+    setup, queries = load(input_folder(EVENTS, SEED) / "events")
+    print("| query | one worker, s | two | ratio |")
+    gains = []
+    for name, query in queries.items():
+        walls = []
+        for workers in (1, 2):
+            script = [*setup, f"SET 'parallelism.default' = '{workers}'", *job(name, query, work / "out")]
+            with on_cores(workers):
+                walls.append(median(weir, work, script))
+        gains.append(walls[0] / walls[1])
+        print(f"| {name} |", *(f"{figure:.2f} |" for figure in [*walls, gains[-1]]), flush=True)
+    print(f"geometric mean {statistics.geometric_mean(gains):.2f}x")

@@ -3,6 +3,7 @@
 
   nexmark       21 queries beside Flink; it draws docs/images/nexmark.svg
   long_nexmark  the same queries on 100 million events, with weir alone
+  scaling       the same queries with two workers against one
   batch         plain queries on Parquet, JSON and CSV beside DuckDB and ClickHouse
   workloads     other operators, functions and formats beside Flink, on a small and a large input
   changelogs    Debezium's changes through a copy, an aggregate and joins, beside Flink
@@ -15,7 +16,7 @@
   datastream    the Rust API beside Flink's Java DataStream API
   checkpoints   what checkpoints cost, and the pause and restore with a gigabyte of state
   spilling      Nexmark and random keys with ten times more state than memory beside Flink, and a restart; needs root
-  footprint     start-up time, idle CPU, memory behind a slow reader, and growth with input and workers
+  footprint     start-up time, idle CPU, memory behind a slow reader, and growth with the input
   memory        the stateful Nexmark queries' memory beside Flink's live heap
   cluster       two processes against one
   soak          an hour of Kafka, a join, a window and Kafka, or WEIR_SOAK_MINUTES of it
@@ -38,7 +39,7 @@ from changelogs import changelogs
 from checkpoints import checkpoints
 from cluster import cluster
 from footprint import footprint, memory
-from headline import long_nexmark, nexmark
+from headline import long_nexmark, nexmark, scaling
 from queries import formats, interfaces, operators, workloads
 from services import confluent, jdbc, kafka
 from soak import short_queries, soak
@@ -51,9 +52,9 @@ def datastream(_weir: str, _work: Path) -> None:
 
 
 def main() -> None:
-    parts: list[Callable[[str, Path], None]] = [nexmark, long_nexmark, batch, workloads, changelogs, operators, formats,
-                                                kafka, confluent, jdbc, interfaces, datastream, checkpoints, spilling,
-                                                footprint, memory, cluster]
+    parts: list[Callable[[str, Path], None]] = [nexmark, long_nexmark, scaling, batch, workloads, changelogs, operators,
+                                                formats, kafka, confluent, jdbc, interfaces, datastream, checkpoints,
+                                                spilling, footprint, memory, cluster]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--weir", default="target/release/weir", type=lambda path: str(Path(path).resolve()))

@@ -1,12 +1,14 @@
 """What the benchmarks share: inputs, and ways to run the two engines."""
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -38,6 +40,17 @@ def median(weir: str, work: Path, script: list[str]) -> float:
         shutil.rmtree(work / "out", ignore_errors=True)
         walls.append(on_weir(weir, work, script)[0])
     return statistics.median(walls)
+
+
+@contextlib.contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Keeps new processes to so many cores. A worker has helper threads, which would use a core that is meant to be free."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def bids(weir: str, work: Path, events: int, form: str) -> Path:
