@@ -41,7 +41,8 @@ def footprint(weir: str, work: Path) -> None:
         print("MiB after each 5,000 rows, read a row a millisecond from 6.4 GB:", *memory)
         process.kill()
     for name in ("q0", "q5", "q11"):
-        once, tenfold = (median(weir, work, [*in_rounds(work, rounds)[0], discard(queries[name])]) for rounds in (1, 10))
+        scripts = ([*in_rounds(work, rounds)[0], discard(queries[name])] for rounds in (1, 10))
+        once, tenfold = (median(weir, work, script) for script in scripts)
         print(f"{name}: ten times the events {tenfold / once:.1f}x")
 
 

@@ -11,6 +11,7 @@ from support import EVENTS, HERE, in_rounds, input_folder, job, load, median, on
 CHART = HERE.parent / "docs" / "images" / "nexmark.svg"
 SEED = 73
 ROUNDS = 20
+TITLE = "Nexmark: times as fast as Flink (Flink's seconds / weir's)"
 # In pixels.
 WIDTH, ROW, LEFT, LONGEST_BAR = 640, 20, 44, 400
 
@@ -23,7 +24,7 @@ def chart(report: str) -> str:
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{ROW * (len(rows) + 2)}" '
              'font-family="sans-serif" font-size="12">',
              '<rect width="100%" height="100%" fill="white"/>',
-             f'<text x="8" y="{ROW - 2}" font-weight="bold">Nexmark: times as fast as Flink (Flink\'s seconds / weir\'s)</text>']
+             f'<text x="8" y="{ROW - 2}" font-weight="bold">{TITLE}</text>']
     for number, (name, flink, weir, ratio) in enumerate(rows):
         top, length = ROW * number + ROW * 3 // 2, round(ratio * scale)
         parts += [f'<text x="8" y="{top + 12}">{name}</text>',

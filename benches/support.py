@@ -44,7 +44,7 @@ def median(weir: str, work: Path, script: list[str]) -> float:
 
 @contextlib.contextmanager
 def on_cores(count: int) -> Iterator[None]:
-    """Keeps new processes to so many cores. A worker has helper threads, which would use a core that is meant to be free."""
+    """Keeps new processes to so many cores. A worker's helper threads would use one that is meant to be free."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:count])
     try:
