@@ -21,18 +21,20 @@ pub enum Finding {
 
 impl Session {
     /// Contacts nothing and writes nothing. Only local files are read, to infer their columns.
-    pub(crate) fn check(mut self, sql: &str) -> Vec<Finding> {
+    ///
+    /// The texts make one script. The result has the findings of each.
+    pub(crate) fn check<'a>(mut self, texts: impl Iterator<Item = &'a str>) -> Vec<Vec<Finding>> {
         self.start.is_script = true;
         self.catalog_mut().inference.is_offline = true;
         self.catalog_file.iter_mut().for_each(|file| file.is_dry_run = true);
-        let statements = parse_each(sql, &[], &self.catalog.variables);
-        self.begin_script(statements.iter().flatten());
+        let by_text: Vec<_> = texts.map(|sql| parse_each(sql, &[], &self.catalog.variables)).collect();
+        self.begin_script(by_text.iter().flatten().flatten());
         let mut unknown = Vec::new();
-        let check = |parsed: Result<Located>| match parsed {
+        let mut check = |parsed: Result<Located>| match parsed {
             Ok(located) => with_room(|| self.check_statement(located, &mut unknown)),
             Err(error) => Finding::Wrong(vec![error]),
         };
-        statements.into_iter().map(check).collect()
+        by_text.into_iter().map(|statements| statements.into_iter().map(&mut check).collect()).collect()
     }
 
     /// `unknown` has the names of the tables and views whose columns are not known.

@@ -1,27 +1,25 @@
 //! `weir check`.
 
-use std::path::Path;
-
-use super::report::Failure;
-use super::script;
+use super::script::Part;
 use super::text::counted;
 use crate::error::{Result, bail};
 use crate::session::{Finding, Session};
 
-pub fn run(session: Session, file: &Path, is_for_people: bool) -> Result<()> {
-    let sql = &script::read(file)?;
-    let (findings, mut wrong, mut unchecked) = (session.check(sql), 0, 0);
-    for finding in &findings {
+pub fn run(session: Session, parts: &[Part], is_for_people: bool) -> Result<()> {
+    let by_part = session.check(parts.iter().map(|part| part.sql.as_str()));
+    let findings = parts.iter().zip(&by_part).flat_map(|(part, own)| own.iter().map(move |finding| (part, finding)));
+    let (findings, mut wrong, mut unchecked) = (Vec::from_iter(findings), 0, 0);
+    for (part, finding) in &findings {
         match finding {
             Finding::Fine => {}
             Finding::Wrong(errors) => {
                 for error in errors {
-                    Failure::within(error.clone(), sql).in_file(file.display()).report(is_for_people);
+                    part.failure(error.clone()).report(is_for_people);
                 }
                 wrong += 1;
             }
             Finding::Unchecked(reason) => {
-                tracing::warn!("{}, {}", file.display(), reason.clone().at("not checked"));
+                tracing::warn!("{}", part.failure(reason.clone().at("not checked")));
                 unchecked += 1;
             }
         }

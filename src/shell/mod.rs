@@ -24,6 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::log::LogFormat;
 use self::output::Presentation;
 use self::report::Failure;
+use self::script::Part;
 use self::terminal::Stream;
 use crate::cluster::{Cluster, PEERS_VARIABLE, PROCESS_VARIABLE};
 use crate::error::{Result, error};
@@ -73,9 +74,9 @@ struct Common {
 enum Command {
     /// Run a script and wait for its jobs
     Run {
-        /// The script, or - for standard input, which is the default in a pipeline
-        #[arg(conflicts_with = "execute")]
-        file: Option<PathBuf>,
+        /// The script's files in order, or - for standard input, which is the default in a pipeline
+        #[arg(conflicts_with = "execute", value_name = "FILE")]
+        files: Vec<PathBuf>,
         /// Run these statements
         #[arg(long, short, value_name = "SQL", allow_hyphen_values = true)]
         execute: Option<String>,
@@ -91,8 +92,9 @@ enum Command {
     },
     /// Plan a script without running it, and report each statement that would not run
     Check {
-        /// The script, or - for standard input
-        file: PathBuf,
+        /// The script's files in order, or - for standard input
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
     },
     /// Show a live windowed query on made-up data
     Demo,
@@ -147,27 +149,21 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
     #[cfg(feature = "web")]
     let _page = common.web.as_ref().map(|address| serve_page(&session, address)).transpose()?;
     let (how, is_piped) = (common.how, !std::io::stdin().is_terminal());
-    let run_script = |mut session: Session, sql: &str| {
-        session.start.is_script = true;
-        runtime.block_on(script::run(session, sql, how)).map_err(|error| Failure::within(error, sql))
-    };
+    let run_script = |session: Session, parts: &[Part]| runtime.block_on(script::run(session, parts, how));
+    let standard_input = || Part::read_all(&["-".into()]);
     match command {
-        None if is_piped => run_script(session, &script::read("-".as_ref())?),
+        None if is_piped => run_script(session, &standard_input()?),
         None => Ok(interactive::run(session, how, runtime)?),
-        Some(Command::Run { file, execute, once, peers, process }) => {
+        Some(Command::Run { files, execute, once, peers, process }) => {
             if let Some((peers, process)) = peers.zip(process) {
                 session.join(Cluster::with_secret_from_env(&peers, process)?);
             }
             session.start.once = once;
-            match (file.or_else(|| is_piped.then(|| "-".into())), execute) {
-                (_, Some(sql)) => run_script(session, &sql),
-                (Some(file), _) if file == *"-" => run_script(session, &script::read(&file)?),
-                (Some(file), _) => {
-                    run_script(session, &script::read(&file)?).map_err(|failure| failure.in_file(file.display()))
-                }
-                (None, None) => {
-                    Err(error!(Invalid, "`weir run` takes a script's file, or -e and its statements").into())
-                }
+            match execute {
+                Some(sql) => run_script(session, &[Part::unnamed(sql)]),
+                None if !files.is_empty() => run_script(session, &Part::read_all(&files)?),
+                None if is_piped => run_script(session, &standard_input()?),
+                None => Err(error!(Invalid, "`weir run` takes a script's files, or -e and its statements").into()),
             }
         }
         Some(Command::Demo) => {
@@ -175,14 +171,14 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
                 screen::print_styled(&format!("{}\n", syntax::highlight(DEMO)))?;
                 tracing::info!("Ctrl-C ends the query, and `weir` alone opens a shell for your own");
             }
-            run_script(session, DEMO)
+            run_script(session, &[Part::unnamed(DEMO)])
         }
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
             Ok(screen::print(&script).or_else(screen::unless_closed)?)
         }
-        Some(Command::Check { file }) => Ok(check::run(session, &file, !how.logs_for_machines)?),
+        Some(Command::Check { files }) => Ok(check::run(session, &Part::read_all(&files)?, !how.logs_for_machines)?),
         Some(Command::State { job, savepoint }) => {
             let folder = common.state_dir.unwrap_or_else(|| crate::session::DEFAULT_STATE_DIR.into());
             Ok(match job.zip(savepoint) {

@@ -1,6 +1,6 @@
 //! Shows an error, with the SQL in which it lies.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use super::screen;
 use super::terminal::{self, Stream};
@@ -25,6 +25,15 @@ impl From<Error> for Failure {
     }
 }
 
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.file {
+            Some(file) if self.error.place().is_some() => write!(f, "{file}, {}", self.error),
+            _ => write!(f, "{}", self.error),
+        }
+    }
+}
+
 impl Failure {
     pub fn within(error: Error, sql: &str) -> Self {
         let line = error.place().and_then(|place| harmless_line(sql.trim_start_matches('\u{feff}'), place.line));
@@ -36,12 +45,13 @@ impl Failure {
         Self { file: self.file.or_else(|| Some(file.to_string())), ..self }
     }
 
+    pub fn unless_closed(self) -> Result<(), Self> {
+        screen::unless_closed(self.error).map_err(|error| Self { error, ..self })
+    }
+
     /// Only a person at a terminal gets more than the log line.
     pub fn report(&self, is_for_people: bool) {
-        match &self.file {
-            Some(file) if self.error.place().is_some() => tracing::error!("{file}, {}", self.error),
-            _ => tracing::error!("{}", self.error),
-        }
+        tracing::error!("{self}");
         if let Some((line, place)) = self.line.as_ref().zip(self.error.place())
             && is_for_people
             && Stream::Err.is_terminal()

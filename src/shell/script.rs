@@ -1,13 +1,14 @@
 //! `weir run`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokio::signal::unix::SignalKind;
 
 use super::output::Presentation;
-use super::{on_signal, screen, statement, status};
+use super::report::Failure;
+use super::{on_signal, statement, status};
 use crate::connector::stdin;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, error};
 use crate::session::Session;
 use crate::sql::parse::Located;
 
@@ -21,32 +22,78 @@ pub fn read(file: &Path) -> Result<String> {
     text.map_err(|cause| error!(Invalid, "cannot read {}: {cause}", file.display()))
 }
 
-/// However the script ends, the jobs that still run stop at a last checkpoint.
-pub async fn run(mut session: Session, sql: &str, how: Presentation) -> Result<()> {
-    let (statements, jobs) = (session.parse(sql)?, session.jobs());
-    session.begin_script(&statements);
-    let on_interrupt = || on_signal(&[SignalKind::interrupt(), SignalKind::terminate()]);
-    let interrupted = on_interrupt()?;
-    let outcome = tokio::select! {
-        outcome = run_statements(&mut session, statements, how) => outcome.or_else(screen::unless_closed),
-        () = interrupted => Ok(()),
-    };
-    tokio::select! {
-        stopped = jobs.stop() => outcome.and(stopped),
-        () = on_interrupt()? => bail!(External, "interrupted before the last checkpoint; the jobs resume from the one before"),
+/// One of the texts that a script is made of.
+pub struct Part {
+    /// There is none for standard input and for `-e`.
+    pub file: Option<String>,
+    pub sql: String,
+}
+
+impl Part {
+    pub fn unnamed(sql: impl Into<String>) -> Self {
+        Self { file: None, sql: sql.into() }
+    }
+
+    pub fn read_all(files: &[PathBuf]) -> Result<Vec<Self>> {
+        let part = |file: &PathBuf| {
+            Ok(Self { file: (file.as_path() != "-").then(|| file.display().to_string()), sql: read(file)? })
+        };
+        files.iter().map(part).collect()
+    }
+
+    /// An error whose place is in this text.
+    pub fn failure(&self, error: Error) -> Failure {
+        let failure = Failure::within(error, &self.sql);
+        match &self.file {
+            Some(file) => failure.in_file(file),
+            None => failure,
+        }
     }
 }
 
-async fn run_statements(session: &mut Session, statements: Vec<Located>, how: Presentation) -> Result<()> {
+/// Parses the whole script, and tells the session that it is about to run.
+pub fn begin<'a>(session: &mut Session, parts: &'a [Part]) -> Result<Vec<(&'a Part, Located)>, Failure> {
+    let mut statements = Vec::new();
+    for part in parts {
+        let parsed = session.parse(&part.sql).map_err(|error| part.failure(error))?;
+        statements.extend(parsed.into_iter().map(|statement| (part, statement)));
+    }
+    session.start.is_script = true;
+    session.begin_script(statements.iter().map(|(_, statement)| statement));
+    Ok(statements)
+}
+
+/// However the script ends, the jobs that still run stop at a last checkpoint.
+pub async fn run(mut session: Session, parts: &[Part], how: Presentation) -> Result<(), Failure> {
+    let (statements, jobs) = (begin(&mut session, parts)?, session.jobs());
+    let on_interrupt = || on_signal(&[SignalKind::interrupt(), SignalKind::terminate()]);
+    let interrupted = on_interrupt()?;
+    let outcome = tokio::select! {
+        outcome = run_statements(&mut session, statements, how) => outcome.or_else(Failure::unless_closed),
+        () = interrupted => Ok(()),
+    };
+    tokio::select! {
+        stopped = jobs.stop() => outcome.and(stopped.map_err(Failure::from)),
+        () = on_interrupt()? => {
+            Err(error!(External, "interrupted before the last checkpoint; the jobs resume from the one before").into())
+        }
+    }
+}
+
+async fn run_statements(
+    session: &mut Session,
+    statements: Vec<(&Part, Located)>,
+    how: Presentation,
+) -> Result<(), Failure> {
     let jobs = session.jobs();
-    for statement in statements {
+    for (part, statement) in statements {
         let this_one =
             async { statement::finish_if_bounded(statement::run(session, statement, how).await?, how).await };
         tokio::select! {
             biased;
-            outcome = this_one => outcome?,
-            Err(failure) = jobs.wait() => return Err(failure),
+            outcome = this_one => outcome.map_err(|error| part.failure(error))?,
+            Err(error) = jobs.wait() => return Err(error.into()),
         };
     }
-    status::watch(|| jobs.running(), how, session.end_script()).await
+    Ok(status::watch(|| jobs.running(), how, session.end_script()).await?)
 }

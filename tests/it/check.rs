@@ -37,6 +37,19 @@ fn every_statement_that_would_not_run_is_reported() {
 }
 
 #[test]
+fn several_files_are_checked_as_one_script() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tables.sql", "CREATE VIEW v AS SELECT 1 AS n;\nSELEC 1;\nSELECT * FROM 'absent.csv'");
+    sandbox.write("job.sql", "SELECT nn FROM v;\nSELECT n FROM v");
+    sandbox.spawn(&mut sandbox.command(&["check", "tables.sql", "job.sql"])).wait().fails_with(&[
+        "error: tables.sql, line 2, column 1",
+        "warning: tables.sql, line 3, column 15: not checked",
+        "error: job.sql, line 1, column 8: there is no column 'nn'",
+        "2 of 5 statements would not run",
+    ]);
+}
+
+#[test]
 fn nothing_is_contacted_run_or_written() {
     let (sandbox, server) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let address = server.local_addr().unwrap();

@@ -111,3 +111,21 @@ fn every_example_runs() {
         assert!(sandbox.spawn(command.current_dir(root)).wait().table().len() > 2, "{}", example.display());
     }
 }
+
+#[test]
+fn several_files_make_one_script_and_an_error_names_its_own() {
+    let sandbox = Sandbox::new();
+    let run = |files: &[&str]| sandbox.spawn(sandbox.command(&["run", "--format", "tsv"]).args(files)).wait();
+    sandbox.write("views.sql", "\n\nCREATE VIEW v AS SELECT 7 AS n -- no semicolon");
+    sandbox.write("job.sql", "\u{feff}SELECT n FROM v");
+    sandbox.write("misspelt.sql", "\nSELECT nn FROM v");
+    sandbox.write("broken.sql", "SELECT 1;\nSELEC 2");
+    assert_eq!(run(&["views.sql", "job.sql"]).table(), ["7"]);
+    run(&["job.sql", "views.sql"]).fails_with(&["job.sql, line 1, column 15: there is no table 'v'"]);
+    run(&["views.sql", "misspelt.sql", "job.sql"]).fails_with(&["misspelt.sql, line 2, column 8"]);
+    for (last, message) in [("broken.sql", "broken.sql, line 2, column 1"), ("absent.sql", "cannot read absent.sql")] {
+        let ended = run(&["views.sql", "job.sql", last]);
+        ended.fails_with(&[message]);
+        assert_eq!(ended.stdout, "", "nothing runs before all files are parsed");
+    }
+}

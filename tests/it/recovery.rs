@@ -375,3 +375,16 @@ fn no_checkpoint_builds_on_a_file_that_is_gone() {
     }));
     process.wait().fails_with(&["state was deleted while it ran", ".data is gone"]);
 }
+
+#[test]
+fn a_job_resumes_after_its_script_is_divided_into_files() {
+    let mut job = Counting::stopped();
+    let id = job.job_id();
+    job.sandbox.write("tables.sql", TABLES);
+    job.sandbox.write("job.sql", SUMS);
+    job.add("a,1\n");
+    let mut process = job.sandbox.spawn(&mut job.sandbox.command(&["run", "tables.sql", "job.sql"]));
+    process.wait_until(|_| job.counts() == ["a|2", "b|2"]);
+    let stderr = process.stop().ok().stderr;
+    assert!(stderr.contains(&format!("job {id} has stopped")), "{stderr}");
+}
