@@ -47,7 +47,7 @@ impl Session {
             errors.into_iter().partition(|error| is_out_of_reach(error) || lacked(error).is_some());
         if !mistakes.is_empty() {
             if let Statement::CreateTable(table) = statement {
-                self.keep_columns(*table);
+                self.keep_columns(*table, &source);
             }
             return Finding::Wrong(mistakes.into_iter().map(|error| source.locate(error)).collect());
         }
@@ -79,15 +79,17 @@ impl Session {
     }
 
     /// Keeps a table whose options are wrong, so that the statements after it are checked against its columns.
-    fn keep_columns(&mut self, mut table: CreateTable) {
+    fn keep_columns(&mut self, mut table: CreateTable, source: &Source) {
         let options = std::mem::take(&mut table.options);
-        if self.catalog.get(&table.name).is_err()
-            && table.query.is_none()
+        let (or_replace, is_temporary) = (table.or_replace, table.is_temporary);
+        if table.query.is_none()
             && let Ok((mut entry, _)) = self.plan_table(table)
+            && (or_replace || self.catalog.at(&entry.path, is_temporary).is_none())
             && !entry.schema.fields().is_empty()
             && let Definition::Table(table) = &mut entry.definition
         {
             table.options.extend(options);
+            entry.origin = (!is_temporary).then(|| source.digest());
             self.catalog_mut().insert(Arc::new(entry));
         }
     }

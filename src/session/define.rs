@@ -9,28 +9,43 @@ use super::{Outcome, Session};
 use crate::data::types;
 use crate::error::{Error, Result, bail, error};
 use crate::sql::catalog::{Catalog, Definition, Entry, View};
-use crate::sql::parse::{ColumnDefinition, CreateTable, CreateView, DropObject, Insert, Name, ObjectKind, Source};
+use crate::sql::parse::{ColumnDefinition, CreateTable, CreateView, Insert, Name, ObjectKind, Source};
 use crate::sql::translate::Translator;
 
-/// What a CREATE does where its name is taken.
+/// What a CREATE does where its name is taken. A temporary and a permanent object can share a name.
 #[derive(Clone, Copy, Default)]
 pub(super) struct IfTaken<'a> {
     /// IF NOT EXISTS.
     skips: bool,
-    replaces_view: bool,
+    /// OR REPLACE, with the kind of object that the statement makes.
+    replaces: Option<ObjectKind>,
     /// An object that this very statement has made is no obstacle.
     repeats: Option<&'a str>,
 }
 
 impl IfTaken<'_> {
     /// Whether the object is still to be made.
-    fn is_vacant(self, catalog: &Catalog, name: &Name) -> Result<bool> {
-        match catalog.at(&catalog.path(name, catalog.current_database())?) {
+    fn is_vacant(self, catalog: &Catalog, name: &Name, is_temporary: bool) -> Result<bool> {
+        match catalog.at(&catalog.path(name, catalog.current_database())?, is_temporary) {
             None => Ok(true),
-            Some(old) if self.replaces_view && old.kind() == ObjectKind::View => Ok(true),
+            Some(old) if self.replaces == Some(old.kind()) => Ok(true),
             Some(old) if self.skips || (self.repeats.is_some() && old.origin.as_deref() == self.repeats) => Ok(false),
+            Some(old) if self.replaces.is_some() => {
+                let kind = if old.kind() == ObjectKind::View { "view" } else { "table" };
+                Err(error!(Invalid, "'{name}' already exists as a {kind}; drop it first").about(&name.object))
+            }
             Some(_) => Err(error!(Invalid, "'{name}' already exists").about(&name.object)),
         }
+    }
+
+    fn insert(self, catalog: &mut Catalog, entry: Arc<Entry>) {
+        // CREATE OR REPLACE VIEW also replaces a temporary view.
+        // A temporary table stays, as it may be there to keep a job from real data.
+        let is_view = |old: &Arc<Entry>| old.kind() == ObjectKind::View;
+        if self.replaces == Some(ObjectKind::View) && catalog.at(&entry.path, true).is_some_and(is_view) {
+            catalog.remove_at(&entry.path, true);
+        }
+        catalog.insert(entry);
     }
 }
 
@@ -49,13 +64,13 @@ impl Session {
 
     /// Another process may have taken the name by now, so it is looked up again.
     pub(super) fn add_entry(&mut self, name: &Name, entry: Entry, if_taken: IfTaken<'_>) -> Result<()> {
-        if self.catalog_file.is_some() && entry.origin.is_some() {
+        if self.catalog_file.is_some() && !entry.is_temporary() {
             entry.check_keepable()?;
         }
         let entry = Arc::new(entry);
         self.change_catalog(&|catalog| {
-            if if_taken.is_vacant(catalog, name)? {
-                catalog.insert(Arc::clone(&entry));
+            if if_taken.is_vacant(catalog, name, entry.is_temporary())? {
+                if_taken.insert(catalog, Arc::clone(&entry));
             }
             Ok(())
         })
@@ -70,17 +85,22 @@ impl Session {
     }
 
     pub(super) async fn create_table(&mut self, table: CreateTable, source: &Source) -> Result<Outcome> {
-        let name = table.name.clone();
-        let is_new = self.catalog.at(&self.catalog.path(&name, self.catalog.current_database())?).is_none();
+        let (path, is_temporary) =
+            (self.catalog.path(&table.name, self.catalog.current_database())?, table.is_temporary);
+        let old = self.catalog.at(&path, is_temporary).cloned();
         let Some(planned) = self.define_table(table, source)?.map(|writes| self.plan_writes(&writes)) else {
             return Ok(Outcome::Done);
         };
         let job = async { self.insert(planned?).await }.await;
         // The table of a job that cannot start is not kept.
-        if job.is_err() && is_new {
-            let table =
-                DropObject { kind: ObjectKind::Table, name, if_exists: true, is_temporary: false, cascade: false };
-            self.change_catalog(&|catalog| catalog.remove(&table))?;
+        if job.is_err() {
+            self.change_catalog(&|catalog| {
+                match &old {
+                    Some(old) => catalog.insert(Arc::clone(old)),
+                    None => catalog.remove_at(&path, is_temporary),
+                }
+                Ok(())
+            })?;
         }
         job.map(Outcome::Job)
     }
@@ -89,8 +109,11 @@ impl Session {
     pub(super) fn define_table(&mut self, table: CreateTable, source: &Source) -> Result<Option<Writes>> {
         let (name, origin) = (table.name.clone(), (!table.is_temporary).then(|| source.digest()));
         let repeats = origin.as_deref().filter(|_| self.may_repeat());
-        let if_taken = IfTaken { skips: table.if_not_exists, replaces_view: false, repeats };
-        if !if_taken.is_vacant(&self.catalog, &name)? && (table.if_not_exists || table.query.is_none()) {
+        let if_taken =
+            IfTaken { skips: table.if_not_exists, replaces: table.or_replace.then_some(ObjectKind::Table), repeats };
+        if !if_taken.is_vacant(&self.catalog, &name, table.is_temporary)?
+            && (table.if_not_exists || table.query.is_none())
+        {
             return Ok(None);
         }
         let (entry, writes) = self.plan_table(table)?;
@@ -136,8 +159,8 @@ impl Session {
         let CreateView { name, if_not_exists, is_temporary, or_replace, columns, query } = view;
         let origin = (!is_temporary).then(|| source.digest());
         let repeats = origin.as_deref().filter(|_| self.may_repeat());
-        let if_taken = IfTaken { skips: if_not_exists, replaces_view: or_replace, repeats };
-        if !if_taken.is_vacant(&self.catalog, &name)? {
+        let if_taken = IfTaken { skips: if_not_exists, replaces: or_replace.then_some(ObjectKind::View), repeats };
+        if !if_taken.is_vacant(&self.catalog, &name, is_temporary)? {
             return Ok(());
         }
         let mut schema = self.translator().select(&query)?.schema();
@@ -164,10 +187,10 @@ impl Session {
                 origin: origin.clone(),
             }
         };
-        // A view that read the one which it replaces would read itself.
-        if self.catalog.at(&path).is_some() {
+        // A view that read the one which it replaces or hides would read itself.
+        if [true, false].into_iter().any(|is_temporary| self.catalog.at(&path, is_temporary).is_some()) {
             let mut replaced = Catalog::clone(&self.catalog);
-            replaced.insert(Arc::new(entry()));
+            if_taken.insert(&mut replaced, Arc::new(entry()));
             Translator::new(&Arc::new(replaced), self.settings.plan.env.clone()).select(&query)?;
         }
         self.add_entry(&name, entry(), if_taken)

@@ -86,6 +86,67 @@ fn a_session_sees_what_another_has_made_unless_it_hides_that() {
 }
 
 #[test]
+fn a_temporary_object_hides_a_permanent_one_until_it_is_dropped() {
+    let sandbox = Sandbox::new();
+    sandbox.write("kept.csv", "1\n");
+    sandbox.write("own.csv", "2\n");
+    let table = "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = 'kept.csv', 'format' = 'csv')";
+    let definitions = format!("{table}; CREATE VIEW v AS SELECT n FROM t");
+    let (hide, view) = ("CREATE TEMPORARY TABLE t WITH ('path' = 'own.csv') LIKE t", "VIEW t (n) AS VALUES (3)");
+    run(&sandbox, &definitions).ok();
+    let before = stored(&sandbox);
+    for (sql, expected) in [
+        (format!("{hide}; SELECT * FROM v"), &["2"][..]),
+        (format!("{hide}; SHOW TABLES"), &["t", "v"]),
+        (format!("{hide}; DROP TEMPORARY TABLE t; SELECT * FROM v"), &["1"]),
+        (format!("{hide}; DROP TABLE t; SELECT * FROM v"), &["1"]),
+        (format!("CREATE TEMPORARY {view}; SELECT * FROM v"), &["3"]),
+        ("CREATE TEMPORARY VIEW IF NOT EXISTS v AS VALUES (4); SELECT * FROM v".into(), &["4"]),
+        ("CREATE OR REPLACE TEMPORARY VIEW v AS VALUES (4); DROP VIEW v; SELECT * FROM v".into(), &["1"]),
+    ] {
+        assert_eq!(run(&sandbox, &sql).table(), expected, "{sql}");
+        assert_eq!(sandbox.run(&format!("{definitions}; {sql}")).table(), expected, "with no file: {sql}");
+    }
+    assert_eq!(run(&sandbox, &format!("CREATE TEMPORARY {view}; {definitions}; SELECT * FROM v")).table(), ["3"]);
+    run(&sandbox, &format!("{hide}; {hide}")).fails_with(&["'t' already exists"]);
+    run(&sandbox, "CREATE TEMPORARY VIEW t AS SELECT n FROM t").fails_with(&["reads itself"]);
+    assert_eq!(stored(&sandbox), before);
+
+    let replace = table.replace("CREATE", "CREATE OR REPLACE").replace("kept", "own");
+    assert_eq!(run(&sandbox, &format!("CREATE TEMPORARY {view}; {replace}; SELECT * FROM v")).table(), ["3"]);
+    assert_eq!(run(&sandbox, "SELECT * FROM v").table(), ["2"]);
+    let views = "CREATE TEMPORARY VIEW w AS VALUES (5); CREATE OR REPLACE VIEW w AS VALUES (6); SELECT * FROM w";
+    assert_eq!(run(&sandbox, views).table(), ["6"]);
+}
+
+#[test]
+fn or_replace_redefines_a_table_unless_the_statement_fails() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "1,2\n");
+    let table = |columns: &str, path: &str| {
+        format!(
+            "CREATE OR REPLACE TABLE t {columns} WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = 'csv')"
+        )
+    };
+    run(&sandbox, &format!("{}; CREATE VIEW v AS SELECT * FROM t", table("(a INT, b INT)", "a.csv"))).ok();
+    run(&sandbox, &table("(a INT, b INT, c AS a + b)", "a.csv")).ok();
+    assert_eq!(run(&sandbox, "SELECT * FROM t").table(), ["1|2|3"]);
+    let before = stored(&sandbox);
+    for (sql, message) in [
+        ("SELECT * FROM v".to_owned(), "its columns differ; create it again"),
+        (table("(a INT, a INT)", "a.csv"), "two columns are called 'a'"),
+        (table("", "out") + " AS SELECT a, COUNT(*) AS n FROM t GROUP BY a", "takes only inserts"),
+        ("CREATE OR REPLACE TABLE v (a INT)".to_owned(), "'v' already exists as a view; drop it first"),
+        ("CREATE OR REPLACE TABLE IF NOT EXISTS t (a INT)".to_owned(), "IF NOT EXISTS is not supported"),
+    ] {
+        run(&sandbox, &sql).fails_with(&[message]);
+        assert_eq!(stored(&sandbox), before, "{sql}");
+    }
+    run(&sandbox, &(table("", "out") + " AS SELECT c FROM t")).ok();
+    assert_eq!(run(&sandbox, "SELECT * FROM t").table(), ["3"]);
+}
+
+#[test]
 fn version_1_opens_and_what_is_newer_or_no_catalog_is_left_alone() {
     let (sandbox, version_1) = (Sandbox::new(), include_str!("../catalog/1.json"));
     sandbox.write("catalog.json", version_1);

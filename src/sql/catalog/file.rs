@@ -83,8 +83,7 @@ impl CatalogFile {
     fn show_in(&self, catalog: &mut Arc<Catalog>) {
         let catalog = Arc::make_mut(catalog);
         let old = std::mem::replace(&mut catalog.databases, self.kept.clone());
-        let entries = old.into_values().flat_map(|database| database.entries.into_values());
-        entries.filter(|entry| entry.origin.is_none()).for_each(|entry| catalog.insert(entry));
+        old.into_values().flat_map(|database| database.temporary.into_values()).for_each(|entry| catalog.insert(entry));
     }
 
     /// Makes a change in the catalog and the file, or in neither.
@@ -93,7 +92,8 @@ impl CatalogFile {
         loop {
             let mut changed = Catalog::clone(catalog);
             change(&mut changed)?;
-            let kept = self.kept_of(catalog, &changed);
+            let mut kept = changed.databases.clone();
+            kept.values_mut().for_each(|database| database.temporary.clear());
             let text = save(&kept)?;
             // A change to temporary objects needs no right to write.
             if !self.is_dry_run && text != save(&self.kept)? {
@@ -109,23 +109,6 @@ impl CatalogFile {
             self.show_in(catalog);
             return Ok(());
         }
-    }
-
-    /// What the file must hold after a change, which has not reached what a temporary object hides.
-    fn kept_of(&self, before: &Catalog, after: &Catalog) -> BTreeMap<String, Database> {
-        let is_hidden = |Entry { path: (database, name), .. }: &Entry| {
-            let seen = [before, after].map(|catalog| catalog.databases.get(database)?.entries.get(name));
-            seen.into_iter().flatten().any(|entry| entry.origin.is_none())
-        };
-        let mut databases = after.databases.clone();
-        for (name, Database { entries, .. }) in &mut databases {
-            entries.retain(|_, entry| entry.origin.is_some());
-            for (name, old) in self.kept.get(name).iter().flat_map(|old| &old.entries).filter(|(_, old)| is_hidden(old))
-            {
-                entries.entry(name.clone()).or_insert_with(|| Arc::clone(old));
-            }
-        }
-        databases
     }
 
     /// The system releases it when the process ends, however that comes.
@@ -146,8 +129,8 @@ impl CatalogFile {
 }
 
 fn save(databases: &BTreeMap<String, Database>) -> Result<String> {
-    let database = |(name, Database { comment, entries }): (&String, &Database)| {
-        let objects = entries.iter().map(|(name, entry)| Ok((name.clone(), Stored::new(entry)?)));
+    let database = |(name, Database { comment, permanent, .. }): (&String, &Database)| {
+        let objects = permanent.iter().map(|(name, entry)| Ok((name.clone(), Stored::new(entry)?)));
         Ok((name.clone(), StoredDatabase { comment: comment.clone(), objects: objects.collect::<Result<_>>()? }))
     };
     let content =
@@ -171,8 +154,8 @@ fn load(text: &str) -> Result<BTreeMap<String, Database>> {
                 stored.entry((database.clone(), name.clone())).map_err(|error| error.at(format_args!("'{name}'")));
             Ok((name.clone(), Arc::new(entry?)))
         });
-        let entries = entries.collect::<Result<_>>()?;
-        databases.insert(database, Database { comment, entries });
+        let permanent = entries.collect::<Result<_>>()?;
+        databases.insert(database, Database { comment, permanent, ..Database::default() });
     }
     Ok(databases)
 }

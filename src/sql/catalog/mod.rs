@@ -40,7 +40,27 @@ pub struct Catalog {
 #[derive(Clone, Debug, Default)]
 struct Database {
     comment: Option<String>,
-    entries: BTreeMap<String, Arc<Entry>>,
+    permanent: Entries,
+    /// Each hides the permanent entry of its name.
+    temporary: Entries,
+}
+
+type Entries = BTreeMap<String, Arc<Entry>>;
+
+impl Database {
+    fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.temporary.get(name).or_else(|| self.permanent.get(name))
+    }
+
+    /// The entries that are not hidden.
+    fn visible(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        let unhidden = self.permanent.iter().filter(|(name, _)| !self.temporary.contains_key(*name));
+        BTreeMap::from_iter(unhidden.chain(&self.temporary)).into_values()
+    }
+
+    fn entries_mut(&mut self, is_temporary: bool) -> &mut Entries {
+        if is_temporary { &mut self.temporary } else { &mut self.permanent }
+    }
 }
 
 #[derive(Debug)]
@@ -72,6 +92,10 @@ pub struct View {
 }
 
 impl Entry {
+    pub fn is_temporary(&self) -> bool {
+        self.origin.is_none()
+    }
+
     pub fn kind(&self) -> ObjectKind {
         match self.definition {
             Definition::Table(_) => ObjectKind::Table,
@@ -148,7 +172,7 @@ impl Catalog {
 
     /// The tables and views of all databases.
     pub fn all_entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.databases.values().flat_map(|database| database.entries.values())
+        self.databases.values().flat_map(Database::visible)
     }
 
     pub fn database_comment(&self, name: &Name) -> Result<Option<&str>> {
@@ -166,7 +190,7 @@ impl Catalog {
 
     /// The tables and views of a database, by default the current one.
     pub fn entries(&self, database: Option<&Name>) -> Result<impl Iterator<Item = &Arc<Entry>>> {
-        Ok(self.database(database.map_or(Ok(&*self.current), database_name)?)?.entries.values())
+        Ok(self.database(database.map_or(Ok(&*self.current), database_name)?)?.visible())
     }
 
     /// Where an object is, or would be. A bare name is in the database `within`.
@@ -178,25 +202,36 @@ impl Catalog {
         self.database(database).map(|_| (database.to_owned(), name.object.clone()))
     }
 
-    /// Unlike [`get`](Self::get), it spends no time on a suggestion.
-    pub fn at(&self, (database, name): &(String, String)) -> Option<&Arc<Entry>> {
-        self.databases.get(database)?.entries.get(name)
+    /// The temporary or the permanent entry with this path, even if it is hidden.
+    pub fn at(&self, (database, name): &(String, String), is_temporary: bool) -> Option<&Arc<Entry>> {
+        let Database { permanent, temporary, .. } = self.databases.get(database)?;
+        let entries = if is_temporary { temporary } else { permanent };
+        entries.get(name)
     }
 
     pub fn get_within(&self, name: &Name, within: &str) -> Result<&Arc<Entry>> {
-        let entries = &self.database(&self.path(name, within)?.0)?.entries;
-        let missing = || error!(Invalid, "there is no table '{name}'{}", suggestion(&name.object, entries.keys()));
-        entries.get(&name.object).ok_or_else(|| missing().about(&name.object))
+        let database = self.database(&self.path(name, within)?.0)?;
+        let hint = || suggestion(&name.object, database.visible().map(|entry| &entry.path.1));
+        database
+            .get(&name.object)
+            .ok_or_else(|| error!(Invalid, "there is no table '{name}'{}", hint()).about(&name.object))
     }
 
     pub fn get(&self, name: &Name) -> Result<&Arc<Entry>> {
         self.get_within(name, &self.current)
     }
 
-    /// Adds an entry, in place of any with its path.
+    /// Adds an entry, in place of any that [`at`](Self::at) would find for it.
     pub fn insert(&mut self, entry: Arc<Entry>) {
         let (database, name) = entry.path.clone();
-        self.databases.entry(database).or_default().entries.insert(name, entry);
+        self.databases.entry(database).or_default().entries_mut(entry.is_temporary()).insert(name, entry);
+    }
+
+    /// Removes what [`at`](Self::at) finds.
+    pub fn remove_at(&mut self, (database, name): &(String, String), is_temporary: bool) {
+        if let Some(database) = self.databases.get_mut(database) {
+            database.entries_mut(is_temporary).remove(name);
+        }
     }
 
     pub fn create_database(&mut self, name: &Name, if_not_exists: bool, comment: Option<String>) -> Result<()> {
@@ -204,7 +239,7 @@ impl Catalog {
         if self.databases.contains_key(name) && !if_not_exists {
             bail!(Invalid, "the database '{name}' already exists");
         }
-        self.databases.entry(name.to_owned()).or_insert(Database { comment, entries: BTreeMap::new() });
+        self.databases.entry(name.to_owned()).or_insert(Database { comment, ..Database::default() });
         Ok(())
     }
 
@@ -231,20 +266,20 @@ impl Catalog {
         match (entry.kind(), kind) {
             (ObjectKind::View, ObjectKind::Table) => bail!(Invalid, "'{name}' is a view; use DROP VIEW"),
             (ObjectKind::Table, ObjectKind::View) => bail!(Invalid, "'{name}' is a table; use DROP TABLE"),
-            _ => self.databases.entry(entry.path.0.clone()).or_default().entries.remove(&entry.path.1),
-        };
+            _ => self.remove_at(&entry.path, entry.is_temporary()),
+        }
         Ok(())
     }
 
     fn drop_database(&mut self, name: &str, if_exists: bool, cascade: bool) -> Result<()> {
-        let entries = match self.database(name) {
+        let is_empty = match self.database(name) {
             Err(_) if if_exists => return Ok(()),
-            found => &found?.entries,
+            found => found?.visible().next().is_none(),
         };
         if name == self.current {
             bail!(Invalid, "the database '{name}' is in use");
         }
-        if !entries.is_empty() && !cascade {
+        if !is_empty && !cascade {
             bail!(Invalid, "the database '{name}' is not empty; add CASCADE to drop what it holds");
         }
         self.databases.remove(name);

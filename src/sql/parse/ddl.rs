@@ -19,6 +19,7 @@ pub struct CreateTable {
     pub name: Name,
     pub if_not_exists: bool,
     pub is_temporary: bool,
+    pub or_replace: bool,
     pub columns: Vec<ColumnDefinition>,
     pub watermark: Option<Watermark>,
     pub primary_key: Vec<String>,
@@ -131,13 +132,18 @@ pub(super) fn create(parser: &mut Parser<'_>) -> Result<Statement> {
     let or_replace = parser.eat("OR REPLACE");
     let is_temporary = parser.eat("TEMPORARY");
     refuse_next(parser, "CREATE ", OTHER_OBJECTS)?;
-    refuse_next(parser, "CREATE OR REPLACE ", if or_replace { &["TABLE", "DATABASE"] } else { &[] })?;
+    refuse_next(parser, "CREATE OR REPLACE ", if or_replace { &["DATABASE"] } else { &[] })?;
     refuse_next(parser, "CREATE TEMPORARY ", if is_temporary { &["DATABASE"] } else { &[] })?;
     let object = parser.require_any(&["TABLE", "VIEW", "DATABASE"])?;
+    if or_replace && object == "TABLE" {
+        refuse_next(parser, "CREATE OR REPLACE TABLE ", &["IF NOT EXISTS"])?;
+    }
     let (if_not_exists, name) = (parser.eat("IF NOT EXISTS"), Name::parse(parser)?);
     match object {
-        "TABLE" => create_table(parser, CreateTable { name, if_not_exists, is_temporary, ..CreateTable::default() })
-            .map(|table| Statement::CreateTable(Box::new(table))),
+        "TABLE" => {
+            let table = CreateTable { name, if_not_exists, is_temporary, or_replace, ..CreateTable::default() };
+            create_table(parser, table).map(|table| Statement::CreateTable(Box::new(table)))
+        }
         "VIEW" => {
             let columns =
                 (parser.peek_token_ref().token == Token::LParen).then(|| parser.bracketed(Parser::identifier));
