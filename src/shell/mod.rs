@@ -105,8 +105,7 @@ enum Command {
     },
     /// List the jobs in the state folder, or copy one's newest checkpoint out as a savepoint
     State {
-        /// The job's id
-        #[arg(requires = "savepoint")]
+        /// The job's id or name
         job: Option<String>,
         /// The new savepoint's folder
         #[arg(long, value_name = "DIR", requires = "job")]
@@ -181,10 +180,10 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
         Some(Command::Check { files }) => Ok(check::run(session, &Part::read_all(&files)?, !how.logs_for_machines)?),
         Some(Command::State { job, savepoint }) => {
             let folder = common.state_dir.unwrap_or_else(|| crate::session::DEFAULT_STATE_DIR.into());
-            Ok(match job.zip(savepoint) {
-                Some((job, savepoint)) => state::copy_out(&folder, &job, &savepoint),
+            Ok(match job.as_deref().zip(savepoint) {
+                Some((job, savepoint)) => state::copy_out(&folder, job, &savepoint),
                 None => runtime
-                    .block_on(output::print(state::list(&folder)?, how, session.settings_for_jobs()))
+                    .block_on(output::print(state::list(&folder, job.as_deref())?, how, session.settings_for_jobs()))
                     .or_else(screen::unless_closed),
             }?)
         }

@@ -268,6 +268,34 @@ fn a_checkpoint_can_be_copied_out_moved_and_started_from() {
 }
 
 #[test]
+fn saved_state_is_found_by_the_name_of_its_job() {
+    let mut job = Counting { sandbox: Sandbox::new(), files: 0 };
+    job.add("a,1\n");
+    let named = "SET 'pipeline.name' = 'Word sums'";
+    job.sandbox.run(&format!("SET 'pipeline.name' = 'other'; {FINITE}")).ok();
+    job.run_until(&format!("{named}; {SUMS}"), &["a|1"]);
+    let listed = |job: &Counting| job.weir(&["state", "Word sums", "--format", "tsv"]).table();
+    assert!(matches!(&listed(&job)[..], [only] if only.contains("|Word sums|unfinished|")), "{:?}", listed(&job));
+    job.weir(&["state", "Word sums", "--savepoint", "copy"]).ok();
+    assert!(job.sandbox.path("copy").is_dir());
+    job.weir(&["state", "Word sum"]).fails_with(&["there is no job 'Word sum'", "did you mean 'Word sums'?"]);
+    job.weir(&["state", "other", "--savepoint", "none"]).fails_with(&["job 'other' has finished"]);
+
+    let second = "CREATE TABLE copies WITH ('path' = 'copies') LIKE counts; INSERT INTO copies SELECT * FROM words";
+    job.add("a,1\n");
+    let mut both = job.start(&format!("{named}; {SUMS}; {second}"));
+    both.wait_until(|_| job.counts() == ["a|2"] && listed(&job).len() == 2);
+    both.stop().ok();
+    let ids: Vec<_> = listed(&job).iter().map(|row| row.split('|').next().unwrap().to_owned()).collect();
+    job.weir(&["state", "Word sums", "--savepoint", "either"]).fails_with(&[
+        "several unfinished jobs",
+        &ids[0],
+        &ids[1],
+    ]);
+    job.weir(&["state", &ids[1], "--savepoint", "second"]).ok();
+}
+
+#[test]
 fn stop_job_leaves_a_savepoint_and_drain_closes_all_windows() {
     let sandbox = Sandbox::new();
     sandbox.write("in/a.csv", "2026-01-01 10:00:00\n2026-01-01 11:00:00\n");
