@@ -150,11 +150,18 @@ pub fn check_variable_name(name: &str) -> Result<()> {
 }
 
 /// An option's value with each `${NAME}` replaced by that variable, or else by that of the environment, and each `$${` by `${`.
-pub fn expand(value: &str, variables: &BTreeMap<String, String>) -> Result<String> {
+///
+/// `if_unset` may give a value for a name that neither has.
+pub fn expand(
+    value: &str,
+    variables: &BTreeMap<String, String>,
+    if_unset: impl Fn(&str) -> Option<&'static str>,
+) -> Result<String> {
     let expand = |piece| match piece {
         Piece::Text(text) => Ok(text.to_owned()),
         Piece::Reference(name) if variables.contains_key(name) => Ok(variables[name].clone()),
         Piece::Reference(name) => std::env::var_os(name)
+            .or_else(|| if_unset(name).map(Into::into))
             .ok_or_else(|| error!(Invalid, "the environment variable {name} is not set"))?
             .into_string()
             .map_err(|_| error!(Invalid, "the environment variable {name} is not UTF-8")),
@@ -250,7 +257,7 @@ mod tests {
 
     #[test]
     fn references_are_expanded_unless_escaped() {
-        let expand = |value| expand(value, &BTreeMap::new());
+        let expand = |value| expand(value, &BTreeMap::new(), |_| None);
         assert_eq!(
             expand("$5 ${CARGO_PKG_NAME} $${CARGO_PKG_NAME} $${ $$").unwrap(),
             "$5 weir ${CARGO_PKG_NAME} ${ $$"

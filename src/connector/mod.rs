@@ -9,6 +9,7 @@ mod delivery;
 mod demand;
 mod feed;
 mod filesystem;
+pub mod fixture;
 mod java_text;
 #[cfg(feature = "jdbc")]
 mod jdbc;
@@ -46,7 +47,7 @@ pub use print::print_through;
 pub use roll_call::{Attendee, Envoy, RollCall};
 #[cfg(not(feature = "kafka"))]
 pub use sample::topics;
-pub use sample::{Sampling, sample};
+pub use sample::{Sampled, Sampling, sample};
 use serde::{Deserialize, Serialize};
 pub use sink::{CleanUp, Committer, Sink, SinkWriter, WriterContext};
 pub use source::{

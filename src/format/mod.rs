@@ -5,7 +5,7 @@ mod bulk;
 mod changelog;
 mod column;
 mod confluent;
-mod conform;
+pub mod conform;
 mod connect;
 pub mod container;
 mod csv;

@@ -25,8 +25,7 @@ impl Session {
     /// The texts make one script. The result has the findings of each.
     pub(crate) fn check<'a>(mut self, texts: impl Iterator<Item = &'a str>) -> Vec<Vec<Finding>> {
         self.start.is_script = true;
-        self.catalog_mut().inference.is_offline = true;
-        self.catalog_file.iter_mut().for_each(|file| file.is_dry_run = true);
+        self.go_offline();
         let by_text: Vec<_> = texts.map(|sql| parse_each(sql, &[], &self.catalog.variables)).collect();
         self.begin_script(by_text.iter().flatten().flatten());
         let mut unknown = Vec::new();

@@ -16,6 +16,7 @@ mod rows;
 mod settings;
 mod show;
 mod submit;
+mod test;
 mod watched;
 
 use std::collections::BTreeMap;
@@ -328,7 +329,16 @@ impl Session {
         let mut values = self.values.clone();
         change(&mut values);
         (self.settings, self.values) = (Settings::parse(&values, self.cluster().cloned())?, values);
+        if self.catalog.fixtures.is_some() {
+            self.settings.restrict_to_test();
+        }
         Ok(())
+    }
+
+    /// From now on, inference reads only local files and no saved state, and changes to the catalog stay in memory.
+    fn go_offline(&mut self) {
+        self.catalog_mut().inference.is_offline = true;
+        self.catalog_file.iter_mut().for_each(|file| file.is_dry_run = true);
     }
 
     fn catalog_mut(&mut self) -> &mut Catalog {

@@ -90,6 +90,13 @@ impl Settings {
         options.finish().map(|()| settings)
     }
 
+    /// A test leaves nothing in the folders of the real job, and one worker keeps its rows in order.
+    pub fn restrict_to_test(&mut self) {
+        self.checkpointed = Some(false);
+        self.job.spill_dir = None;
+        self.plan.parallelism = 1;
+    }
+
     fn read(options: &Options, cluster: Option<Cluster>) -> Result<Self> {
         // Flink has renamed some settings, and takes both names.
         let either = |new: &'static str, old: &'static str| {

@@ -12,6 +12,7 @@ mod statement;
 mod status;
 mod syntax;
 mod terminal;
+mod test;
 mod text;
 
 use std::io::IsTerminal;
@@ -96,6 +97,15 @@ enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    /// Run a script on fixture rows in place of its tables, and compare what it writes with expected rows
+    Test {
+        /// The script's files in order, or - for standard input
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// A folder for each test, with TABLE.csv for what is read and TABLE.expected.csv for what is written, or .json
+        #[arg(long, required = true, num_args = 1.., value_name = "DIR")]
+        fixtures: Vec<PathBuf>,
+    },
     /// Show a live windowed query on made-up data
     Demo,
     /// Print a script that has a shell complete weir's arguments
@@ -135,7 +145,7 @@ pub fn main(release_memory: fn()) -> ExitCode {
     }
 }
 
-fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Result<(), Failure> {
+fn open_session(common: &Common) -> Result<Session> {
     let mut session = common.catalog.as_ref().map_or_else(|| Ok(Session::new()), Session::with_catalog)?;
     session.read_environment();
     for variable in &common.variables {
@@ -145,6 +155,11 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
     }
     session.start =
         StartOptions { state_dir: common.state_dir.clone(), fresh: common.fresh, ..StartOptions::default() };
+    Ok(session)
+}
+
+fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Result<(), Failure> {
+    let mut session = open_session(&common)?;
     #[cfg(feature = "web")]
     let _page = common.web.as_ref().map(|address| serve_page(&session, address)).transpose()?;
     let (how, is_piped) = (common.how, !std::io::stdin().is_terminal());
@@ -178,6 +193,10 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
             Ok(screen::print(&script).or_else(screen::unless_closed)?)
         }
         Some(Command::Check { files }) => Ok(check::run(session, &Part::read_all(&files)?, !how.logs_for_machines)?),
+        Some(Command::Test { files, fixtures }) => {
+            let parts = Part::read_all(&files)?;
+            Ok(runtime.block_on(test::run(|| open_session(&common), &parts, &fixtures, !how.logs_for_machines))?)
+        }
         Some(Command::State { job, savepoint }) => {
             let folder = common.state_dir.unwrap_or_else(|| crate::session::DEFAULT_STATE_DIR.into());
             Ok(match job.as_deref().zip(savepoint) {

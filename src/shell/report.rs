@@ -13,6 +13,7 @@ const LEAD: usize = 24;
 
 pub struct Failure {
     error: Error,
+    task: Option<String>,
     file: Option<String>,
     /// The line in which the error lies, unless that may hold a secret.
     line: Option<String>,
@@ -21,12 +22,13 @@ pub struct Failure {
 /// A place means nothing without the text that it is in.
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error: error.unplaced(), file: None, line: None }
+        Self { error: error.unplaced(), task: None, file: None, line: None }
     }
 }
 
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.task.iter().try_for_each(|task| write!(f, "{task}: "))?;
         match &self.file {
             Some(file) if self.error.place().is_some() => write!(f, "{file}, {}", self.error),
             _ => write!(f, "{}", self.error),
@@ -37,12 +39,17 @@ impl Display for Failure {
 impl Failure {
     pub fn within(error: Error, sql: &str) -> Self {
         let line = error.place().and_then(|place| harmless_line(sql.trim_start_matches('\u{feff}'), place.line));
-        Self { error, file: None, line }
+        Self { error, task: None, file: None, line }
     }
 
     /// Names the file that the SQL came from, unless one within it has been named.
     pub fn in_file(self, file: impl Display) -> Self {
         Self { file: self.file.or_else(|| Some(file.to_string())), ..self }
+    }
+
+    /// Says what the error is part of, such as a test.
+    pub fn during(self, task: impl Display) -> Self {
+        Self { task: Some(task.to_string()), ..self }
     }
 
     pub fn unless_closed(self) -> Result<(), Self> {

@@ -11,6 +11,7 @@ mod debezium;
 mod docs;
 mod explain;
 mod files;
+mod fixtures;
 mod inference;
 mod jdbc;
 mod kafka;

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Catalog, Definition, Entry, Script};
-use crate::connector::{self, Sampling};
+use crate::connector::Sampling;
 use crate::data::{Spell, types};
 use crate::error::{Result, bail};
 use crate::sql::parse::{ColumnDefinition, CreateTable, Name, parse_type};
@@ -204,7 +204,7 @@ impl Catalog {
         let known = inference.made().get(&key).filter(|(when, _)| *when == statement).map(|(_, known)| known.clone());
         let inferred = match known.map_or_else(|| inference.recall(&key.1), |known| Ok(Some(known)))? {
             Some(inferred) => inferred,
-            None => match connector::sample(&options, &Sampling { rows, is_offline, primary_key, partition_keys }) {
+            None => match self.sample(table, &options, &Sampling { rows, is_offline, primary_key, partition_keys }) {
                 Err(_) if options.is_incomplete() && inference.script.is_template(&table.name.object) => {
                     return Ok(None);
                 }

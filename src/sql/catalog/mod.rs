@@ -1,6 +1,7 @@
 //! The tables and views of a session.
 
 mod file;
+mod fixtures;
 mod infer;
 mod like;
 mod script;
@@ -16,6 +17,7 @@ pub use self::infer::Inference;
 pub use self::script::Script;
 use super::parse::{CreateTable, DropObject, Name, ObjectKind};
 use super::plan::StreamScan;
+use crate::connector::fixture::Fixtures;
 use crate::error::{Result, bail, error, suggestion, unknown};
 use crate::function::{self, UserFunction};
 use crate::options::Options;
@@ -35,6 +37,8 @@ pub struct Catalog {
     /// Those of the program, for all databases.
     functions: BTreeMap<&'static str, UserFunction>,
     pub inference: Inference,
+    /// In a test, they take the place of every table's connector.
+    pub fixtures: Option<Arc<Fixtures>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -120,6 +124,7 @@ impl Default for Catalog {
             variables: BTreeMap::new(),
             functions: BTreeMap::new(),
             inference: Inference::default(),
+            fixtures: None,
         }
     }
 }
@@ -182,7 +187,12 @@ impl Catalog {
     /// Options as a connector takes them. Of two with one key, the later counts.
     pub fn options<'a>(&self, written: impl IntoIterator<Item = &'a (String, String)>) -> Result<Options> {
         let expanded = |(key, value): &(String, String)| {
-            let value = if self.reads_environment { secret::expand(value, &self.variables) } else { Ok(value.clone()) };
+            let if_unset = |name: &str| Some(self.fixtures.as_ref()?.placeholder(name, key, value));
+            let value = if self.reads_environment {
+                secret::expand(value, &self.variables, if_unset)
+            } else {
+                Ok(value.clone())
+            };
             Ok((key.clone(), value.map_err(|error| error.at(format_args!("option '{key}'")).about(key))?))
         };
         written.into_iter().map(expanded).collect()

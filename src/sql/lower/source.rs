@@ -68,7 +68,7 @@ impl Lowering {
         let columns = &plan.added;
         let mut shared = self.scans.remove(&scan.identity).expect("all scans have been surveyed");
         let flow = shared.flow.take().map_or_else(|| self.source(scan, columns, &shared), Ok);
-        let mut flow = flow.map_err(|error| error.at(format_args!("table '{}'", scan.name)))?;
+        let mut flow = flow.map_err(|error| error.at(format_args!("table '{}'", scan.name)).about(&scan.name))?;
         let is_shared_with_exact = shared.needs_exact_retractions;
         self.scans.insert(scan.identity.clone(), SharedScan { flow: Some(flow.clone()), ..shared });
         if scan.is_keyed_changelog() {

@@ -59,6 +59,12 @@ impl Translator {
             let value = self.cast(value.clone(), &sql_type.data_type);
             given.push((name.clone(), value.map_err(|error| error.at(format_args!("column '{name}'")))?));
         }
-        self.write(table, &[], &given, Plan::new(Op::DeadLetters(scan.identity.clone()), columns, Vec::new()))
+        self.write(
+            &entry.path.0,
+            table,
+            &[],
+            &given,
+            Plan::new(Op::DeadLetters(scan.identity.clone()), columns, Vec::new()),
+        )
     }
 }

@@ -38,20 +38,22 @@ impl Translator {
 
     /// An INSERT whose query has been translated.
     pub fn fill(&mut self, table: &CreateTable, insert: &Insert, rows: Selection) -> Result<Write> {
+        let (database, _) = self.catalog.path(&insert.table, self.catalog.current_database())?;
         let given = self.given_values(table, insert, &rows.columns);
-        let write = given.and_then(|given| self.write(table, &insert.options, &given, rows.plan));
+        let write = given.and_then(|given| self.write(&database, table, &insert.options, &given, rows.plan));
         write.map_err(|error| error.at(format_args!("table '{}'", insert.table)).about(&insert.table.object))
     }
 
     /// `given` has the value for each column that is filled.
     pub(super) fn write(
         &mut self,
+        database: &str,
         table: &CreateTable,
         hint: &[(String, String)],
         given: &[(String, Expr)],
         mut plan: Plan,
     ) -> Result<Write> {
-        let (spec, connector) = (self.table_spec(table)?, self.connector(table, hint)?);
+        let (spec, connector) = (self.table_spec(table)?, self.connector(database, table, hint)?);
         let (mut physical, mut extra, mut metadata, mut not_null) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (column, sql_type) in table.columns.iter().filter_map(|column| Some((column, stored_type(column)?))) {
             let (name, to) = (&column.name, &sql_type.data_type);

@@ -81,9 +81,15 @@ impl Translator {
     }
 
     /// The table's connector, with the options of a hint in place of its own.
-    pub(super) fn connector(&self, table: &CreateTable, hint: &[(String, String)]) -> Result<Box<dyn Connector>> {
+    pub(super) fn connector(
+        &self,
+        database: &str,
+        table: &CreateTable,
+        hint: &[(String, String)],
+    ) -> Result<Box<dyn Connector>> {
         table.require_columns().map_err(|error| error.at(format_args!("table '{}'", table.name)))?;
-        connector::create(&self.table_spec(table)?, &self.catalog.options(table.options.iter().chain(hint))?)
+        let (spec, options) = (self.table_spec(table)?, self.catalog.options(table.options.iter().chain(hint))?);
+        self.catalog.connector(database, table, &spec, &options)
     }
 
     /// Checks a definition, and returns its columns. Options that a hint or LIKE can add may be missing.
@@ -103,7 +109,7 @@ impl Translator {
 
     pub(super) fn scan(&mut self, entry: &Entry, hint: &[(String, String)]) -> Result<Relation> {
         let table = entry.table()?;
-        let (spec, connector) = (self.table_spec(table)?, self.connector(table, hint)?);
+        let (spec, connector) = (self.table_spec(table)?, self.connector(&entry.path.0, table, hint)?);
         let Columns { source, declared, event_time } = self.table_columns(table, Some(&*connector))?;
         let metadata = &source[spec.columns.fields().len()..source.len() - usize::from(event_time.is_some())];
         let metadata: Vec<_> = metadata.iter().map(|column| column.name.clone()).collect();
