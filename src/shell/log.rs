@@ -13,6 +13,7 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::report::Failure;
 use crate::runtime::Notice;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -36,9 +37,14 @@ pub fn to_standard_error(verbose: bool, format: LogFormat) {
     tracing_subscriber::registry().with(lines).with(KeepWarnings).with(ours).init();
 }
 
-/// The latest warnings that are in no job's history, such as those of connectors.
+/// The latest warnings that are in no job's history, such as those of connectors, and the script's error.
 pub fn recent_warnings() -> Vec<Notice> {
     WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+/// Keeps the error that has ended a script for the job page, which is gone by the time that it is logged.
+pub fn keep_failure(failure: &Failure) {
+    Notice::new(&failure.to_string(), true).add_to(&mut WARNINGS.lock().unwrap_or_else(PoisonError::into_inner));
 }
 
 fn message(event: &Event<'_>) -> String {

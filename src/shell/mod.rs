@@ -163,7 +163,9 @@ fn run(Cli { command, common }: Cli, runtime: &tokio::runtime::Runtime) -> Resul
     #[cfg(feature = "web")]
     let _page = common.web.as_ref().map(|address| serve_page(&session, address)).transpose()?;
     let (how, is_piped) = (common.how, !std::io::stdin().is_terminal());
-    let run_script = |session: Session, parts: &[Part]| runtime.block_on(script::run(session, parts, how));
+    let run_script = |session: Session, parts: &[Part]| {
+        runtime.block_on(script::run(session, parts, how)).inspect_err(log::keep_failure)
+    };
     let standard_input = || Part::read_all(&["-".into()]);
     match command {
         None if is_piped => run_script(session, &standard_input()?),

@@ -1,10 +1,12 @@
 //! A read-only web page of a session's jobs, with Prometheus metrics and a health check.
 
+mod audience;
 mod guard;
 mod prometheus;
 mod routes;
 
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use tokio::sync::oneshot;
@@ -17,6 +19,8 @@ use crate::session::Session;
 /// Serves the page of a session's jobs and queries, on a thread of its own, until it is dropped.
 ///
 /// A session that becomes an [`Environment`](crate::datastream::Environment) shows that one's jobs too.
+///
+/// If the page is open in a browser, the drop takes up to one and a half seconds, to show how the jobs have ended.
 ///
 /// ```
 /// let session = weir::Session::new();
@@ -39,14 +43,15 @@ impl Server {
         Self::with_warnings(session, address, Vec::new)
     }
 
-    /// `warnings` gives those of the process that belong to no job.
+    /// `warnings` gives those of the process that belong to no job, and the error that ends it.
     pub(crate) fn with_warnings(session: &Session, address: &str, warnings: fn() -> Vec<Notice>) -> Result<Self> {
         let (host, port) = host_and_port(address)?;
         let failed = |cause| error!(External, "cannot serve the job page at {host}:{port}: {cause}");
         let listener = TcpListener::bind((host.trim_matches(['[', ']']), port)).map_err(failed)?;
         let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(failed)?;
         let local_name = is_loopback(address).then(|| host.to_owned());
-        let router = routes::router(Site { jobs: session.watched(), warnings, local_name });
+        let site = Site { jobs: session.watched(), warnings, local_name, audience: Arc::default() };
+        let router = routes::router(site.clone());
 
         let (stop, stopped) = oneshot::channel();
         // A runtime must not be dropped within the caller's, so it is made on its own thread.
@@ -54,9 +59,13 @@ impl Server {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(async {
                 let server = axum::serve(tokio::net::TcpListener::from_std(listener)?, router);
+                let closed = async {
+                    stopped.await.ok();
+                    site.audience.close(&site.jobs).await;
+                };
                 tokio::select! {
                     outcome = server.into_future() => outcome,
-                    _ = stopped => Ok(()),
+                    () = closed => Ok(()),
                 }
             })
         };

@@ -1,5 +1,7 @@
 //! What is served at each path.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -8,6 +10,7 @@ use axum::routing::get;
 use axum::{Json, Router, middleware};
 use serde::Serialize;
 
+use super::audience::Audience;
 use super::{guard, prometheus};
 use crate::connector::Lag;
 use crate::data::time::Millis;
@@ -33,11 +36,15 @@ pub struct Site {
     pub warnings: fn() -> Vec<Notice>,
     /// The host that the server was started with, if that is on loopback.
     pub local_name: Option<String>,
+    pub audience: Arc<Audience>,
 }
 
 pub fn router(site: Site) -> Router {
-    let router =
-        Router::new().route("/api/jobs", get(jobs)).route("/metrics", get(metrics)).route("/health", get(health));
+    let router = Router::new()
+        .route("/api/jobs", get(jobs))
+        .route("/api/jobs/next", get(next_jobs))
+        .route("/metrics", get(metrics))
+        .route("/health", get(health));
     let router = FILES.into_iter().fold(router, |router, (path, content_type, content)| {
         router.route(path, get(move || std::future::ready(([(CONTENT_TYPE, content_type)], content))))
     });
@@ -47,6 +54,8 @@ pub fn router(site: Site) -> Router {
 #[derive(Serialize)]
 struct Listing {
     version: &'static str,
+    /// Whether it is the last, as the server is about to go.
+    closed: bool,
     jobs: Vec<ListedJob>,
     warnings: Vec<Notice>,
 }
@@ -84,8 +93,14 @@ impl From<WatchedJob> for ListedJob {
 }
 
 async fn jobs(State(site): State<Site>) -> Json<Listing> {
+    let closed = site.audience.is_closed();
     let jobs = site.jobs.all().into_iter().map(ListedJob::from).collect();
-    Json(Listing { version: env!("CARGO_PKG_VERSION"), jobs, warnings: (site.warnings)() })
+    Json(Listing { version: env!("CARGO_PKG_VERSION"), closed, jobs, warnings: (site.warnings)() })
+}
+
+async fn next_jobs(State(site): State<Site>) -> Json<Listing> {
+    site.audience.wait().await;
+    jobs(State(site)).await
 }
 
 async fn metrics(State(site): State<Site>) -> impl IntoResponse {

@@ -1,32 +1,40 @@
-// Asks for the jobs once a second, and shows the one that the address names: `#JOB/OPERATOR`.
+// Gets the jobs once a second, and shows the one that the address names: `#JOB/OPERATOR`.
 
 import { el, patch, tag } from "./dom.js";
 import { addRates, isOver } from "./figures.js";
 import { graph } from "./graph.js";
-import { cause, heading, tiles, titleOf, toneOf } from "./overview.js";
+import { cause, heading, scriptFailure, tiles, titleOf, toneOf } from "./overview.js";
 import { checkpoints, notices, splits, subtasks } from "./panels.js";
 
-const [INTERVAL, TIMEOUT] = [1000, 5000];
+const [RETRY, TIMEOUT] = [1000, 5000];
 
-let listing = { version: "", jobs: [], warnings: [] };
+let listing = { version: "", closed: false, jobs: [], warnings: [] };
 let isConnected = true;
+const isLive = () => isConnected && !listing.closed;
 
 function jobPage(job, number) {
   const hasState = job.operators.findIndex((operator) => operator.state);
   const selected = job.operators[number - 1] ? number - 1 : Math.max(hasState, 0);
+  // A job's error is also that of its script, and is shown once.
+  const warnings = listing.warnings.filter(({ fatal }) => !fatal || job.status !== "FAILED");
   return [
-    heading(job),
-    el("div", { id: "cause" }, cause(job, listing.warnings)),
+    heading(job, isLive()),
+    el("div", { id: "cause" }, scriptFailure(warnings) ?? cause(job, warnings)),
     tiles(job),
     graph(job, selected),
     subtasks(job, selected),
     splits(job),
-    el("div.pair", checkpoints(job), notices([...job.history.notices, ...listing.warnings])),
+    el("div.pair", checkpoints(job), notices([...job.history.notices, ...warnings])),
   ];
 }
 
+function noJob() {
+  return scriptFailure(listing.warnings) ?? el("p.empty", "No job has started yet.");
+}
+
 function show() {
-  const { jobs, version } = listing;
+  const { jobs, version, closed } = listing;
+  const isStale = !isConnected && !closed;
   const [id, number] = location.hash.slice(1).split("/");
   const job =
     jobs.find((job) => encodeURIComponent(job.id) === id) ?? jobs.findLast((job) => !isOver(job)) ?? jobs.at(-1);
@@ -34,27 +42,29 @@ function show() {
     el(
       "a",
       { href: `#${encodeURIComponent(each.id)}`, "aria-current": each === job },
-      el(`i.dot.${toneOf(each)}`),
+      el(`i.dot.${toneOf(each, isLive())}`),
       titleOf(each),
     );
   const bar = el(
     "header.bar",
     el("span.brand", { title: `weir ${version}` }, el("img", { src: "icon.svg", alt: "" }), "weir"),
     el("nav", jobs.toReversed().map(tab)),
-    !isConnected && tag("weir does not answer: these figures are old", "bad"),
+    closed && tag("weir has ended: these are its last figures"),
+    isStale && tag("weir does not answer: these figures are old", "bad"),
     el("span.note", "times in UTC"),
     el("a.note", { href: "metrics" }, "metrics"),
   );
-  const content = job ? jobPage(job, Number(number)) : el("p.empty", "No job has started yet.");
+  const content = job ? jobPage(job, Number(number)) : noJob();
   document.title = job ? `${titleOf(job)} · weir` : "weir";
   patch(
     document.getElementById("page"),
-    el(`div.${isConnected ? "" : "stale"}`, { id: "page" }, bar, el("main", content)),
+    el(`div.${isStale ? "stale" : ""}`, { id: "page" }, bar, el("main", content)),
   );
 }
 
-async function refresh() {
-  const answer = await fetch("api/jobs", { signal: AbortSignal.timeout(TIMEOUT) })
+async function refresh(path = "api/jobs") {
+  // A browser's cache would make the requests of two tabs wait for each other.
+  const answer = await fetch(path, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT) })
     .then((response) => response.json())
     .catch(() => null);
   isConnected = answer !== null;
@@ -65,7 +75,9 @@ async function refresh() {
     ),
   );
   listing = answer ?? listing;
-  setTimeout(refresh, INTERVAL);
+  // weir holds this request for a second, or until it ends.
+  if (isLive()) refresh("api/jobs/next");
+  else setTimeout(() => refresh(), RETRY);
   show();
 }
 

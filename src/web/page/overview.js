@@ -11,9 +11,10 @@ const RECENT = 30_000;
 const TONES = { RUNNING: "good", STARTING: "warn", RESTARTING: "warn", FAILED: "bad" };
 
 export const titleOf = (job) => job.name ?? (job.is_query ? job.id.replace("job-", "query ") : job.id);
-export const toneOf = (job) => TONES[job.status] ?? "";
+export const toneOf = (job, isLive) => (isLive || isOver(job) ? (TONES[job.status] ?? "") : "");
 
-export function heading(job) {
+export function heading(job, isLive) {
+  const status = `${isLive || isOver(job) ? "" : "last seen "}${job.status.toLowerCase()}`;
   const facts = [
     job.name !== null && job.id,
     `${isOver(job) ? "ran for" : "up"} ${duration(age(job))}`,
@@ -22,7 +23,7 @@ export function heading(job) {
   return el(
     "div.title",
     el("h1", titleOf(job)),
-    tag(job.status.toLowerCase(), toneOf(job)),
+    tag(status, toneOf(job, isLive)),
     el("span.note", facts.filter(Boolean).join(" · ")),
     job.progress !== null && el("span.progress", meter([job.progress, "busy"]), percent(job.progress)),
   );
@@ -67,6 +68,11 @@ export function tiles(job) {
 }
 
 const banner = (tone, title, ...text) => el(`div.cause.${tone}`, el("strong", title), el("p", text));
+
+export function scriptFailure(warnings) {
+  const failure = warnings.find(({ fatal }) => fatal);
+  return failure && banner("bad", "The script has failed", failure.message);
+}
 
 function stall({ source, split, furthest }) {
   const state =

@@ -4,7 +4,10 @@ mod browser;
 mod endpoints;
 mod figures;
 pub mod http;
+mod outcome;
 mod page;
+
+use std::process::Command;
 
 pub use self::browser::Browser;
 use crate::support::{Process, Sandbox};
@@ -22,7 +25,11 @@ impl Process {
 impl Sandbox {
     /// Runs statements with the page on a free port. Its URL has no `/` at the end.
     pub fn serve(&self, sql: &str) -> (Process, String) {
-        let mut process = self.spawn(self.script(sql).args(["--web", "0"]));
+        self.serve_command(&mut self.script(sql))
+    }
+
+    fn serve_command(&self, command: &mut Command) -> (Process, String) {
+        let mut process = self.spawn(command.args(["--web", "0"]));
         let address = process.announces(Process::stderr, "the job page is at http://", '/');
         (process, format!("http://{address}"))
     }

@@ -49,7 +49,7 @@ fn the_page_follows_a_job_and_shows_its_names_as_text() {
     assert_eq!(browser.complaints(), Vec::<serde_json::Value>::new());
 
     job.stop().ok();
-    browser.shows(".bar", &["weir does not answer"]);
+    browser.shows(".title", &["stopped"]);
 }
 
 #[test]
