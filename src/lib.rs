@@ -41,7 +41,7 @@ pub mod web;
 pub mod snapshot {
     pub use crate::connector::{Lag, Progress};
     pub use crate::runtime::{
-        CheckpointSnapshot, History, Holdback, Input, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot,
+        CheckpointSnapshot, History, Holdback, Input, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot, Stall,
         StateBound, SubtaskSnapshot,
     };
 }

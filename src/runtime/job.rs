@@ -106,10 +106,19 @@ pub struct JobWatch {
 impl JobWatch {
     pub fn snapshot(&self) -> JobSnapshot {
         // The status comes first, so that the figures of a job that is over are final.
-        let status = self.status.borrow().name().to_owned();
+        let status = self.status.borrow().clone();
         let metrics = Arc::clone(&self.metrics.borrow());
         let (JobDescription { id, name, .. }, history) = (self.description.clone(), metrics.journal.history().clone());
-        JobSnapshot { id, name, status, taken_at: time::now(), operators: metrics.operators(), history }
+        let stall = metrics.stall().filter(|_| matches!(status, JobStatus::Running));
+        JobSnapshot {
+            id,
+            name,
+            status: status.name().to_owned(),
+            taken_at: time::now(),
+            operators: metrics.operators(),
+            stall,
+            history,
+        }
     }
 }
 

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::graph::{JobGraph, NodeId};
 use super::journal::Journal;
-use super::snapshot::{OperatorSnapshot, SubtaskSnapshot};
+use super::snapshot::{OperatorSnapshot, Stall, SubtaskSnapshot};
 use super::suspects::Suspect;
 use crate::data::time::{self, Millis};
+use crate::secret;
 
 /// Finding a row's place may take a pass over its file, so a cluster's leader is seldom told of suspects.
 const SUSPECT_INTERVAL: Duration = Duration::from_secs(30);
@@ -53,6 +54,7 @@ pub struct Metrics {
     /// By node and subtask.
     subtasks: Vec<Vec<SubtaskMetrics>>,
     pub journal: Arc<Journal>,
+    stall: Mutex<Option<Stall>>,
     suspects_shared_at: Mutex<Option<Instant>>,
 }
 
@@ -130,7 +132,13 @@ impl Metrics {
 
     fn at_zero(plan: Vec<OperatorSnapshot>, journal: Arc<Journal>) -> Self {
         let subtasks = plan.iter().map(|node| node.subtasks.iter().map(|_| SubtaskMetrics::default()).collect());
-        Self { subtasks: subtasks.collect(), plan, journal, suspects_shared_at: Mutex::default() }
+        Self {
+            subtasks: subtasks.collect(),
+            plan,
+            journal,
+            stall: Mutex::default(),
+            suspects_shared_at: Mutex::default(),
+        }
     }
 
     pub fn of(&self, node: NodeId) -> &[SubtaskMetrics] {
@@ -148,6 +156,14 @@ impl Metrics {
             ..node.clone()
         });
         operators.collect()
+    }
+
+    pub fn stall(&self) -> Option<Stall> {
+        lock(&self.stall).clone()
+    }
+
+    pub fn set_stall(&self, stall: Option<Stall>) {
+        *lock(&self.stall) = stall.map(|stall| Stall { cause: secret::redact(&stall.cause), ..stall });
     }
 
     /// The figures of the subtasks that run in this process.

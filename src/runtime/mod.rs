@@ -14,6 +14,7 @@ mod control;
 mod coordinator;
 mod dataflow;
 mod describe;
+mod diagnosis;
 mod exchange;
 mod graph;
 mod input_progress;
@@ -26,6 +27,7 @@ mod monitor;
 mod pace;
 mod panic;
 mod precedence;
+mod recent;
 mod recovery;
 mod settings;
 mod snapshot;
@@ -36,6 +38,7 @@ mod stopwatch;
 mod summary;
 mod supervisor;
 mod suspects;
+mod waiting;
 mod watermark;
 mod worker;
 
@@ -51,7 +54,7 @@ pub use metrics::{Figure, OperatorMetrics};
 pub use panic::panic_message;
 pub use settings::{CheckpointSettings, JobSettings};
 pub use snapshot::{
-    CheckpointSnapshot, History, Input, JobSnapshot, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot, StateBound,
-    SubtaskSnapshot,
+    CheckpointSnapshot, History, Input, JobSnapshot, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot, Stall,
+    StateBound, SubtaskSnapshot,
 };
 pub use summary::Holdback;

@@ -1,23 +1,17 @@
-//! Tells the user what the results do not show: dropped rows, and what a silent window waits for.
+//! Tells the user what the results do not show: dropped rows, and what the watermark waits for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::control::Attempt;
-use super::graph::{NodeId, TimeUse};
+use super::graph::NodeId;
 use super::metrics::{Figure, Role};
-use super::snapshot::{OperatorSnapshot, SubtaskSnapshot};
-use super::summary::Holdback;
+use super::waiting::Waiting;
 use crate::data::time;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// After the first, reports of dropped rows are this far apart.
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
-/// How long an operator may take rows and emit none before that is explained. The wait then doubles.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
-
-const IDLE_TIMEOUT_ADVICE: &str = "A quiet table holds the watermark, so that no result misses its rows. To stop \
-    waiting, SET 'table.exec.source.idle-timeout'; the rows that it then delivers may be late";
 
 /// Which of a source's rows explains a count, and what is said of that row.
 type Evidence = (Role, &'static str);
@@ -45,29 +39,19 @@ pub struct Monitor<'a> {
     next_report: Instant,
     /// By node and kind of loss.
     reported: BTreeMap<(NodeId, usize), u64>,
-    waiting: Vec<Waiting>,
-}
-
-/// An operator whose results wait for the watermark.
-struct Waiting {
-    node: NodeId,
-    sources: BTreeSet<NodeId>,
-    /// Its rows in and out when it last emitted or was explained.
-    seen: (u64, u64),
-    /// When rows were first seen to have come since then.
-    since: Option<Instant>,
-    patience: Duration,
+    waiting: Waiting,
 }
 
 impl<'a> Monitor<'a> {
     pub fn new(attempt: &'a Attempt) -> Self {
-        let upstream = attempt.graph.upstream_sources();
-        let waiting =
-            attempt.graph.operators().filter(|(_, operator)| operator.time_use == TimeUse::Emits).map(|(node, _)| {
-                Waiting { node, sources: upstream[node].clone(), seen: (0, 0), since: None, patience: FIRST_PATIENCE }
-            });
         let now = Instant::now();
-        Self { attempt, next_look: now, next_report: now, reported: BTreeMap::new(), waiting: waiting.collect() }
+        Self {
+            attempt,
+            next_look: now,
+            next_report: now,
+            reported: BTreeMap::new(),
+            waiting: Waiting::new(&attempt.graph),
+        }
     }
 
     pub fn look(&mut self) {
@@ -79,7 +63,7 @@ impl<'a> Monitor<'a> {
         if now >= self.next_report && self.report_losses() {
             self.next_report = now + REPORT_INTERVAL;
         }
-        self.waiting.iter_mut().for_each(|waiting| waiting.check(self.attempt, now));
+        self.waiting.check(&self.attempt.metrics, now);
     }
 
     /// Reports the counts that have risen, and returns whether any had.
@@ -104,44 +88,5 @@ impl<'a> Monitor<'a> {
         let subtasks = sources.into_iter().flat_map(|source| self.attempt.metrics.of(source));
         let suspect = subtasks.filter_map(|subtask| subtask.take_suspect(role)).max_by_key(|row| row.overtaken)?;
         Some(format!("; {said} the row at {}, whose time is {}", (suspect.place)(), time::display(suspect.time)))
-    }
-}
-
-impl Waiting {
-    fn check(&mut self, attempt: &Attempt, now: Instant) {
-        let Attempt { graph, metrics, .. } = attempt;
-        let rows =
-            (metrics.total(self.node, |subtask| subtask.rows_in), metrics.total(self.node, |subtask| subtask.rows_out));
-        if rows.1 > self.seen.1 {
-            (self.seen, self.since) = (rows, None);
-        }
-        if rows.0 == self.seen.0 || now - *self.since.get_or_insert(now) < self.patience {
-            return;
-        }
-        let waits_for = self.explain(&metrics.operators());
-        let name = &graph.nodes[self.node].identity.name;
-        metrics.journal.warn(&format!("{name} has taken rows and emitted none for {:?}: {waits_for}", self.patience));
-        (self.seen, self.since, self.patience) = (rows, None, self.patience * 2);
-    }
-
-    /// What the watermark waits for, and how to go on if that is a quiet table which holds others back.
-    fn explain(&self, operators: &[OperatorSnapshot]) -> String {
-        let holdback = Holdback::among(operators, |source| self.sources.contains(&source));
-        // A table can hold the watermark with no split to show for it, such as a folder that waits for files.
-        let is_waiting = |subtask: &&SubtaskSnapshot| !subtask.idle && !subtask.ended;
-        let tables = self.sources.iter().map(|&source| &operators[source]);
-        let without_splits = tables.filter(|table| table.event_time && table.splits().all(|split| split.idle));
-        let slowest_table = without_splits
-            .flat_map(|table| table.subtasks.iter().filter(is_waiting).map(move |subtask| (subtask.watermark, table)))
-            .min_by_key(|(watermark, _)| *watermark)
-            .filter(|(watermark, _)| holdback.as_ref().is_none_or(|holdback| *watermark < holdback.split.watermark));
-        let others_wait = self.sources.len() > 1 || holdback.as_ref().is_some_and(|holdback| holdback.stalled);
-        let (cause, table) = match (slowest_table, holdback) {
-            (Some((_, table)), _) => (format!("the watermark waits for new input in {}", table.name), table),
-            (None, Some(holdback)) => (holdback.to_string(), &operators[holdback.operator]),
-            (None, None) => return "all inputs are idle, and the watermark waits for a row with a later time".into(),
-        };
-        let is_quiet = table.splits().all(|split| split.is_quiet() && split.lag.records.unwrap_or(0) == 0);
-        if is_quiet && !table.bounded && others_wait { format!("{cause}. {IDLE_TIMEOUT_ADVICE}") } else { cause }
     }
 }

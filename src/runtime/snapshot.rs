@@ -19,6 +19,8 @@ pub struct JobSnapshot {
     pub taken_at: Millis,
     /// Its sources, operators and sinks. Each comes after those that it reads.
     pub operators: Vec<OperatorSnapshot>,
+    /// A watermark that has stalled, while the job runs.
+    pub stall: Option<Stall>,
     /// What has happened to it, before restarts too.
     pub history: History,
 }
@@ -149,6 +151,22 @@ pub struct SplitSnapshot {
     pub paused: bool,
     /// What is yet to be read of it.
     pub lag: Lag,
+}
+
+/// An operator's watermark that has not moved for ten seconds or more.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stall {
+    /// The position of the operator.
+    pub operator: usize,
+    /// The position of the source that it waits for. It is the operator's own if no source can be named.
+    pub awaited: usize,
+    /// How long the watermark has stood.
+    pub millis: u64,
+    /// Whether any of the operator's sources has had rows in the last seconds.
+    pub rows_come: bool,
+    /// Why it stands, as the warning says it.
+    pub cause: String,
 }
 
 /// What has happened to a job.

@@ -9,7 +9,7 @@ use crate::connector::Lag;
 use crate::data::time::{self, Millis};
 
 /// A split that others have passed is stalled once it has had no rows for this long.
-const STALLED_AFTER_MILLIS: u64 = 3_000;
+pub(super) const STALLED_AFTER_MILLIS: u64 = 3_000;
 
 /// The split that the watermark waits for.
 #[derive(Clone, Debug, Serialize)]
@@ -58,6 +58,13 @@ impl SplitSnapshot {
     }
 }
 
+/// Idle subtasks count only if there are no others, and then the highest does.
+fn lowest_watermark<'a>(subtasks: impl Iterator<Item = &'a SubtaskSnapshot>) -> Option<Millis> {
+    let (idle, active): (Vec<_>, Vec<_>) = subtasks.partition(|subtask| subtask.idle || subtask.ended);
+    let slowest = active.iter().map(|subtask| subtask.watermark).min();
+    slowest.unwrap_or_else(|| idle.iter().filter_map(|subtask| subtask.watermark).max())
+}
+
 impl OperatorSnapshot {
     /// A figure's sum over the subtasks.
     pub fn total(&self, figure: impl Fn(&SubtaskSnapshot) -> u64) -> u64 {
@@ -67,6 +74,10 @@ impl OperatorSnapshot {
     /// The splits of all subtasks.
     pub fn splits(&self) -> impl Iterator<Item = &SplitSnapshot> {
         self.subtasks.iter().flat_map(|subtask| &subtask.splits)
+    }
+
+    pub(super) fn watermark(&self) -> Option<Millis> {
+        lowest_watermark(self.subtasks.iter())
     }
 
     /// How much of a source's input has been read, from 0 to 1.
@@ -121,10 +132,7 @@ impl JobSnapshot {
 
     /// The lowest watermark of the sources, not counting those that are idle.
     pub fn watermark(&self) -> Option<Millis> {
-        let timed = self.sources().filter(|source| source.event_time).flat_map(|source| &source.subtasks);
-        let (idle, active): (Vec<_>, Vec<_>) = timed.partition(|subtask| subtask.idle || subtask.ended);
-        let slowest = active.iter().map(|subtask| subtask.watermark).min();
-        slowest.unwrap_or_else(|| idle.iter().filter_map(|subtask| subtask.watermark).max())
+        lowest_watermark(self.sources().filter(|source| source.event_time).flat_map(|source| &source.subtasks))
     }
 
     /// The split that holds the watermark back, if an operator needs the watermark.

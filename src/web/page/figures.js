@@ -40,6 +40,12 @@ export function addRates(job, previous) {
 
 export const sources = (job) => job.operators.filter((operator) => operator.kind === "source");
 
+/** The position of the step that holds the watermark back, if one does. */
+export function holdingBack(job) {
+  if (job.holdback?.stalled) return job.holdback.operator;
+  return job.stall?.rows_come ? job.stall.awaited : null;
+}
+
 /** The lowest watermark of an operator's subtasks, not counting those that are idle. */
 export function watermarkOf(operator) {
   const active = operator.subtasks.filter((subtask) => !subtask.idle && !subtask.ended);

@@ -1,6 +1,7 @@
 // The job's graph: a card for each chain, in columns from the sources to the sinks.
 
 import { el, meter, panel } from "./dom.js";
+import * as figures from "./figures.js";
 import { bytes, count, isOver, percent, perSecond, plural, sum, timeOfDay, total, watermarkOf } from "./figures.js";
 
 const CARD = { width: 272, heading: 30, row: 68 };
@@ -69,7 +70,7 @@ function step(job, position, above, isSelected) {
   ];
   const size = Math.max(total(operator, "state_bytes"), total(operator, "state_disk_bytes"));
   const watermark = watermarkOf(operator);
-  const isHoldingBack = job.holdback?.stalled && job.holdback.operator === position;
+  const isHoldingBack = figures.holdingBack(job) === position;
   const branchesFrom = above !== undefined && above !== operator.inputs[0].from && operator.inputs[0].from + 1;
   const time = operator.event_time && !isOver(job) && (watermark === null ? "none yet" : timeOfDay(watermark));
   return el(
@@ -79,7 +80,7 @@ function step(job, position, above, isSelected) {
     el(
       "div.line",
       el("span", branchesFrom && `after #${branchesFrom}: `, el("span.flow", flows.filter(Boolean).join(" → "))),
-      time && el(`span.${isHoldingBack ? "warn" : ""}`, `watermark ${time}`),
+      time && el(`span.watermark.${isHoldingBack ? "warn" : ""}`, `watermark ${time}`),
       !time && operator.updating && el("span", "updating"),
     ),
     el(

@@ -54,7 +54,7 @@ export function tiles(job) {
       "Watermark",
       figures.timeOfDay(job.watermark),
       job.watermark === null ? noWatermark : dateTime(job.watermark).split(" ")[0],
-      job.holdback?.stalled ? "warn" : "",
+      figures.holdingBack(job) !== null ? "warn" : "",
     ),
     tile("Lag", lag, lag === NONE ? "none that is known" : lagNote),
     tile("State", bytes(state("state_bytes")), stateNote),
@@ -74,7 +74,13 @@ export function scriptFailure(warnings) {
   return failure && banner("bad", "The script has failed", failure.message);
 }
 
-function stall({ source, split, furthest }) {
+function stalledWatermark({ stall, operators }) {
+  const title = `The watermark has stalled for ${duration(stall.millis)}${stall.rows_come ? " while rows come" : ""}`;
+  const step = `#${stall.operator + 1} ${operators[stall.operator].name}`;
+  return banner(stall.rows_come ? "warn" : "calm", title, `Step ${step} is held up: ${stall.cause}.`);
+}
+
+function stalledSplit({ source, split, furthest }) {
   const state =
     split.watermark === null
       ? `It has had no row in ${duration(split.quiet_millis)}, so there is no watermark yet.`
@@ -90,11 +96,12 @@ function stall({ source, split, furthest }) {
 
 /** Why the job makes no output, or less than it could. `warnings` are those of the whole process. */
 export function cause(job, warnings) {
-  const { status, holdback, operators } = job;
+  const { status, holdback, stall, operators } = job;
   const lastNotice = job.history.notices.at(-1)?.message;
   if (status === "FAILED") return banner("bad", "The job has failed", lastNotice);
   if (status === "RESTARTING") return banner("warn", "The job is restarting", lastNotice);
   if (status !== "RUNNING") return null;
+  if (stall?.rows_come) return holdback?.stalled ? stalledSplit(holdback) : stalledWatermark(job);
   const sources = figures.sources(job);
   const backpressured = Math.max(...sources.map((source) => source.rates.backpressured));
   if (backpressured > BACKPRESSURED) {
@@ -106,7 +113,8 @@ export function cause(job, warnings) {
   const warning = warnings.findLast(({ at }) => job.taken_at - at < RECENT);
   if (warning && job.rate === 0)
     return banner("warn", "No rows are coming in", `The latest warning: ${warning.message}`);
-  if (holdback?.stalled) return stall(holdback);
+  if (holdback?.stalled) return stalledSplit(holdback);
+  if (stall) return stalledWatermark(job);
   const splits = sources.flatMap((source) => source.subtasks).flatMap((subtask) => subtask.splits);
   const isQuiet = job.rate === 0 && age(job) >= QUIET && splits.every((split) => split.quiet_millis >= QUIET);
   const consequence = operators.some((operator) => operator.event_time) ? " The watermark moves only with rows." : "";

@@ -67,7 +67,16 @@ impl Browser {
     /// Waits until one such element has all these texts.
     #[track_caller]
     pub fn shows(&self, selector: &str, parts: &[&str]) {
-        let is_shown = || self.texts(selector).iter().any(|text| parts.iter().all(|part| text.contains(part)));
+        self.shows_while(selector, parts, || ());
+    }
+
+    /// Likewise, and does something before each look.
+    #[track_caller]
+    pub fn shows_while(&self, selector: &str, parts: &[&str], mut act: impl FnMut()) {
+        let is_shown = || {
+            act();
+            self.texts(selector).iter().any(|text| parts.iter().all(|part| text.contains(part)))
+        };
         assert!(eventually(is_shown), "no {parts:?} in {:?}\n{:?}", self.texts(selector), self.complaints());
     }
 

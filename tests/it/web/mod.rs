@@ -6,6 +6,7 @@ mod figures;
 pub mod http;
 mod outcome;
 mod page;
+mod stalls;
 
 use std::process::Command;
 
