@@ -41,8 +41,8 @@ pub mod web;
 pub mod snapshot {
     pub use crate::connector::{Lag, Progress};
     pub use crate::runtime::{
-        CheckpointSnapshot, History, Holdback, Input, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot, Stall,
-        StateBound, SubtaskSnapshot,
+        CheckpointSnapshot, History, Holdback, Input, Notice, OperatorKind, OperatorSnapshot, Resumption,
+        SplitSnapshot, Stall, StateBound, SubtaskSnapshot,
     };
 }
 

@@ -65,6 +65,9 @@ impl<'a> Coordinator<'a> {
             Some(state) => recovery::starting_point(job, state.folder(), first)?,
             None => StartingPoint { known: false, origin: Origin::Nothing },
         };
+        if first {
+            job.metrics.borrow().journal.history().resumed_from = start.resumption();
+        }
         if let Some(leader) = job.leader.as_ref().filter(|_| !start.is_finished()) {
             if let Some(end) = crew.gather(job, leader)? {
                 return Ok(end);

@@ -54,7 +54,7 @@ pub use metrics::{Figure, OperatorMetrics};
 pub use panic::panic_message;
 pub use settings::{CheckpointSettings, JobSettings};
 pub use snapshot::{
-    CheckpointSnapshot, History, Input, JobSnapshot, Notice, OperatorKind, OperatorSnapshot, SplitSnapshot, Stall,
-    StateBound, SubtaskSnapshot,
+    CheckpointSnapshot, History, Input, JobSnapshot, Notice, OperatorKind, OperatorSnapshot, Resumption, SplitSnapshot,
+    Stall, StateBound, SubtaskSnapshot,
 };
 pub use summary::Holdback;

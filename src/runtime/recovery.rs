@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::graph::{JobGraph, NodeId};
 use super::settings::CheckpointSettings;
+use super::snapshot::Resumption;
 use super::supervisor::Supervisor;
 use crate::data::time;
 use crate::error::{Result, bail};
@@ -21,6 +22,13 @@ impl StartingPoint {
     /// Whether the job has nothing left to process.
     pub fn is_finished(&self) -> bool {
         matches!(&self.origin, Origin::Checkpoint(saved) if saved.manifest.status != Status::Unfinished)
+    }
+
+    /// Checkpoint 0 does not count, as it only says where a job begins.
+    pub fn resumption(&self) -> Option<Resumption> {
+        let (Origin::Checkpoint(saved) | Origin::Savepoint(saved)) = &self.origin else { return None };
+        let Manifest { checkpoint: number, taken_at, .. } = saved.manifest;
+        (number > 0).then_some(Resumption { number, taken_at })
     }
 }
 

@@ -179,12 +179,24 @@ pub struct History {
     pub ended_at: Option<Millis>,
     /// How often it has restarted after a fault.
     pub restarts: u64,
+    /// The checkpoint that it has started from, if any. That may be one in a savepoint.
+    pub resumed_from: Option<Resumption>,
     /// How many checkpoints it has completed.
     pub checkpoint_count: u64,
     /// The latest of them, the oldest first.
     pub checkpoints: Vec<CheckpointSnapshot>,
     /// Its latest warnings and errors, the oldest first.
     pub notices: Vec<Notice>,
+}
+
+/// A checkpoint of an earlier run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resumption {
+    /// Its number.
+    pub number: u64,
+    /// When it was taken.
+    pub taken_at: Millis,
 }
 
 /// A complete checkpoint.

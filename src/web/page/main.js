@@ -28,7 +28,8 @@ function jobPage(job, number) {
   ];
 }
 
-function noJob() {
+function noJob(id) {
+  if (id) return el("p.empty", "There is no job with the id ", el("code", id), ". Only the latest jobs are listed.");
   return scriptFailure(listing.warnings) ?? el("p.empty", "No job has started yet.");
 }
 
@@ -36,14 +37,14 @@ function show() {
   const { jobs, version, closed } = listing;
   const isStale = !isConnected && !closed;
   const [id, number] = location.hash.slice(1).split("/");
-  const job =
-    jobs.find((job) => encodeURIComponent(job.id) === id) ?? jobs.findLast((job) => !isOver(job)) ?? jobs.at(-1);
+  const latest = jobs.findLast((job) => !isOver(job)) ?? jobs.at(-1);
+  const job = id ? jobs.find((job) => encodeURIComponent(job.id) === id) : latest;
   const tab = (each) =>
     el(
       "a",
-      { href: `#${encodeURIComponent(each.id)}`, "aria-current": each === job },
+      { href: `#${encodeURIComponent(each.id)}`, title: titleOf(each), "aria-current": each === job },
       el(`i.dot.${toneOf(each, isLive())}`),
-      titleOf(each),
+      el("span", titleOf(each)),
     );
   const bar = el(
     "header.bar",
@@ -54,7 +55,7 @@ function show() {
     el("span.note", "times in UTC"),
     el("a.note", { href: "metrics" }, "metrics"),
   );
-  const content = job ? jobPage(job, Number(number)) : noJob();
+  const content = job ? jobPage(job, Number(number)) : noJob(id);
   document.title = job ? `${titleOf(job)} · weir` : "weir";
   patch(
     document.getElementById("page"),

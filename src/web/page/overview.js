@@ -36,20 +36,36 @@ function trend(rates) {
   return rates.length > 1 && el("svg.trend", shape, el("path", { d: `M${points.join("L")}` }));
 }
 
+const tile = (label, value, note, tone = "") =>
+  el("div.tile", el("div.label", label), el(`div.value.${tone}`, value), el("div.note", note));
+
+function checkpointTile(job) {
+  const [latest, resumed] = [job.history.checkpoints.at(-1), job.history.resumed_from];
+  const ago = (time) => `${duration(Math.max(job.taken_at - time, 1000))} ago`;
+  if (latest) return tile("Checkpoint", `#${latest.number}`, ago(latest.completed_at));
+  if (resumed) return tile("Checkpoint", `#${resumed.number}`, `${ago(resumed.taken_at)}, resumed from it`);
+  return tile("Checkpoint", NONE, isOver(job) || job.is_query ? "none taken" : "none so far");
+}
+
+function unreadable(job) {
+  const all = (figure) => sum(figures.sources(job), (source) => total(source, figure));
+  const [rows, fields] = [all("skipped_records") + all("dead_letters"), all("nulled_fields")];
+  return `${plural(rows, "bad row")}${fields > 0 ? `, ${plural(fields, "field")} set to NULL` : ""}`;
+}
+
 export function tiles(job) {
-  const tile = (label, value, note, tone = "") =>
-    el("div.tile", el("div.label", label), el(`div.value.${tone}`, value), el("div.note", note));
+  const read = isOver(job) ? count(job.rows_read) : [figures.perSecond(job.rate), trend(job.trend)];
   const state = (figure) => sum(job.operators, (operator) => total(operator, figure));
   const onDisk = state("state_disk_bytes") > 0 && `${bytes(state("state_disk_bytes"))} on disk`;
   const stateNote = [plural(state("state_entries"), "key"), onDisk].filter(Boolean).join(", ");
-  const [checkpoint, hasTime] = [job.history.checkpoints.at(-1), figures.sources(job).some((each) => each.event_time)];
+  const hasTime = figures.sources(job).some((each) => each.event_time);
   const noWatermark = !hasTime ? "no event time in use" : isOver(job) ? "the job is over" : "none yet";
   const { records, bytes: unreadBytes } = job.lag;
   const lag = records !== null ? count(records) : unreadBytes !== null ? bytes(unreadBytes) : NONE;
   const lagNote = records === null ? "unread" : `unread records${unreadBytes ? `, and ${bytes(unreadBytes)}` : ""}`;
   return el(
     "div.tiles",
-    tile("Rows read", [figures.perSecond(job.rate), trend(job.trend)], `${figures.exact(job.rows_read)} in all`),
+    tile("Rows read", read, `${figures.exact(job.rows_read)} in all`),
     tile(
       "Watermark",
       figures.timeOfDay(job.watermark),
@@ -58,12 +74,8 @@ export function tiles(job) {
     ),
     tile("Lag", lag, lag === NONE ? "none that is known" : lagNote),
     tile("State", bytes(state("state_bytes")), stateNote),
-    tile("Late rows", count(job.late_rows), plural(job.bad_rows, "bad row"), job.late_rows > 0 ? "warn" : ""),
-    tile(
-      "Checkpoint",
-      checkpoint ? `#${checkpoint.number}` : NONE,
-      checkpoint ? `${duration(Math.max(job.taken_at - checkpoint.completed_at, 1000))} ago` : "none so far",
-    ),
+    tile("Late rows", count(job.late_rows), unreadable(job), job.late_rows > 0 ? "warn" : ""),
+    checkpointTile(job),
   );
 }
 

@@ -84,7 +84,7 @@ export function splits(job) {
 }
 
 export function checkpoints(job) {
-  const { checkpoints, checkpoint_count: completed } = job.history;
+  const { checkpoints, checkpoint_count: completed, resumed_from: resumed } = job.history;
   const columns = [
     ["Number", (checkpoint) => `#${checkpoint.number}`, "text"],
     ["Wrote", (checkpoint) => (checkpoint.full ? "all state" : bytes(checkpoint.written_bytes)), "text"],
@@ -93,7 +93,8 @@ export function checkpoints(job) {
     ["Size", (checkpoint) => bytes(checkpoint.bytes)],
   ];
   const none = job.is_query ? "A query takes none." : isOver(job) ? "The job took none." : "None so far.";
-  const content = completed ? table(columns, checkpoints.toReversed()) : empty(none);
+  const origin = resumed && `The job has resumed from checkpoint #${resumed.number} of ${dateTime(resumed.taken_at)}.`;
+  const content = completed ? table(columns, checkpoints.toReversed()) : empty(origin ?? none);
   return panel("checkpoints", "Checkpoints", completed > 0 && plural(completed, "checkpoint"), content);
 }
 

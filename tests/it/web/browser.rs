@@ -45,8 +45,12 @@ impl Browser {
         let started = post(&sessions, &json!({"capabilities": {"alwaysMatch": wanted}}));
         let session = format!("{sessions}/{}", started["sessionId"].as_str().unwrap());
         let browser = Self { session, _driver: driver, _profile: profile };
-        browser.command("url", &json!({"url": url}));
+        browser.visit(url);
         browser
+    }
+
+    pub fn visit(&self, url: &str) {
+        self.command("url", &json!({"url": url}));
     }
 
     fn command(&self, path: &str, body: &Value) -> Value {

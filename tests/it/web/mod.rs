@@ -5,6 +5,7 @@ mod endpoints;
 mod figures;
 pub mod http;
 mod outcome;
+mod overview;
 mod page;
 mod stalls;
 
