@@ -1,7 +1,9 @@
 // Rates from snapshots, and numbers as text.
 
-/** Rates are taken over this many snapshots, and the trend shows that many. */
-const [RATE_WINDOW, TREND_LENGTH] = [4, 60];
+/** How many snapshots go into a rate, into the skew, and into the trend. */
+const [RATE_WINDOW, SKEW_WINDOW, TREND_LENGTH] = [4, 11, 60];
+/** Skew is `ratio` times the average of rows in one subtask. Below an average of `rows`, that may be chance. */
+const SKEW = { ratio: 1.5, rows: 50 };
 export const NONE = "–";
 
 export const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
@@ -10,13 +12,23 @@ export const total = (operator, figure) => sum(operator.subtasks, (subtask) => s
 export const isOver = (job) => job.history.ended_at !== null;
 export const age = (job) => (job.history.ended_at ?? job.taken_at) - job.history.started_at;
 
+/** Gives each subtask its `load`, the rows since `earlier`, and the operator its `skew` if it has any. */
+function addSkew(operator, earlier) {
+  const { subtasks } = operator;
+  const figure = operator.kind === "source" ? "rows_out" : "rows_in";
+  subtasks.forEach((subtask, index) => (subtask.load = Math.max(subtask[figure] - (earlier?.[index][figure] ?? 0), 0)));
+  const average = sum(subtasks, (subtask) => subtask.load) / subtasks.length;
+  const ratio = most(subtasks, (subtask) => subtask.load).load / average;
+  operator.skew = average >= SKEW.rows && ratio >= SKEW.ratio ? ratio : null;
+}
+
 /** Gives a job its `trend`, and each subtask its `rates`. `previous` is the same job's last snapshot, if any. */
 export function addRates(job, previous) {
   const counts = { at: job.taken_at, subtasks: job.operators.map((operator) => operator.subtasks) };
   const goesOn = previous?.history.started_at === job.history.started_at && previous.rows_read <= job.rows_read;
-  job.recent = [...(goesOn ? previous.recent : []), counts].slice(-RATE_WINDOW);
+  job.recent = [...(goesOn ? previous.recent : []), counts].slice(-SKEW_WINDOW);
   // With nothing to compare with, and for a job that is over, rates are averages over its life.
-  const base = isOver(job) || job.recent.length === 1 ? null : job.recent[0];
+  const base = isOver(job) || job.recent.length === 1 ? null : job.recent.slice(-RATE_WINDOW)[0];
   const seconds = Math.max(base ? job.taken_at - base.at : age(job), 1) / 1000;
   job.operators.forEach((operator, position) => {
     operator.subtasks.forEach((subtask, index) => {
@@ -33,6 +45,7 @@ export function addRates(job, previous) {
       busy: Math.max(...each("busy")),
       backpressured: Math.max(...each("backpressured")),
     };
+    addSkew(operator, isOver(job) ? null : job.recent[0].subtasks[position]);
   });
   job.rate = sum(sources(job), (source) => source.rates.rowsOut);
   job.trend = [...(goesOn ? previous.trend : []), ...(base ? [job.rate] : [])].slice(-TREND_LENGTH);

@@ -74,7 +74,7 @@ function step(job, position, above, isSelected) {
   const branchesFrom = above !== undefined && above !== operator.inputs[0].from && operator.inputs[0].from + 1;
   const time = operator.event_time && !isOver(job) && (watermark === null ? "none yet" : timeOfDay(watermark));
   return el(
-    "a.step",
+    `a.step.${operator.skew ? "skewed" : ""}`,
     { href: `#${encodeURIComponent(job.id)}/${position + 1}`, title: operator.name, "aria-current": isSelected },
     el("div.name", el("span.ordinal", `#${position + 1}`), operator.name),
     el(
@@ -87,6 +87,7 @@ function step(job, position, above, isSelected) {
       "div.line",
       { title: `busy ${percent(busy)}, backpressured ${percent(backpressured)}` },
       meter([busy, "busy"], [backpressured, "held"]),
+      operator.skew && el("span.warn", `skewed ${operator.skew.toFixed(1)}×`),
       (operator.state || size > 0) && el(`span.${operator.state?.remedy ? "warn" : ""}`, `state ${bytes(size)}`),
     ),
   );

@@ -4,26 +4,21 @@ import { el, meter, panel, table, tag } from "./dom.js";
 import * as figures from "./figures.js";
 import { bytes, dateTime, duration, exact, isOver, NONE, percent, plural, sum, total } from "./figures.js";
 
-/** A subtask with this many times the average of rows is pointed out, once there are enough to tell. */
-const SKEW = { ratio: 1.5, rows: 1000 };
 const SHOWN_SPLITS = 200;
 
 const empty = (text) => el("p.empty", text);
 
 export function subtasks(job, position) {
   const operator = job.operators[position];
-  const { kind, state, subtasks } = operator;
-  const load = kind === "source" ? "rows_out" : "rows_in";
-  const [all, largest] = [total(operator, load), Math.max(...subtasks.map((subtask) => subtask[load]))];
-  const skew = (largest * subtasks.length) / all;
-  const isSkewed = skew >= SKEW.ratio && all >= SKEW.rows;
-  const share = (subtask) => meter([subtask[load] / largest, isSkewed && subtask[load] === largest ? "held" : "busy"]);
+  const { kind, skew, state, subtasks } = operator;
+  const largest = Math.max(...subtasks.map((subtask) => subtask.load));
+  const share = ({ load }) => meter([load / largest, skew && load === largest ? "held" : "busy"]);
   const watermark = (subtask) => (subtask.ended ? "ended" : subtask.idle ? "idle" : dateTime(subtask.watermark));
   const isOnDisk = total(operator, "state_disk_bytes") > 0;
   const hasState = state || isOnDisk || total(operator, "state_bytes") > 0;
   const columns = [
     ["Subtask", (_, index) => String(index), "text"],
-    ["Share of rows", share, "wide"],
+    [isOver(job) ? "Share of rows" : "Share of recent rows", share, "wide"],
     kind !== "source" && ["Rows in", (subtask) => exact(subtask.rows_in)],
     kind !== "sink" && ["Rows out", (subtask) => exact(subtask.rows_out)],
     total(operator, "late_rows") > 0 && ["Late", (subtask) => exact(subtask.late_rows)],
@@ -38,7 +33,7 @@ export function subtasks(job, position) {
   ];
   const tags = [
     operator.updating && tag("updating"),
-    isSkewed && tag(`skewed: ${skew.toFixed(1)} times the average`, "warn"),
+    skew && tag(`skewed: ${skew.toFixed(1)} times the average`, "warn"),
   ];
   const keeps =
     state &&

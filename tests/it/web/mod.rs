@@ -3,6 +3,7 @@
 mod browser;
 mod endpoints;
 mod figures;
+mod graph;
 pub mod http;
 mod outcome;
 mod overview;

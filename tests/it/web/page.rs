@@ -27,8 +27,7 @@ fn the_page_follows_a_job_and_shows_its_names_as_text() {
     browser.shows(".step", &[&format!("table '{TAG}'")]);
     browser.shows(".tile", &["Rows read", "2,000 in all"]);
     browser.shows(".tile", &["Watermark", "00:00:30", "2026-01-01"]);
-    browser
-        .shows("#subtasks", &["aggregate by <i>", "updating", "skewed", "2,000", "for ever", "table.exec.state.ttl"]);
+    browser.shows("#subtasks", &["aggregate by <i>", "updating", "2,000", "for ever", "table.exec.state.ttl"]);
     browser.shows("#checkpoints tbody tr", &["all state"]);
     browser.shows("#subtasks", &["In memory", "On disk", "Hit rate", "100%"]);
 
