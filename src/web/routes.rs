@@ -18,7 +18,7 @@ use crate::runtime::{Holdback, JobSnapshot, JobStatus, Notice};
 use crate::session::{Watched, WatchedJob};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 10] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
@@ -28,6 +28,7 @@ const FILES: [(&str, &str, &str); 9] = [
     ("/graph.js", SCRIPT, include_str!("page/graph.js")),
     ("/overview.js", SCRIPT, include_str!("page/overview.js")),
     ("/panels.js", SCRIPT, include_str!("page/panels.js")),
+    ("/viewport.js", SCRIPT, include_str!("page/viewport.js")),
 ];
 
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 import { el, meter, panel } from "./dom.js";
 import * as figures from "./figures.js";
 import { bytes, count, isOver, percent, perSecond, plural, sum, timeOfDay, total, watermarkOf } from "./figures.js";
+import { zoomButtons } from "./viewport.js";
 
 const CARD = { width: 272, heading: 30, row: 68 };
 const GAP = { column: 76, row: 18 };
@@ -108,7 +109,8 @@ export function graph(job, selected) {
     { width, height, "aria-hidden": true },
     edges.map((each) => edge(each, job)),
   );
-  const canvas = el("div.canvas", { style: `width: ${width}px; height: ${height}px` }, lines, chains.map(card));
+  const canvas = el("div.canvas", lines, chains.map(card));
+  const frame = el("div.frame", { style: `--graph-width: ${width}px; --graph-height: ${height}px` }, canvas);
   const legend = [el("i.key.busy"), "busy", el("i.key.held"), "backpressured"];
-  return panel("graph", "Graph", legend, el("div.board", canvas));
+  return panel("graph", "Graph", [legend, zoomButtons()], el("div.board", frame));
 }

@@ -5,11 +5,14 @@ import { addRates, isOver } from "./figures.js";
 import { graph } from "./graph.js";
 import { cause, heading, scriptFailure, tiles, titleOf, toneOf } from "./overview.js";
 import { checkpoints, notices, splits, subtasks } from "./panels.js";
+import { rescale, revealStep, zoom } from "./viewport.js";
 
 const [RETRY, TIMEOUT] = [1000, 5000];
 
 let listing = { version: "", closed: false, jobs: [], warnings: [] };
 let isConnected = true;
+/** What the page has shown last, so that it scrolls and zooms only when the user has chosen something else. */
+let shown = { id: undefined, number: undefined };
 const isLive = () => isConnected && !listing.closed;
 
 function jobPage(job, number) {
@@ -39,6 +42,7 @@ function show() {
   const [id, number] = location.hash.slice(1).split("/");
   const latest = jobs.findLast((job) => !isOver(job)) ?? jobs.at(-1);
   const job = id ? jobs.find((job) => encodeURIComponent(job.id) === id) : latest;
+  if (job?.id !== shown.id) zoom("fit");
   const tab = (each) =>
     el(
       "a",
@@ -61,6 +65,19 @@ function show() {
     document.getElementById("page"),
     el(`div.${isStale ? "stale" : ""}`, { id: "page" }, bar, el("main", content)),
   );
+  rescale();
+  if (number && (job?.id !== shown.id || number !== shown.number)) revealStep();
+  shown = { id: job?.id, number };
+}
+
+function onClick({ target }) {
+  const button = target.closest("[data-zoom]");
+  if (button) {
+    zoom(button.dataset.zoom);
+    show();
+  }
+  // Choosing the same step again does not change the address.
+  if (target.closest(".step[aria-current]")) revealStep();
 }
 
 async function refresh(path = "api/jobs") {
@@ -83,4 +100,6 @@ async function refresh(path = "api/jobs") {
 }
 
 addEventListener("hashchange", show);
+addEventListener("resize", rescale);
+document.body.addEventListener("click", onClick);
 refresh();
