@@ -108,9 +108,11 @@ def for_peers(query: str) -> str:
 
 def weir_setup(form: str, workers: int) -> list[str]:
     script = [f"SET 'parallelism.default' = '{workers}'"]
+    # DuckDB writes NULL as an empty field, which Flink's CSV would read as an empty string.
+    options = ", 'csv.null-literal' = ''" if form == "csv" else ""
     for table, columns in TABLES.items():
         declared = ", ".join(f"{name} {kind}" for name, kind, _ in columns)
-        script.append(files(table, path_of(table, form), form, declared))
+        script.append(files(table, path_of(table, form), form, declared, options))
     return script
 
 
